@@ -1,0 +1,81 @@
+version: "2"
+run:
+  build-tags: [e2e]
+  timeout: 30m
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - gocritic
+    - gocyclo
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - usestdlibvars
+  settings:
+    gocyclo:
+      min-complexity: 18
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    errcheck:
+      exclude-functions:
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+        - (io.Closer).Close
+    revive:
+      rules:
+        - name: context-as-argument
+          arguments:
+            - allowTypesBefore: "*testing.T,testing.TB"
+        - name: error-return
+        - name: error-strings
+        - name: indent-error-flow
+        - name: receiver-naming
+        - name: unused-parameter
+        - name: var-naming
+    depguard:
+      rules:
+        api:
+          files: ["**/api/**", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - k8s.io/apimachinery
+            - sigs.k8s.io/cluster-api/api
+            - github.com/capkops/capkops/api
+        kops-only-in-bootstrap:
+          files: ["$all", "!${config-path}/bootstrap/**"]
+          deny:
+            - pkg: k8s.io/kops
+              desc: only bootstrap/ may import kOps
+        bootstrap:
+          files: ["${config-path}/bootstrap/**", "!$test"]
+          deny:
+            - pkg: github.com/capkops/capkops/controllers
+              desc: rendering must work without a cluster
+            - pkg: sigs.k8s.io/controller-runtime
+              desc: rendering must work without a cluster
+        agent:
+          files: ["**/internal/agent/**", "**/internal/plan/**", "**/cmd/capkops-agent/**", "!$test"]
+          deny:
+            - pkg: github.com/capkops/capkops/bootstrap
+              desc: the agent links no kOps or cloud code
+            - pkg: github.com/capkops/capkops/controllers
+              desc: the agent links no kOps or cloud code
+            - pkg: sigs.k8s.io/controller-runtime
+              desc: the agent must stay small
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/capkops/capkops]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,75 @@
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+
+# One set of build flags for the product, its tests and its tools, so that kOps is compiled once.
+export GOTOOLCHAIN := go1.27.3
+export CGO_ENABLED := 0
+export GOFLAGS := -buildvcs=false -trimpath
+export AWS_EC2_METADATA_DISABLED := true
+
+TOOLS := bin/tools
+export PATH := $(CURDIR)/$(TOOLS):$(PATH)
+
+VERSION ?= dev
+LDFLAGS := -s -w -X github.com/capkops/capkops/internal/version.Version=$(VERSION)
+
+.PHONY: help build test demo generate verify lint presubmit image release test-e2e clean
+
+help: ## List the targets.
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build the CLI, the manager and the agent into bin/.
+	@hack/progress.sh "Building capkops" go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+test: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/shellcheck ## Run the unit and integration tests. RUN=regexp picks some.
+	@hack/progress.sh "Compiling" go build ./...
+	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" go test -timeout 30m -run '$(value RUN)' ./...
+
+demo: build $(TOOLS)/kops $(TOOLS)/cluster-api-core ## Show the provider at work on loopback. KEEP=1 stays up.
+	@hack/progress.sh "Building the demo" go build -ldflags '-s -w' -o $(TOOLS)/demo ./hack/demo
+	@assets="$$(hack/api-server-assets.sh)"; KUBEBUILDER_ASSETS="$$assets" exec $(TOOLS)/demo $(if $(filter 1,$(KEEP)),--keep)
+
+generate: $(TOOLS)/controller-gen ## Remake deep copies, CRDs and RBAC.
+	$(TOOLS)/controller-gen object crd paths=./api/... output:crd:dir=config/crd/bases
+	$(TOOLS)/controller-gen rbac:roleName=manager paths=./controllers/... output:rbac:dir=config/rbac
+
+verify: ## Fail if generated files or go.mod are out of date.
+	hack/verify-generated.sh
+
+lint: $(TOOLS)/golangci-lint $(TOOLS)/shellcheck ## Run golangci-lint, go vet and shellcheck.
+	$(TOOLS)/golangci-lint run ./...
+	go vet -tags e2e ./...
+	git ls-files -z '*.sh' .ci/run | xargs -0 $(TOOLS)/shellcheck
+
+presubmit: verify lint test ## All that must pass before a change, short of the lab.
+
+image: ## Build the manager's image.
+	hack/image.sh $(VERSION)
+
+release: ## Write a release into dist/. Needs VERSION=vX.Y.Z.
+	hack/release.sh $(VERSION)
+
+test-e2e: ## Run the end-to-end tests in the lab. RUN=regexp picks some; KEEP=1 leaves the lab up.
+	e2e/run.sh
+
+clean: ## Remove what the other targets made.
+	rm -rf bin dist _artifacts
+
+# Programs under test are built from the module versions that the product links.
+package.kops := k8s.io/kops/cmd/kops
+package.nodeup := k8s.io/kops/cmd/nodeup
+package.kops-controller := k8s.io/kops/cmd/kops-controller
+package.clusterctl := sigs.k8s.io/cluster-api/cmd/clusterctl
+package.cluster-api-core := sigs.k8s.io/cluster-api/core
+$(addprefix $(TOOLS)/,kops nodeup kops-controller clusterctl cluster-api-core): $(TOOLS)/%: go.mod
+	@hack/progress.sh "Building $*" go build -ldflags '-s -w' -o $@ $(package.$*)
+	@touch $@
+
+$(addprefix $(TOOLS)/,controller-gen golangci-lint setup-envtest): $(TOOLS)/%: hack/tools/go.mod
+	@hack/progress.sh "Building $*" go build -C hack/tools -o $(CURDIR)/$@ "$$(go list -C hack/tools tool | grep '/$*$$')"
+	@touch $@
+
+$(TOOLS)/shellcheck:
+	@hack/install-shellcheck.sh $@

@@ -1,0 +1,244 @@
+package v1beta1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// ConfigSource says where nodeup reads a node's configuration from.
+// +kubebuilder:validation:Enum=Pinned;Served
+type ConfigSource string
+
+const (
+	// ConfigSourcePinned puts the configuration in the user data.
+	ConfigSourcePinned ConfigSource = "Pinned"
+	// ConfigSourceServed has nodeup ask kops-controller, as kOps's own nodes do.
+	ConfigSourceServed ConfigSource = "Served"
+)
+
+// DockerConfigPolicy says what a pinned node does about the store's dockerconfig secret.
+// +kubebuilder:validation:Enum=Embed;Omit
+type DockerConfigPolicy string
+
+const (
+	// DockerConfigEmbed puts the registry credentials in the user data.
+	DockerConfigEmbed DockerConfigPolicy = "Embed"
+	// DockerConfigOmit boots the node without them.
+	DockerConfigOmit DockerConfigPolicy = "Omit"
+)
+
+// AgentPolicy says whether a node gets capkops-agent.
+// +kubebuilder:validation:Enum=Install;Skip
+type AgentPolicy string
+
+const (
+	// AgentInstall installs the agent if a source for it is known.
+	AgentInstall AgentPolicy = "Install"
+	// AgentSkip boots the node without the agent, so it can change only by replacement.
+	AgentSkip AgentPolicy = "Skip"
+)
+
+// KopsConfigSpec describes a node: a kOps instance group, and what to add to it.
+// +kubebuilder:validation:XValidation:rule="!has(self.configSource) || self.configSource != 'Served' || (!has(self.taints) && !has(self.kubelet))",message="taints and kubelet cannot take effect with configSource Served: use Pinned, or set them on the kOps instance group"
+type KopsConfigSpec struct {
+	// instanceGroup names the kOps worker group whose configuration the node gets.
+	// It may be left out if the cluster has only one.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$`
+	InstanceGroup string `json:"instanceGroup,omitempty"`
+
+	// configSource says where nodeup reads the configuration from. The default is Pinned.
+	// +optional
+	ConfigSource ConfigSource `json:"configSource,omitempty"`
+
+	// taints are registered with the Node, beside the group's own.
+	// +optional
+	// +listType=map
+	// +listMapKey=key
+	// +listMapKey=effect
+	// +kubebuilder:validation:MaxItems=64
+	Taints []Taint `json:"taints,omitempty"`
+
+	// kubelet overrides the group's kubelet settings.
+	// +optional
+	Kubelet *KubeletSettings `json:"kubelet,omitempty"`
+
+	// files are written before the first command runs.
+	// +optional
+	// +listType=map
+	// +listMapKey=path
+	// +kubebuilder:validation:MaxItems=200
+	Files []File `json:"files,omitempty"`
+
+	// preNodeupCommands run in order, each in its own bash, before nodeup.
+	// The first to fail stops the bootstrap.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=200
+	PreNodeupCommands []string `json:"preNodeupCommands,omitempty"`
+
+	// postNodeupCommands run in order, each in its own bash, once the kubelet has registered.
+	// The first to fail stops the bootstrap.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=200
+	PostNodeupCommands []string `json:"postNodeupCommands,omitempty"`
+
+	// dockerConfig must be set for a Pinned node when the store has a dockerconfig secret.
+	// Embed makes those credentials readable in the user data.
+	// +optional
+	DockerConfig DockerConfigPolicy `json:"dockerConfig,omitempty"`
+
+	// agent says whether the node gets capkops-agent. The default is Install.
+	// +optional
+	Agent AgentPolicy `json:"agent,omitempty"`
+
+	// maxUserDataBytes replaces the cloud's limit on the size of user data.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000
+	MaxUserDataBytes int32 `json:"maxUserDataBytes,omitempty"`
+}
+
+// Taint is a taint that the kubelet registers its Node with.
+type Taint struct {
+	// key of the taint.
+	// +required
+	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
+	Key string `json:"key"`
+
+	// value of the taint.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$`
+	Value string `json:"value,omitempty"`
+
+	// effect of the taint on pods that do not tolerate it.
+	// +required
+	// +kubebuilder:validation:Enum=NoSchedule;PreferNoSchedule;NoExecute
+	Effect string `json:"effect"`
+}
+
+// File is a file to write on the node. With neither content nor contentFrom it is empty.
+// +kubebuilder:validation:XValidation:rule="!(has(self.content) && has(self.contentFrom))",message="set content or contentFrom, not both"
+type File struct {
+	// path is absolute. Missing folders are made.
+	// +required
+	// +kubebuilder:validation:MaxLength=1024
+	// +kubebuilder:validation:Pattern=`^/.*[^/]$`
+	Path string `json:"path"`
+
+	// owner is user or user:group, by name or number. The default is root:root.
+	// +optional
+	// +kubebuilder:validation:MaxLength=65
+	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9_][-A-Za-z0-9_.]*(:[A-Za-z0-9_][-A-Za-z0-9_.]*)?$`
+	Owner string `json:"owner,omitempty"`
+
+	// mode is in octal. The default is "0644", or "0600" with contentFrom.
+	// +optional
+	// +kubebuilder:validation:Pattern=`^[0-7]{3,4}$`
+	Mode string `json:"mode,omitempty"`
+
+	// content is written byte for byte.
+	// +optional
+	Content string `json:"content,omitempty"`
+
+	// contentFrom takes the content from a Secret.
+	// +optional
+	ContentFrom *FileSource `json:"contentFrom,omitempty"`
+}
+
+// FileSource says where a file's content is kept.
+type FileSource struct {
+	// secret is a key of a Secret in the KopsConfig's namespace.
+	// +required
+	Secret SecretKey `json:"secret"`
+}
+
+// SecretKey names one value in a Secret.
+type SecretKey struct {
+	// name of the Secret.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Name string `json:"name"`
+
+	// key in the Secret's data.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Key string `json:"key"`
+}
+
+// KopsConfigStatus is what the manager last saw of a KopsConfig.
+type KopsConfigStatus struct {
+	// conditions are Ready, UpToDate, AgentConfigured, CertificatesValid and Paused.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// initialization tells Cluster API that the bootstrap data exists.
+	// +optional
+	Initialization KopsConfigInitialization `json:"initialization,omitempty,omitzero"`
+
+	// dataSecretName names the Secret that holds the bootstrap data.
+	// +optional
+	DataSecretName string `json:"dataSecretName,omitempty"`
+
+	// ready repeats initialization.dataSecretCreated for readers of kOps's own KopsConfig.
+	// +optional
+	Ready bool `json:"ready,omitempty"`
+
+	// observedGeneration is the latest generation that was reconciled without error.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+}
+
+// KopsConfigInitialization is the part of the status that Cluster API waits on.
+type KopsConfigInitialization struct {
+	// dataSecretCreated is true once the Secret exists.
+	// +optional
+	DataSecretCreated *bool `json:"dataSecretCreated,omitempty"`
+}
+
+// KopsConfig asks for the bootstrap data of one Machine or MachinePool.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:path=kopsconfigs,scope=Namespaced,categories=cluster-api
+// +kubebuilder:subresource:status
+// +kubebuilder:metadata:labels="cluster.x-k8s.io/v1beta2=v1beta1"
+// +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.metadata.labels['cluster\.x-k8s\.io/cluster-name']`
+// +kubebuilder:printcolumn:name="Group",type=string,JSONPath=`.spec.instanceGroup`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Up-to-date",type=string,JSONPath=`.status.conditions[?(@.type=="UpToDate")].status`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type KopsConfig struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// spec describes the node.
+	// +optional
+	Spec KopsConfigSpec `json:"spec,omitempty,omitzero"`
+
+	// status is what the manager last saw.
+	// +optional
+	Status KopsConfigStatus `json:"status,omitempty,omitzero"`
+}
+
+// GetConditions returns the conditions.
+func (c *KopsConfig) GetConditions() []metav1.Condition { return c.Status.Conditions }
+
+// SetConditions replaces the conditions.
+func (c *KopsConfig) SetConditions(conditions []metav1.Condition) { c.Status.Conditions = conditions }
+
+// KopsConfigList is a list of KopsConfigs.
+// +kubebuilder:object:root=true
+type KopsConfigList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []KopsConfig `json:"items"`
+}

@@ -1,0 +1,183 @@
+package v1beta1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+)
+
+// KopsManagedControlPlaneSpec says which kOps cluster a Cluster is.
+type KopsManagedControlPlaneSpec struct {
+	// stateStore is the kOps state store that holds the cluster.
+	// +required
+	StateStore StateStore `json:"stateStore"`
+
+	// clusterName is the cluster's name in kOps. It cannot be changed.
+	// +required
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="clusterName cannot be changed: make another Cluster for another kOps cluster"
+	ClusterName string `json:"clusterName"`
+
+	// controlPlaneEndpoint is where the management cluster reaches the API server.
+	// If it is empty the manager fills it in from the store.
+	// +optional
+	ControlPlaneEndpoint clusterv1.APIEndpoint `json:"controlPlaneEndpoint,omitempty,omitzero"`
+
+	// apiAddresses are the IP addresses at which nodes reach the API server and kops-controller.
+	// They replace those in the store, and matter only where nodes do not use DNS for this.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=45
+	// +kubebuilder:validation:XValidation:rule="self.all(a, isIP(a))",message="apiAddresses must be IP addresses, without port or prefix length"
+	APIAddresses []string `json:"apiAddresses,omitempty"`
+
+	// nodeup says where nodes get nodeup. By default it is the release in the store's
+	// kops-version.txt, from the cluster's file repository if it has one.
+	// +optional
+	// +listType=map
+	// +listMapKey=architecture
+	Nodeup []Binary `json:"nodeup,omitempty"`
+
+	// agent says where nodes get capkops-agent. By default it is the manager's own release.
+	// +optional
+	// +listType=map
+	// +listMapKey=architecture
+	// +kubebuilder:validation:MaxItems=2
+	// +kubebuilder:validation:XValidation:rule="self.all(b, has(b.urls))",message="each agent binary needs urls"
+	Agent []Binary `json:"agent,omitempty"`
+
+	// kubernetesReleaseURL holds Kubernetes releases, as <url>/v1.34.3/bin/linux/amd64/kubelet.
+	// It is used for Machines whose version is not the store's.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	// +kubebuilder:validation:Pattern=`^https?://[^\s]+$`
+	KubernetesReleaseURL string `json:"kubernetesReleaseURL,omitempty"`
+}
+
+// StateStore locates a kOps state store.
+type StateStore struct {
+	// url is what kOps calls KOPS_STATE_STORE, such as s3://bucket/prefix.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=1024
+	URL string `json:"url"`
+
+	// credentialsSecretName names a Secret in this namespace with the keys accessKeyID and
+	// secretAccessKey, and optionally sessionToken, region and endpoint. It suits s3:// stores only.
+	// Without it the manager uses its own credentials, for the stores that it is allowed to open.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	CredentialsSecretName string `json:"credentialsSecretName,omitempty"`
+}
+
+// Binary is a program for one processor architecture.
+type Binary struct {
+	// architecture that the program runs on.
+	// +required
+	// +kubebuilder:validation:Enum=amd64;arm64
+	Architecture string `json:"architecture"`
+
+	// urls are mirrors, tried in order. For nodeup they may be left out to give the digest alone.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:items:MaxLength=1024
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]+://[^\s]+$`
+	URLs []string `json:"urls,omitempty"`
+
+	// sha256 is the digest, in hex, of the file as it is downloaded.
+	// +required
+	// +kubebuilder:validation:Pattern=`^[0-9a-fA-F]{64}$`
+	SHA256 string `json:"sha256"`
+}
+
+// KopsManagedControlPlaneStatus is what the manager last saw of the kOps cluster.
+type KopsManagedControlPlaneStatus struct {
+	// conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, Maintaining and Paused.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// initialization tells Cluster API that the cluster has been adopted.
+	// +optional
+	Initialization KopsManagedControlPlaneInitialization `json:"initialization,omitempty,omitzero"`
+
+	// externalManagedControlPlane is always true. Without it Cluster API deletes workers undrained.
+	// +optional
+	ExternalManagedControlPlane *bool `json:"externalManagedControlPlane,omitempty"`
+
+	// version is the API server's version when it last answered.
+	// +optional
+	Version string `json:"version,omitempty"`
+
+	// versions repeats version in the form of Cluster API's contract.
+	// +optional
+	// +listType=map
+	// +listMapKey=version
+	Versions []clusterv1.StatusVersion `json:"versions,omitempty"`
+
+	// storeVersion is the Kubernetes version that kOps last applied.
+	// +optional
+	StoreVersion string `json:"storeVersion,omitempty"`
+
+	// kopsVersion is the version of kOps that last applied the cluster.
+	// +optional
+	KopsVersion string `json:"kopsVersion,omitempty"`
+
+	// observedGeneration is the latest generation that was reconciled without error.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+}
+
+// KopsManagedControlPlaneInitialization is the part of the status that Cluster API waits on.
+type KopsManagedControlPlaneInitialization struct {
+	// controlPlaneInitialized is true once the cluster has an endpoint and a kubeconfig.
+	// +optional
+	ControlPlaneInitialized *bool `json:"controlPlaneInitialized,omitempty"`
+}
+
+// KopsManagedControlPlane ties a Cluster to a control plane that kOps runs.
+// It changes neither that control plane nor the state store.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:path=kopsmanagedcontrolplanes,shortName=kmcp,scope=Namespaced,categories=cluster-api
+// +kubebuilder:subresource:status
+// +kubebuilder:metadata:labels="cluster.x-k8s.io/v1beta2=v1beta1"
+// +kubebuilder:printcolumn:name="kOps cluster",type=string,JSONPath=`.spec.clusterName`
+// +kubebuilder:printcolumn:name="Available",type=string,JSONPath=`.status.conditions[?(@.type=="Available")].status`
+// +kubebuilder:printcolumn:name="Store",type=string,JSONPath=`.status.conditions[?(@.type=="StoreReadable")].reason`
+// +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.status.version`
+// +kubebuilder:printcolumn:name="kOps",type=string,JSONPath=`.status.kopsVersion`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type KopsManagedControlPlane struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// spec says which kOps cluster this is.
+	// +required
+	Spec KopsManagedControlPlaneSpec `json:"spec"`
+
+	// status is what the manager last saw.
+	// +optional
+	Status KopsManagedControlPlaneStatus `json:"status,omitempty,omitzero"`
+}
+
+// GetConditions returns the conditions.
+func (c *KopsManagedControlPlane) GetConditions() []metav1.Condition { return c.Status.Conditions }
+
+// SetConditions replaces the conditions.
+func (c *KopsManagedControlPlane) SetConditions(conditions []metav1.Condition) {
+	c.Status.Conditions = conditions
+}
+
+// KopsManagedControlPlaneList is a list of KopsManagedControlPlanes.
+// +kubebuilder:object:root=true
+type KopsManagedControlPlaneList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []KopsManagedControlPlane `json:"items"`
+}

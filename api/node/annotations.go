@@ -1,0 +1,40 @@
+// Package node holds what people, the manager and the agent say to each other about a node:
+// annotations, the signed plan, and the agent's settings on the host.
+package node
+
+// Prefix begins every capkops annotation.
+const Prefix = "kops.cluster.x-k8s.io/"
+
+// Annotations that people write.
+const (
+	// UpgradeAnnotation on a Node, Machine or MachineDeployment asks for an in-place upgrade.
+	// Its value is any ID; each is carried out once, and removing it withdraws the request.
+	UpgradeAnnotation = Prefix + "upgrade"
+	// RebootAnnotation asks for a reboot in the same way.
+	RebootAnnotation = Prefix + "reboot"
+	// VersionAnnotation on a MachineDeployment whose template has no version gives its Machines one.
+	VersionAnnotation = Prefix + "version"
+)
+
+// Annotations that the manager writes.
+const (
+	// PlanAnnotation on a Node holds the signed Plan.
+	PlanAnnotation = Prefix + "plan"
+	// ConfigurationAnnotation holds a Configuration's digest: on a bootstrap Secret the one in
+	// its data, and on a Machine the one that its last upgrade installed.
+	ConfigurationAnnotation = Prefix + "configuration"
+)
+
+// Annotations that the agent writes on its Node.
+const (
+	// StateAnnotation holds the State, for people.
+	StateAnnotation = Prefix + "state"
+	// ReasonAnnotation explains the State, for people.
+	ReasonAnnotation = Prefix + "reason"
+	// AppliedAnnotation holds the authenticated Report, for the manager.
+	AppliedAnnotation = Prefix + "applied"
+	// ComponentAnnotationPrefix and a component's name hold its version, as found on the host.
+	ComponentAnnotationPrefix = Prefix + "component-"
+	// CertificatesExpireAnnotation holds when the first of the node's certificates expires, in RFC 3339.
+	CertificatesExpireAnnotation = Prefix + "certificates-expire"
+)

@@ -1,0 +1,366 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  labels:
+    cluster.x-k8s.io/v1beta2: v1beta1
+  name: kopsconfigtemplates.bootstrap.cluster.x-k8s.io
+spec:
+  group: bootstrap.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: KopsConfigTemplate
+    listKind: KopsConfigTemplateList
+    plural: kopsconfigtemplates
+    singular: kopsconfigtemplate
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.template.spec.instanceGroup
+      name: Group
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: KopsConfigTemplate describes the nodes of a MachineDeployment.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            default:
+              template:
+                spec: {}
+            description: spec holds the template.
+            properties:
+              template:
+                default:
+                  spec: {}
+                description: template is copied into a KopsConfig for each Machine.
+                properties:
+                  metadata:
+                    description: metadata holds labels and annotations for the KopsConfig.
+                    minProperties: 1
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          annotations is an unstructured key value map stored with a resource that may be
+                          set by external tools to store and retrieve arbitrary metadata. They are not
+                          queryable and should be preserved when modifying objects.
+                          More info: http://kubernetes.io/docs/user-guide/annotations
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          labels is a map of string keys and values that can be used to organize and categorize
+                          (scope and select) objects. May match selectors of replication controllers
+                          and services.
+                          More info: http://kubernetes.io/docs/user-guide/labels
+                        type: object
+                    type: object
+                  spec:
+                    description: spec describes the node.
+                    properties:
+                      agent:
+                        description: agent says whether the node gets capkops-agent.
+                          The default is Install.
+                        enum:
+                        - Install
+                        - Skip
+                        type: string
+                      configSource:
+                        description: configSource says where nodeup reads the configuration
+                          from. The default is Pinned.
+                        enum:
+                        - Pinned
+                        - Served
+                        type: string
+                      dockerConfig:
+                        description: |-
+                          dockerConfig must be set for a Pinned node when the store has a dockerconfig secret.
+                          Embed makes those credentials readable in the user data.
+                        enum:
+                        - Embed
+                        - Omit
+                        type: string
+                      files:
+                        description: files are written before the first command runs.
+                        items:
+                          description: File is a file to write on the node. With neither
+                            content nor contentFrom it is empty.
+                          properties:
+                            content:
+                              description: content is written byte for byte.
+                              type: string
+                            contentFrom:
+                              description: contentFrom takes the content from a Secret.
+                              properties:
+                                secret:
+                                  description: secret is a key of a Secret in the
+                                    KopsConfig's namespace.
+                                  properties:
+                                    key:
+                                      description: key in the Secret's data.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: name of the Secret.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              required:
+                              - secret
+                              type: object
+                            mode:
+                              description: mode is in octal. The default is "0644",
+                                or "0600" with contentFrom.
+                              pattern: ^[0-7]{3,4}$
+                              type: string
+                            owner:
+                              description: owner is user or user:group, by name or
+                                number. The default is root:root.
+                              maxLength: 65
+                              pattern: ^[A-Za-z0-9_][-A-Za-z0-9_.]*(:[A-Za-z0-9_][-A-Za-z0-9_.]*)?$
+                              type: string
+                            path:
+                              description: path is absolute. Missing folders are made.
+                              maxLength: 1024
+                              pattern: ^/.*[^/]$
+                              type: string
+                          required:
+                          - path
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set content or contentFrom, not both
+                            rule: '!(has(self.content) && has(self.contentFrom))'
+                        maxItems: 200
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - path
+                        x-kubernetes-list-type: map
+                      instanceGroup:
+                        description: |-
+                          instanceGroup names the kOps worker group whose configuration the node gets.
+                          It may be left out if the cluster has only one.
+                        maxLength: 253
+                        pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                        type: string
+                      kubelet:
+                        description: kubelet overrides the group's kubelet settings.
+                        properties:
+                          allowedUnsafeSysctls:
+                            description: allowedUnsafeSysctls are sysctls, or patterns
+                              of them, that pods may set.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          containerLogMaxFiles:
+                            description: containerLogMaxFiles is how many log files
+                              a container keeps.
+                            format: int32
+                            minimum: 2
+                            type: integer
+                          containerLogMaxSize:
+                            description: containerLogMaxSize is the size at which
+                              a container's log is rotated, such as "10Mi".
+                            type: string
+                          cpuManagerPolicy:
+                            description: cpuManagerPolicy says whether pods can have
+                              CPUs of their own.
+                            enum:
+                            - none
+                            - static
+                            type: string
+                          evictionHard:
+                            description: evictionHard lists thresholds that evict
+                              at once, such as "memory.available<100Mi,nodefs.available<10%".
+                            type: string
+                          evictionSoft:
+                            description: evictionSoft lists thresholds that evict
+                              after a grace period.
+                            type: string
+                          evictionSoftGracePeriod:
+                            description: evictionSoftGracePeriod gives each soft threshold's
+                              grace period, such as "memory.available=30s".
+                            type: string
+                          featureGates:
+                            additionalProperties:
+                              type: boolean
+                            description: featureGates turns kubelet features on and
+                              off.
+                            type: object
+                          imageGCHighThresholdPercent:
+                            description: imageGCHighThresholdPercent is the disk use
+                              at which unused images are removed.
+                            format: int32
+                            maximum: 100
+                            minimum: 0
+                            type: integer
+                          imageGCLowThresholdPercent:
+                            description: imageGCLowThresholdPercent is the disk use
+                              at which their removal stops.
+                            format: int32
+                            maximum: 100
+                            minimum: 0
+                            type: integer
+                          kubeReserved:
+                            additionalProperties:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            description: kubeReserved is kept back for Kubernetes's
+                              daemons, by resource name.
+                            type: object
+                          logLevel:
+                            description: logLevel is the kubelet's verbosity.
+                            format: int32
+                            minimum: 0
+                            type: integer
+                          maxPods:
+                            description: maxPods is the most pods that the node runs.
+                            format: int32
+                            minimum: 1
+                            type: integer
+                          podPidsLimit:
+                            description: podPidsLimit is the most processes in one
+                              pod; -1 is no limit.
+                            format: int64
+                            minimum: -1
+                            type: integer
+                          serializeImagePulls:
+                            description: serializeImagePulls pulls one image at a
+                              time.
+                            type: boolean
+                          shutdownGracePeriod:
+                            description: shutdownGracePeriod is how long a shutdown
+                              waits for pods.
+                            pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                            type: string
+                          shutdownGracePeriodCriticalPods:
+                            description: shutdownGracePeriodCriticalPods is the part
+                              of that time kept for critical pods.
+                            pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                            type: string
+                          systemReserved:
+                            additionalProperties:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            description: systemReserved is kept back for the operating
+                              system, by resource name.
+                            type: object
+                          topologyManagerPolicy:
+                            description: topologyManagerPolicy says how a pod's resources
+                              are aligned to NUMA nodes.
+                            enum:
+                            - none
+                            - best-effort
+                            - restricted
+                            - single-numa-node
+                            type: string
+                        type: object
+                      maxUserDataBytes:
+                        description: maxUserDataBytes replaces the cloud's limit on
+                          the size of user data.
+                        format: int32
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                      postNodeupCommands:
+                        description: |-
+                          postNodeupCommands run in order, each in its own bash, once the kubelet has registered.
+                          The first to fail stops the bootstrap.
+                        items:
+                          type: string
+                        maxItems: 200
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      preNodeupCommands:
+                        description: |-
+                          preNodeupCommands run in order, each in its own bash, before nodeup.
+                          The first to fail stops the bootstrap.
+                        items:
+                          type: string
+                        maxItems: 200
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      taints:
+                        description: taints are registered with the Node, beside the
+                          group's own.
+                        items:
+                          description: Taint is a taint that the kubelet registers
+                            its Node with.
+                          properties:
+                            effect:
+                              description: effect of the taint on pods that do not
+                                tolerate it.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: key of the taint.
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            value:
+                              description: value of the taint.
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - key
+                        - effect
+                        x-kubernetes-list-type: map
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'taints and kubelet cannot take effect with configSource
+                        Served: use Pinned, or set them on the kOps instance group'
+                      rule: '!has(self.configSource) || self.configSource != ''Served''
+                        || (!has(self.taints) && !has(self.kubelet))'
+                type: object
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources: {}

@@ -1,0 +1,342 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  labels:
+    cluster.x-k8s.io/v1beta2: v1beta1
+  name: kopsmanagedcontrolplanes.controlplane.cluster.x-k8s.io
+spec:
+  group: controlplane.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: KopsManagedControlPlane
+    listKind: KopsManagedControlPlaneList
+    plural: kopsmanagedcontrolplanes
+    shortNames:
+    - kmcp
+    singular: kopsmanagedcontrolplane
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: kOps cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="StoreReadable")].reason
+      name: Store
+      type: string
+    - jsonPath: .status.version
+      name: Version
+      type: string
+    - jsonPath: .status.kopsVersion
+      name: kOps
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          KopsManagedControlPlane ties a Cluster to a control plane that kOps runs.
+          It changes neither that control plane nor the state store.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: spec says which kOps cluster this is.
+            properties:
+              agent:
+                description: agent says where nodes get capkops-agent. By default
+                  it is the manager's own release.
+                items:
+                  description: Binary is a program for one processor architecture.
+                  properties:
+                    architecture:
+                      description: architecture that the program runs on.
+                      enum:
+                      - amd64
+                      - arm64
+                      type: string
+                    sha256:
+                      description: sha256 is the digest, in hex, of the file as it
+                        is downloaded.
+                      pattern: ^[0-9a-fA-F]{64}$
+                      type: string
+                    urls:
+                      description: urls are mirrors, tried in order. For nodeup they
+                        may be left out to give the digest alone.
+                      items:
+                        maxLength: 1024
+                        pattern: ^[a-z0-9]+://[^\s]+$
+                        type: string
+                      maxItems: 8
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - architecture
+                  - sha256
+                  type: object
+                maxItems: 2
+                type: array
+                x-kubernetes-list-map-keys:
+                - architecture
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: each agent binary needs urls
+                  rule: self.all(b, has(b.urls))
+              apiAddresses:
+                description: |-
+                  apiAddresses are the IP addresses at which nodes reach the API server and kops-controller.
+                  They replace those in the store, and matter only where nodes do not use DNS for this.
+                items:
+                  maxLength: 45
+                  type: string
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
+                x-kubernetes-validations:
+                - message: apiAddresses must be IP addresses, without port or prefix
+                    length
+                  rule: self.all(a, isIP(a))
+              clusterName:
+                description: clusterName is the cluster's name in kOps. It cannot
+                  be changed.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                x-kubernetes-validations:
+                - message: 'clusterName cannot be changed: make another Cluster for
+                    another kOps cluster'
+                  rule: self == oldSelf
+              controlPlaneEndpoint:
+                description: |-
+                  controlPlaneEndpoint is where the management cluster reaches the API server.
+                  If it is empty the manager fills it in from the store.
+                minProperties: 1
+                properties:
+                  host:
+                    description: host is the hostname on which the API server is serving.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  port:
+                    description: port is the port on which the API server is serving.
+                    format: int32
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                type: object
+              kubernetesReleaseURL:
+                description: |-
+                  kubernetesReleaseURL holds Kubernetes releases, as <url>/v1.34.3/bin/linux/amd64/kubelet.
+                  It is used for Machines whose version is not the store's.
+                maxLength: 1024
+                pattern: ^https?://[^\s]+$
+                type: string
+              nodeup:
+                description: |-
+                  nodeup says where nodes get nodeup. By default it is the release in the store's
+                  kops-version.txt, from the cluster's file repository if it has one.
+                items:
+                  description: Binary is a program for one processor architecture.
+                  properties:
+                    architecture:
+                      description: architecture that the program runs on.
+                      enum:
+                      - amd64
+                      - arm64
+                      type: string
+                    sha256:
+                      description: sha256 is the digest, in hex, of the file as it
+                        is downloaded.
+                      pattern: ^[0-9a-fA-F]{64}$
+                      type: string
+                    urls:
+                      description: urls are mirrors, tried in order. For nodeup they
+                        may be left out to give the digest alone.
+                      items:
+                        maxLength: 1024
+                        pattern: ^[a-z0-9]+://[^\s]+$
+                        type: string
+                      maxItems: 8
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - architecture
+                  - sha256
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - architecture
+                x-kubernetes-list-type: map
+              stateStore:
+                description: stateStore is the kOps state store that holds the cluster.
+                properties:
+                  credentialsSecretName:
+                    description: |-
+                      credentialsSecretName names a Secret in this namespace with the keys accessKeyID and
+                      secretAccessKey, and optionally sessionToken, region and endpoint. It suits s3:// stores only.
+                      Without it the manager uses its own credentials, for the stores that it is allowed to open.
+                    maxLength: 253
+                    type: string
+                  url:
+                    description: url is what kOps calls KOPS_STATE_STORE, such as
+                      s3://bucket/prefix.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                required:
+                - url
+                type: object
+            required:
+            - clusterName
+            - stateStore
+            type: object
+          status:
+            description: status is what the manager last saw.
+            properties:
+              conditions:
+                description: conditions are Available, StoreReadable, KubeconfigReady,
+                  SigningKeyReady, Maintaining and Paused.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              externalManagedControlPlane:
+                description: externalManagedControlPlane is always true. Without it
+                  Cluster API deletes workers undrained.
+                type: boolean
+              initialization:
+                description: initialization tells Cluster API that the cluster has
+                  been adopted.
+                properties:
+                  controlPlaneInitialized:
+                    description: controlPlaneInitialized is true once the cluster
+                      has an endpoint and a kubeconfig.
+                    type: boolean
+                type: object
+              kopsVersion:
+                description: kopsVersion is the version of kOps that last applied
+                  the cluster.
+                type: string
+              observedGeneration:
+                description: observedGeneration is the latest generation that was
+                  reconciled without error.
+                format: int64
+                type: integer
+              storeVersion:
+                description: storeVersion is the Kubernetes version that kOps last
+                  applied.
+                type: string
+              version:
+                description: version is the API server's version when it last answered.
+                type: string
+              versions:
+                description: versions repeats version in the form of Cluster API's
+                  contract.
+                items:
+                  description: StatusVersion groups version-related status information.
+                  properties:
+                    replicas:
+                      description: replicas is the number of replicas at this version.
+                      format: int32
+                      minimum: 1
+                      type: integer
+                    version:
+                      description: version is the Kubernetes version.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                  required:
+                  - version
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - version
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
