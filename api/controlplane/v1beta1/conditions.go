@@ -1,0 +1,50 @@
+package v1beta1
+
+// AvailableCondition is true while the cluster's API server answers the manager.
+const (
+	AvailableCondition = "Available"
+
+	AvailableReason            = "Available"
+	APIServerUnreachableReason = "APIServerUnreachable"
+	WaitingForAPIServerReason  = "WaitingForAPIServer"
+	WaitingForKubeconfigReason = "WaitingForKubeconfig"
+	WaitingForClusterReason    = "WaitingForCluster"
+)
+
+// StoreReadableCondition is true if the latest read of the state store gave a usable cluster.
+// It also takes the reasons that rendering gives, which are listed with KopsConfig.
+const (
+	StoreReadableCondition = "StoreReadable"
+
+	StoreReadReason          = "Read"
+	WaitingForStoreReason    = "WaitingForStore"
+	StoreNotAllowedReason    = "StoreNotAllowed"
+	CredentialsInvalidReason = "CredentialsInvalid"
+)
+
+// KubeconfigReadyCondition is true if Cluster API has a kubeconfig for the cluster.
+const (
+	KubeconfigReadyCondition = "KubeconfigReady"
+
+	KubeconfigGeneratedReason = "Generated"
+	KubeconfigSuppliedReason  = "Supplied"
+	KubeconfigInvalidReason   = "KubeconfigInvalid"
+	EndpointUnknownReason     = "EndpointUnknown"
+)
+
+// SigningKeyReadyCondition is true if the manager can sign plans for the cluster's agents.
+const (
+	SigningKeyReadyCondition = "SigningKeyReady"
+
+	SigningKeyPresentReason = "Present"
+	SigningKeyMissingReason = "SigningKeyMissing"
+	SigningKeyInvalidReason = "SigningKeyInvalid"
+)
+
+// TrustedKeysAnnotation on a KopsManagedControlPlane lists, in base64, the public keys that
+// agents are told to trust. The manager copies them from the signing key's Secret, so that
+// nodes can still be born while that Secret is lost.
+const TrustedKeysAnnotation = "kops.cluster.x-k8s.io/trusted-keys"
+
+// TrustedKeysNew, as the value of TrustedKeysAnnotation, has the manager replace a lost key.
+const TrustedKeysNew = "new"

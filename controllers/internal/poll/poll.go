@@ -1,0 +1,127 @@
+// Package poll keeps, for each cluster, the latest answer to a slow question. Each cluster is asked
+// on a goroutine of its own, so no reconciler waits and no cluster holds up another.
+package poll
+
+import (
+	"context"
+	"reflect"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+// Result is what is known so far. Its zero value means that no attempt has ended yet.
+type Result[Out any] struct {
+	// Value is the latest good answer, and At is when it was given.
+	Value Out
+	At    time.Time
+	// Err is the failure of the latest attempt.
+	Err error
+}
+
+// Pending reports that no attempt has ended yet.
+func (r Result[Out]) Pending() bool { return r.At.IsZero() && r.Err == nil }
+
+// Poller asks one question of many clusters.
+type Poller[In, Out any] struct {
+	Fetch func(context.Context, types.NamespacedName, In) (Out, error)
+	// Same reports that a new answer says nothing new. The old Value is then kept.
+	Same func(a, b Out) bool
+	// Changed is called when a cluster's Result has changed.
+	Changed  func(types.NamespacedName)
+	Interval time.Duration
+	Timeout  time.Duration
+
+	mu    sync.RWMutex
+	loops map[types.NamespacedName]*loop[In, Out]
+}
+
+type loop[In, Out any] struct {
+	input  In
+	stop   context.CancelFunc
+	result Result[Out]
+}
+
+// Track polls for key until Forget, or until ctx ends. A changed input starts afresh.
+func (p *Poller[In, Out]) Track(ctx context.Context, key types.NamespacedName, input In) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if old, ok := p.loops[key]; ok {
+		if reflect.DeepEqual(old.input, input) {
+			return
+		}
+		old.stop()
+	}
+	if p.loops == nil {
+		p.loops = map[types.NamespacedName]*loop[In, Out]{}
+	}
+	ctx, stop := context.WithCancel(ctx)
+	p.loops[key] = &loop[In, Out]{input: input, stop: stop}
+	go p.run(ctx, key, p.loops[key])
+}
+
+// Forget stops polling for key and drops its answer.
+func (p *Poller[In, Out]) Forget(key types.NamespacedName) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if l, ok := p.loops[key]; ok {
+		l.stop()
+		delete(p.loops, key)
+	}
+}
+
+// Get returns the Result for key. It is pending unless input is the one being tracked.
+func (p *Poller[In, Out]) Get(key types.NamespacedName, input In) Result[Out] {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if l, ok := p.loops[key]; ok && reflect.DeepEqual(l.input, input) {
+		return l.result
+	}
+	return Result[Out]{}
+}
+
+func (p *Poller[In, Out]) run(ctx context.Context, key types.NamespacedName, l *loop[In, Out]) {
+	const firstRetry = time.Second
+	retry := firstRetry
+	for {
+		attempt, cancel := context.WithTimeout(ctx, p.Timeout)
+		value, err := p.Fetch(attempt, key, l.input)
+		cancel()
+		if ctx.Err() != nil {
+			return
+		}
+		if p.record(l, value, err) {
+			p.Changed(key)
+		}
+
+		delay := p.Interval
+		if err != nil {
+			delay, retry = min(retry, p.Interval), min(2*retry, p.Interval)
+		} else {
+			retry = firstRetry
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait.Jitter(delay, 0.1)):
+		}
+	}
+}
+
+func (p *Poller[In, Out]) record(l *loop[In, Out], value Out, err error) (changed bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	old := l.result
+	l.result.Err = err
+	if err != nil {
+		return old.Err == nil || old.Err.Error() != err.Error()
+	}
+	l.result.At = time.Now()
+	if old.At.IsZero() || !p.Same(old.Value, value) {
+		l.result.Value = value
+		return true
+	}
+	return old.Err != nil
+}

@@ -1,0 +1,34 @@
+// Package problem is the kind of error that belongs in a condition rather than in a retry loop.
+package problem
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Problem is something that a person can mend, or that will pass by itself.
+type Problem struct {
+	Reason string
+	// Message names the cause and the mend. It is the same each time, so that status settles.
+	Message string
+	// Waiting means that nothing is wrong: the answer is on its way.
+	Waiting bool
+}
+
+func (p *Problem) Error() string { return p.Message }
+
+// New returns a problem that a person must mend.
+func New(reason, format string, args ...any) *Problem {
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Wait returns a problem that passes by itself.
+func Wait(reason, format string, args ...any) *Problem {
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Waiting: true}
+}
+
+// From returns the Problem in err, or nil if err is nil or only worth a retry.
+func From(err error) *Problem {
+	p, _ := errors.AsType[*Problem](err)
+	return p
+}
