@@ -1,0 +1,50 @@
+package v1beta1
+
+// ReadyCondition is true once a KopsConfig's bootstrap data exists. Cluster API folds it into the
+// Machine's readiness for life, so nothing that happens to the store makes it false again.
+// While false, it also takes the reasons why a store cannot be used or a node cannot be rendered.
+const (
+	ReadyCondition = "Ready"
+
+	DataSecretCreatedReason        = "DataSecretCreated"
+	WaitingForInfrastructureReason = "WaitingForInfrastructure"
+	WaitingForControlPlaneReason   = "WaitingForControlPlane"
+	ControlPlaneUnsupportedReason  = "ControlPlaneUnsupported"
+	OwnerUnsupportedReason         = "OwnerUnsupported"
+	SecretConflictReason           = "SecretConflict"
+	FileSecretInvalidReason        = "FileSecretInvalid"
+	HostNotRegisteredReason        = "HostNotRegistered"
+	HostNotRemovedReason           = "HostNotRemoved"
+)
+
+// UpToDateCondition is true while the node has what a new one would be born with. It is unknown,
+// with the reason, while that cannot be worked out.
+const (
+	UpToDateCondition = "UpToDate"
+
+	UpToDateReason             = "UpToDate"
+	DriftedReason              = "Drifted"
+	ConfigurationUnknownReason = "ConfigurationUnknown"
+)
+
+// AgentConfiguredCondition is true if the node's configuration includes capkops-agent.
+const (
+	AgentConfiguredCondition = "AgentConfigured"
+
+	AgentConfiguredReason = "Configured"
+	AgentSkippedReason    = "Skipped"
+	NoAgentSourceReason   = "NoAgentSource"
+)
+
+// CertificatesValidCondition turns false 30 days before the node's certificates expire.
+// It is absent until the node's agent has said when that is.
+const (
+	CertificatesValidCondition = "CertificatesValid"
+
+	CertificatesValidReason    = "Valid"
+	CertificatesExpiringReason = "CertificatesExpiring"
+	CertificatesExpiredReason  = "CertificatesExpired"
+)
+
+// HostFinalizer holds a bare-metal KopsConfig until its Host has left the workload cluster.
+const HostFinalizer = "kops.cluster.x-k8s.io/host"

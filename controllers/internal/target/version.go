@@ -1,0 +1,125 @@
+package target
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/blang/semver/v4"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/conditions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/controllers/internal/problem"
+)
+
+// Version is the Kubernetes version that a Machine should have.
+type Version struct {
+	Value string
+	// Managed means that the manager, not a template or a person, owns Machine.spec.version.
+	Managed bool
+}
+
+// Version returns the version that the Machine should have now.
+func (r *Resolver) Version(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, machine *clusterv1.Machine) (Version, error) {
+	set, deployment, err := r.owners(ctx, machine)
+	if err != nil {
+		return Version{}, err
+	}
+	if !versionIsManaged(machine, set) {
+		value := machine.Spec.Version
+		if set != nil {
+			value = cmp.Or(value, set.Spec.Template.Spec.Version)
+		}
+		return Version{Value: value}, nil
+	}
+	if deployment != nil {
+		for _, annotation := range []string{node.Prefix + "rollout-version", node.VersionAnnotation} {
+			if asked := strings.TrimSpace(deployment.Annotations[annotation]); asked != "" {
+				parsed, err := semver.Parse(strings.TrimPrefix(asked, "v"))
+				if err != nil {
+					return Version{}, problem.New(bootstrapv1.KubernetesVersionInvalidReason,
+						"%s on MachineDeployment %s is %q: write a whole version, such as v1.34.3", annotation, deployment.Name, asked)
+				}
+				return Version{Value: "v" + parsed.String(), Managed: true}, nil
+			}
+		}
+	}
+	value, err := r.DefaultVersion(controlPlane)
+	return Version{Value: value, Managed: true}, err
+}
+
+// DefaultVersion is the store's version, held back to the API server's while kOps is still
+// upgrading the control plane.
+func (r *Resolver) DefaultVersion(controlPlane *controlplanev1.KopsManagedControlPlane) (string, error) {
+	cluster, err := r.Cluster(controlPlane)
+	if err != nil {
+		return "", err
+	}
+	ceiling, err := controlPlaneVersion(controlPlane, cluster)
+	if err != nil {
+		return "", err
+	}
+	stored, storedErr := semver.ParseTolerant(cluster.KubernetesVersion)
+	live, liveErr := semver.ParseTolerant(ceiling)
+	if err := cmp.Or(storedErr, liveErr); err != nil {
+		return "", fmt.Errorf("comparing versions %s and %s: %w", cluster.KubernetesVersion, ceiling, err)
+	}
+	if stored.GT(live) {
+		return ceiling, nil
+	}
+	return cluster.KubernetesVersion, nil
+}
+
+func versionIsManaged(machine *clusterv1.Machine, set *clusterv1.MachineSet) bool {
+	if set != nil {
+		return set.Spec.Template.Spec.Version == ""
+	}
+	return machine.Spec.Version == "" || metav1.HasAnnotation(machine.ObjectMeta, node.VersionManagedAnnotation)
+}
+
+// owners returns the Machine's MachineSet and that set's MachineDeployment, where it has them.
+func (r *Resolver) owners(ctx context.Context, machine *clusterv1.Machine) (*clusterv1.MachineSet, *clusterv1.MachineDeployment, error) {
+	owner := metav1.GetControllerOfNoCopy(machine)
+	if owner == nil || owner.Kind != "MachineSet" {
+		return nil, nil, nil
+	}
+	set := &clusterv1.MachineSet{}
+	if err := r.client.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: owner.Name}, set); err != nil {
+		return nil, nil, fmt.Errorf("reading the Machine's MachineSet: %w", err)
+	}
+	if owner = metav1.GetControllerOfNoCopy(set); owner == nil || owner.Kind != "MachineDeployment" {
+		return set, nil, nil
+	}
+	deployment := &clusterv1.MachineDeployment{}
+	if err := r.client.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: owner.Name}, deployment); err != nil {
+		return nil, nil, fmt.Errorf("reading the Machine's MachineDeployment: %w", err)
+	}
+	return set, deployment, nil
+}
+
+// controlPlaneVersion is the version that the API server last gave. The store's stands in only
+// once asking has been tried and has failed, because kOps writes the store before it upgrades.
+func controlPlaneVersion(controlPlane *controlplanev1.KopsManagedControlPlane, cluster bootstrap.Cluster) (string, error) {
+	if controlPlane.Status.Version != "" {
+		return controlPlane.Status.Version, nil
+	}
+	if conditions.GetReason(controlPlane, controlplanev1.AvailableCondition) == controlplanev1.APIServerUnreachableReason {
+		return cluster.KubernetesVersion, nil
+	}
+	return "", blockedBy(controlPlane, controlplanev1.KubeconfigReadyCondition)
+}
+
+// blockedBy passes on why one of the control plane's conditions is false.
+func blockedBy(controlPlane *controlplanev1.KopsManagedControlPlane, conditionType string) *problem.Problem {
+	if condition := conditions.Get(controlPlane, conditionType); condition != nil && condition.Status == metav1.ConditionFalse {
+		return problem.New(condition.Reason, "KopsManagedControlPlane %s: %s", controlPlane.Name, condition.Message)
+	}
+	return problem.Wait(bootstrapv1.WaitingForControlPlaneReason, "KopsManagedControlPlane %s is adopting the cluster", controlPlane.Name)
+}
