@@ -17,6 +17,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&KopsConfig{}, &KopsConfigList{},
 		&KopsConfigTemplate{}, &KopsConfigTemplateList{},
+		&KopsMaintenancePolicy{}, &KopsMaintenancePolicyList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

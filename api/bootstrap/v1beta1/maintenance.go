@@ -1,0 +1,246 @@
+package v1beta1
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/capkops/capkops/api/node"
+)
+
+// The manager keeps the state of maintenance in annotations, because clusterctl move drops status.
+const (
+	// MaintenanceAnnotation on a Machine holds its MaintenanceRecord as JSON.
+	MaintenanceAnnotation = node.Prefix + "maintenance"
+	// InPlaceUpdateAnnotation on a Machine holds the ID of the request that stands for
+	// Cluster API's latest in-place update of it.
+	InPlaceUpdateAnnotation = node.Prefix + "in-place-update"
+	// RolloutsAnnotation on a MachineDeployment holds its MaintenanceRollouts as JSON.
+	RolloutsAnnotation = node.Prefix + "rollouts"
+	// RolloutVersionAnnotation on a MachineDeployment holds the version of an unfinished upgrade.
+	RolloutVersionAnnotation = node.Prefix + "rollout-version"
+)
+
+// MaintenanceKind is a kind of work on a node.
+type MaintenanceKind string
+
+// The kinds of work.
+const (
+	MaintenanceUpgrade MaintenanceKind = "Upgrade"
+	MaintenanceReboot  MaintenanceKind = "Reboot"
+)
+
+// MaintenanceSource says where a request comes from. Each source has IDs of its own.
+type MaintenanceSource string
+
+const (
+	// SourceMachine is an annotation on a Machine or on its Node.
+	SourceMachine MaintenanceSource = "Machine"
+	// SourceMachineDeployment is an annotation on the Machine's MachineDeployment.
+	SourceMachineDeployment MaintenanceSource = "MachineDeployment"
+	// SourceInPlaceUpdate is Cluster API's UpdateMachine hook.
+	SourceInPlaceUpdate MaintenanceSource = "InPlaceUpdate"
+	// SourcePolicy is a KopsMaintenancePolicy that upgrades unasked.
+	SourcePolicy MaintenanceSource = "Policy"
+)
+
+// MaintenanceRequest identifies a piece of work that was asked for.
+type MaintenanceRequest struct {
+	Kind   MaintenanceKind   `json:"kind"`
+	Source MaintenanceSource `json:"source"`
+	// ID is the annotation's value. One of over 128 bytes is replaced by its SHA-256.
+	ID string `json:"id"`
+}
+
+// MaintenancePhase is how far a run has come.
+type MaintenancePhase string
+
+const (
+	// PhasePreparing means that the agent downloads while the node serves.
+	PhasePreparing MaintenancePhase = "Preparing"
+	// PhaseDraining means that the node is shielded and cordoned, and its pods are leaving.
+	PhaseDraining MaintenancePhase = "Draining"
+	// PhaseApplying means that the agent may be changing the host.
+	PhaseApplying MaintenancePhase = "Applying"
+	// PhaseUnresponsive means that the agent's last word is overdue. The node stays cordoned.
+	PhaseUnresponsive MaintenancePhase = "Unresponsive"
+	// PhaseVerifying means that the Node's status must bear out the agent's report.
+	PhaseVerifying MaintenancePhase = "Verifying"
+	// PhaseSettling means that the node serves again, and holds its slot until its pods are well.
+	PhaseSettling MaintenancePhase = "Settling"
+	// PhaseCancelling means that the agent is told to drop what it prepared.
+	PhaseCancelling MaintenancePhase = "Cancelling"
+	// PhaseEnding means that the manager removes what it added for the run.
+	PhaseEnding MaintenancePhase = "Ending"
+)
+
+// MaintenanceOutcome is how a run or a request ended.
+type MaintenanceOutcome string
+
+const (
+	// OutcomeSucceeded means that the work is done and checked.
+	OutcomeSucceeded MaintenanceOutcome = "Succeeded"
+	// OutcomeRefused means that the request cannot be met. Nothing was touched.
+	OutcomeRefused MaintenanceOutcome = "Refused"
+	// OutcomeFailed means that the run failed before the host changed.
+	OutcomeFailed MaintenanceOutcome = "Failed"
+	// OutcomeRolledBack means that the run failed and the node serves as it did before.
+	OutcomeRolledBack MaintenanceOutcome = "RolledBack"
+	// OutcomeUnsettled means that the work is done, but the node or its pods did not stay well.
+	OutcomeUnsettled MaintenanceOutcome = "Unsettled"
+	// OutcomeBroken means that the node is unhealthy and stays cordoned.
+	OutcomeBroken MaintenanceOutcome = "Broken"
+	// OutcomeAbandoned means that the Machine or the Node was deleted in mid-run.
+	OutcomeAbandoned MaintenanceOutcome = "Abandoned"
+	// OutcomeWithdrawn means that the request was removed in time. Its ID may be used again.
+	OutcomeWithdrawn MaintenanceOutcome = "Withdrawn"
+	// OutcomePostponed means that the run was undone and the request waits for another turn.
+	OutcomePostponed MaintenanceOutcome = "Postponed"
+)
+
+// MaintenanceRecord is a Machine's maintenance: what waits, what runs and what has ended.
+type MaintenanceRecord struct {
+	// Waiting is a request for this Machine alone that cannot start yet.
+	Waiting *MaintenanceWait `json:"waiting,omitempty"`
+	// Run is the work in hand.
+	Run *MaintenanceRun `json:"run,omitempty"`
+	// Broken says why the node is kept out of service after a run.
+	Broken string `json:"broken,omitempty"`
+	// Results are those of the latest requests, oldest first.
+	Results []MaintenanceResult `json:"results,omitempty"`
+	// Sequence is that of the latest plan.
+	Sequence uint64 `json:"sequence,omitempty"`
+	// Owns lists what the manager set and must therefore remove.
+	Owns MaintenanceMarks `json:"owns,omitzero"`
+}
+
+// MaintenanceMarks are what keeps pods and other controllers off a node.
+type MaintenanceMarks struct {
+	Cordon            bool `json:"cordon,omitempty"`
+	ScaleDownDisabled bool `json:"scaleDownDisabled,omitempty"`
+	SkipRemediation   bool `json:"skipRemediation,omitempty"`
+}
+
+// MaintenanceWait is a request and what it waits for.
+type MaintenanceWait struct {
+	Request MaintenanceRequest `json:"request"`
+	Message string             `json:"message"`
+}
+
+// MaintenanceResult is how a request ended.
+type MaintenanceResult struct {
+	Request MaintenanceRequest `json:"request"`
+	Outcome MaintenanceOutcome `json:"outcome"`
+	Message string             `json:"message,omitempty"`
+	Time    metav1.Time        `json:"time"`
+}
+
+// MaintenanceRun is one attempt at a request.
+type MaintenanceRun struct {
+	ID      string             `json:"id"`
+	Request MaintenanceRequest `json:"request"`
+	Phase   MaintenancePhase   `json:"phase"`
+	// Since is when the phase began.
+	Since metav1.Time `json:"since"`
+	// Message says what the run waits for or, once it has an Outcome, why.
+	Message string             `json:"message,omitempty"`
+	Outcome MaintenanceOutcome `json:"outcome,omitempty"`
+
+	NodeName string    `json:"nodeName"`
+	NodeUID  types.UID `json:"nodeUID"`
+	// Target is set for an upgrade.
+	Target MaintenanceTarget `json:"target,omitzero"`
+	// Step, StartBy and BodySHA256 are those of the latest plan.
+	Step       node.Step   `json:"step"`
+	StartBy    metav1.Time `json:"startBy,omitzero"`
+	BodySHA256 string      `json:"bodySHA256"`
+
+	// BootID and Heartbeat are the Node's from before the host changed.
+	BootID    string      `json:"bootID,omitempty"`
+	Heartbeat metav1.Time `json:"heartbeat,omitzero"`
+	// Workloads are those that had pods on the node.
+	Workloads []MaintenanceWorkload `json:"workloads,omitempty"`
+	// SoakingSince is since when the node and its pods have been well.
+	SoakingSince metav1.Time `json:"soakingSince,omitzero"`
+}
+
+// MaintenanceTarget is what an upgrade installs.
+type MaintenanceTarget struct {
+	Version string `json:"version"`
+	// Digest is the configuration's.
+	Digest string `json:"digest"`
+	// Managed says that the manager owns Machine.spec.version.
+	Managed bool `json:"managed,omitempty"`
+}
+
+// MaintenanceWorkload is a controller of pods.
+type MaintenanceWorkload struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Ready is how many of its pods were ready before the drain: for a DaemonSet, on this node.
+	Ready int32 `json:"ready,omitempty"`
+}
+
+// Result returns how a request ended, or nil if it has not.
+func (r *MaintenanceRecord) Result(request MaintenanceRequest) *MaintenanceResult {
+	i := slices.IndexFunc(r.Results, func(result MaintenanceResult) bool { return result.Request == request })
+	if i < 0 {
+		return nil
+	}
+	return &r.Results[i]
+}
+
+// RolloutState is where a rollout stands.
+type RolloutState string
+
+// The states of a rollout.
+const (
+	RolloutRunning   RolloutState = "Running"
+	RolloutHalted    RolloutState = "Halted"
+	RolloutCompleted RolloutState = "Completed"
+	RolloutWithdrawn RolloutState = "Withdrawn"
+)
+
+// MaintenanceRollouts holds a MachineDeployment's latest rollout of each kind.
+type MaintenanceRollouts map[MaintenanceKind]MaintenanceRollout
+
+// MaintenanceRollout is one request's way through a MachineDeployment.
+type MaintenanceRollout struct {
+	ID      string       `json:"id"`
+	State   RolloutState `json:"state"`
+	Started metav1.Time  `json:"started"`
+	// Version is an upgrade's target.
+	Version string `json:"version,omitempty"`
+	// Done counts the Machines that need no more work, out of Total.
+	Done  int32 `json:"done"`
+	Total int32 `json:"total"`
+	// Message says why the rollout waits or has halted.
+	Message string `json:"message,omitempty"`
+}
+
+// MaintenanceOf reads a Machine's record. It is empty if the Machine never had a request.
+func MaintenanceOf(machine metav1.Object) (MaintenanceRecord, error) {
+	return decodeAnnotation[MaintenanceRecord](machine, MaintenanceAnnotation)
+}
+
+// RolloutsOf reads a MachineDeployment's rollouts.
+func RolloutsOf(deployment metav1.Object) (MaintenanceRollouts, error) {
+	return decodeAnnotation[MaintenanceRollouts](deployment, RolloutsAnnotation)
+}
+
+func decodeAnnotation[T any](object metav1.Object, key string) (T, error) {
+	var none T
+	text, ok := object.GetAnnotations()[key]
+	if !ok {
+		return none, nil
+	}
+	var value T
+	if err := json.Unmarshal([]byte(text), &value); err != nil {
+		return none, fmt.Errorf("annotation %s of %s is damaged (%w): restore or remove it", key, object.GetName(), err)
+	}
+	return value, nil
+}
