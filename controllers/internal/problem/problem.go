@@ -4,6 +4,7 @@ package problem
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Problem is something that a person can mend, or that will pass by itself.
@@ -31,4 +32,13 @@ func Wait(reason, format string, args ...any) *Problem {
 func From(err error) *Problem {
 	p, _ := errors.AsType[*Problem](err)
 	return p
+}
+
+// Note is the message, cut to fit an event. The API server drops an event with a longer one.
+func (p *Problem) Note() string {
+	const limit = 1000
+	if len(p.Message) <= limit {
+		return p.Message
+	}
+	return strings.ToValidUTF8(p.Message[:limit], "") + "…"
 }

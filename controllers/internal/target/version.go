@@ -40,7 +40,7 @@ func (r *Resolver) Version(ctx context.Context, controlPlane *controlplanev1.Kop
 		return Version{Value: value}, nil
 	}
 	if deployment != nil {
-		for _, annotation := range []string{node.Prefix + "rollout-version", node.VersionAnnotation} {
+		for _, annotation := range []string{bootstrapv1.RolloutVersionAnnotation, node.VersionAnnotation} {
 			if asked := strings.TrimSpace(deployment.Annotations[annotation]); asked != "" {
 				parsed, err := semver.Parse(strings.TrimPrefix(asked, "v"))
 				if err != nil {

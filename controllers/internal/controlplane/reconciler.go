@@ -1,0 +1,175 @@
+// Package controlplane reconciles KopsManagedControlPlanes: it adopts a kOps cluster on behalf of
+// a Cluster, and changes nothing of kOps's.
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/labels"
+	"sigs.k8s.io/cluster-api/util/patch"
+	"sigs.k8s.io/cluster-api/util/paused"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/adopted"
+	"github.com/capkops/capkops/controllers/internal/owned"
+	"github.com/capkops/capkops/controllers/internal/poll"
+	"github.com/capkops/capkops/controllers/internal/store"
+	"github.com/capkops/capkops/controllers/internal/workload"
+)
+
+// +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kopsmanagedcontrolplanes,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kopsmanagedcontrolplanes/status,verbs=patch
+// +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kopsmanagedcontrolplanes/finalizers,verbs=update
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters,verbs=get;list;watch
+
+const probeTimeout = 5 * time.Second
+
+var kind = controlplanev1.GroupVersion.WithKind("KopsManagedControlPlane")
+
+// Reconciler reconciles KopsManagedControlPlanes.
+type Reconciler struct {
+	Client   client.Client
+	Secrets  owned.Secrets
+	Stores   *store.Cache
+	Recorder events.EventRecorder
+	Clock    clock.PassiveClock
+
+	WatchFilter        string
+	RefreshInterval    time.Duration
+	KubeconfigLifetime time.Duration
+
+	// background outlives each pass, as the pollers must.
+	background context.Context
+	probes     poll.Poller[[]byte, []string]
+	probeNews  poll.Changes
+}
+
+// SetupWithManager starts the controller.
+func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, options controller.Options) error {
+	r.background = ctx
+	r.probes = poll.Poller[[]byte, []string]{
+		Fetch: func(ctx context.Context, _ client.ObjectKey, kubeconfig []byte) ([]string, error) {
+			return workload.Versions(ctx, kubeconfig)
+		},
+		Same:     slices.Equal[[]string],
+		Changed:  r.probeNews.Announce,
+		Interval: r.RefreshInterval,
+		Timeout:  probeTimeout,
+	}
+	itself := func(_ context.Context, key client.ObjectKey) []ctrl.Request {
+		return []ctrl.Request{{NamespacedName: key}}
+	}
+	return ctrl.NewControllerManagedBy(mgr).
+		For(&controlplanev1.KopsManagedControlPlane{}).
+		WithOptions(options).
+		Owns(&corev1.Secret{}).
+		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(controlPlaneOfCluster)).
+		WatchesRawSource(r.Stores.Changes.Source(itself)).
+		WatchesRawSource(r.probeNews.Source(itself)).
+		Complete(r)
+}
+
+func controlPlaneOfCluster(_ context.Context, cluster client.Object) []ctrl.Request {
+	if key, ours := adopted.ControlPlaneKey(cluster.(*clusterv1.Cluster)); ours {
+		return []ctrl.Request{{NamespacedName: key}}
+	}
+	return nil
+}
+
+// scope is what one pass knows.
+type scope struct {
+	controlPlane *controlplanev1.KopsManagedControlPlane
+	cluster      *clusterv1.Cluster
+	// view is the last good view of the store, if any; storeErr is why the latest read failed.
+	view     *store.View
+	storeErr error
+	// kubeconfig is nil until there is one that can be used.
+	kubeconfig []byte
+}
+
+func (s *scope) owner() owned.Owner {
+	return owned.Owner{Object: s.controlPlane, Kind: kind, ClusterName: s.cluster.Name}
+}
+
+// Reconcile needs no finalizer: its Secrets go by their owner references, and kOps's cluster stays.
+func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	controlPlane := &controlplanev1.KopsManagedControlPlane{}
+	err := r.Client.Get(ctx, req.NamespacedName, controlPlane)
+	if client.IgnoreNotFound(err) != nil {
+		return ctrl.Result{}, err
+	}
+	if err != nil || !controlPlane.DeletionTimestamp.IsZero() || r.WatchFilter != "" && !labels.HasWatchLabel(controlPlane, r.WatchFilter) {
+		r.Stores.Forget(req.NamespacedName)
+		r.probes.Forget(req.NamespacedName)
+		return ctrl.Result{}, nil
+	}
+
+	cluster, err := r.ownerCluster(ctx, controlPlane)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	if cluster != nil {
+		// Also while paused: a node that is in hand then must still be able to finish.
+		r.Stores.Track(r.background, controlPlane)
+	}
+	if isPaused, patched, err := paused.EnsurePausedCondition(ctx, r.Client, cluster, controlPlane); err != nil || isPaused || patched {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+
+	patcher, err := patch.NewHelper(controlPlane, r.Client)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	patchOptions := []patch.Option{patch.WithOwnedConditions{Conditions: ownedConditions}}
+	err = r.reconcile(ctx, &scope{controlPlane: controlPlane, cluster: cluster})
+	if err == nil {
+		patchOptions = append(patchOptions, patch.WithStatusObservedGeneration{})
+	} else if apierrors.IsConflict(err) {
+		// The Secret's newer version is on its way to the cache, and will start another pass.
+		err = nil
+	}
+	if err := errors.Join(err, patcher.Patch(ctx, controlPlane, patchOptions...)); err != nil {
+		return ctrl.Result{}, err
+	}
+	return ctrl.Result{RequeueAfter: min(r.RefreshInterval, r.KubeconfigLifetime/10)}, nil
+}
+
+func (r *Reconciler) ownerCluster(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane) (*clusterv1.Cluster, error) {
+	key, ok := adopted.ClusterKey(controlPlane)
+	if !ok {
+		return nil, nil
+	}
+	cluster := &clusterv1.Cluster{}
+	if err := r.Client.Get(ctx, key, cluster); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return cluster, nil
+}
+
+func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
+	s.controlPlane.Status.ExternalManagedControlPlane = new(true)
+	if s.cluster == nil {
+		reportNoCluster(s.controlPlane)
+		return nil
+	}
+	s.view, s.storeErr = r.Stores.View(s.controlPlane)
+	r.reportStore(s)
+	fillEndpoint(s)
+	if err := r.reconcileKubeconfig(ctx, s); err != nil {
+		return err
+	}
+	r.reportAPIServer(s)
+	return r.reconcileSigningKey(ctx, s)
+}

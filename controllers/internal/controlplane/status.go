@@ -1,0 +1,92 @@
+package controlplane
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/conditions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/problem"
+)
+
+var ownedConditions = []string{
+	clusterv1.PausedCondition,
+	controlplanev1.AvailableCondition,
+	controlplanev1.StoreReadableCondition,
+	controlplanev1.KubeconfigReadyCondition,
+	controlplanev1.SigningKeyReadyCondition,
+}
+
+func markTrue(s *scope, conditionType, reason, message string) {
+	conditions.Set(s.controlPlane, metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: reason, Message: message})
+}
+
+// markProblem keeps what a condition last said while an answer is on its way, so that a restart
+// of the manager does not make it flap.
+func (r *Reconciler) markProblem(s *scope, conditionType string, p *problem.Problem) {
+	condition := metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: p.Reason, Message: p.Message}
+	old := conditions.Get(s.controlPlane, conditionType)
+	switch {
+	case p.Waiting && old != nil && old.Status == metav1.ConditionTrue:
+		return
+	case p.Waiting:
+		condition.Status = metav1.ConditionUnknown
+	case old == nil || old.Reason != p.Reason:
+		r.Recorder.Eventf(s.controlPlane, nil, corev1.EventTypeWarning, p.Reason, "Adopt", "%s", p.Note())
+	}
+	conditions.Set(s.controlPlane, condition)
+}
+
+func reportNoCluster(controlPlane *controlplanev1.KopsManagedControlPlane) {
+	conditions.Set(controlPlane, metav1.Condition{
+		Type: controlplanev1.AvailableCondition, Status: metav1.ConditionUnknown, Reason: controlplanev1.WaitingForClusterReason,
+		Message: "no Cluster owns this yet: name it in a Cluster's spec.controlPlaneRef",
+	})
+}
+
+func (r *Reconciler) reportStore(s *scope) {
+	if s.storeErr != nil {
+		r.markProblem(s, controlplanev1.StoreReadableCondition, problem.From(s.storeErr))
+		return
+	}
+	s.controlPlane.Status.StoreVersion = s.view.Cluster.KubernetesVersion
+	s.controlPlane.Status.KopsVersion = s.view.Cluster.KopsVersion
+	markTrue(s, controlplanev1.StoreReadableCondition, controlplanev1.StoreReadReason, strings.Join(s.view.Cluster.Warnings, "; "))
+}
+
+func (r *Reconciler) reportAPIServer(s *scope) {
+	key := client.ObjectKeyFromObject(s.controlPlane)
+	if s.kubeconfig == nil {
+		r.probes.Forget(key)
+		why := conditions.Get(s.controlPlane, controlplanev1.KubeconfigReadyCondition)
+		conditions.Set(s.controlPlane, metav1.Condition{
+			Type: controlplanev1.AvailableCondition, Status: metav1.ConditionFalse, Reason: controlplanev1.WaitingForKubeconfigReason,
+			Message: "there is no kubeconfig: " + why.Message,
+		})
+		return
+	}
+	status := &s.controlPlane.Status
+	if status.Initialization.ControlPlaneInitialized == nil {
+		status.Initialization.ControlPlaneInitialized = new(true)
+		r.Recorder.Eventf(s.controlPlane, nil, corev1.EventTypeNormal, "Adopted", "Adopt", "Adopted kOps cluster %s", s.controlPlane.Spec.ClusterName)
+	}
+
+	r.probes.Track(r.background, key, s.kubeconfig)
+	switch probe := r.probes.Get(key, s.kubeconfig); {
+	case probe.Pending():
+		r.markProblem(s, controlplanev1.AvailableCondition, problem.Wait(controlplanev1.WaitingForAPIServerReason, "the API server is being asked for its version"))
+	case probe.Err != nil:
+		r.markProblem(s, controlplanev1.AvailableCondition, problem.New(controlplanev1.APIServerUnreachableReason,
+			"the API server does not answer (%v): let the management cluster reach it, or correct spec.controlPlaneEndpoint", probe.Err))
+	default:
+		status.Version, status.Versions = probe.Value[0], nil
+		for _, version := range probe.Value {
+			status.Versions = append(status.Versions, clusterv1.StatusVersion{Version: version})
+		}
+		markTrue(s, controlplanev1.AvailableCondition, controlplanev1.AvailableReason, "")
+	}
+}

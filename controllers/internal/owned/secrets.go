@@ -1,0 +1,121 @@
+// Package owned reads and writes the Secrets that capkops's objects own.
+package owned
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch;create;update
+
+// Secrets reaches Secrets through a cache that holds only those with the cluster-name label.
+type Secrets struct {
+	Client client.Client
+	Live   client.Reader
+}
+
+// Owner is the object that controls a Secret, and the Cluster that both belong to.
+type Owner struct {
+	Object      client.Object
+	Kind        schema.GroupVersionKind
+	ClusterName string
+}
+
+// Content is what an Owner puts in a Secret. Other annotations are left as they are.
+type Content struct {
+	Annotations map[string]string
+	Data        map[string][]byte
+}
+
+// Cached returns the Secret, or nil if the cache lacks it.
+func (s Secrets) Cached(ctx context.Context, key client.ObjectKey) (*corev1.Secret, error) {
+	return get(ctx, s.Client, key)
+}
+
+// Get returns the Secret, or nil if it truly does not exist.
+func (s Secrets) Get(ctx context.Context, key client.ObjectKey) (*corev1.Secret, error) {
+	if secret, err := s.Cached(ctx, key); secret != nil || err != nil {
+		return secret, err
+	}
+	return get(ctx, s.Live, key)
+}
+
+func get(ctx context.Context, reader client.Reader, key client.ObjectKey) (*corev1.Secret, error) {
+	secret := &corev1.Secret{}
+	if err := reader.Get(ctx, key, secret); apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reading Secret %s: %w", key.Name, err)
+	}
+	return secret, nil
+}
+
+// Create makes a Secret that the owner controls.
+func (s Secrets) Create(ctx context.Context, owner Owner, name string, content Content) (*corev1.Secret, error) {
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: owner.Object.GetNamespace(), Name: name},
+		Type:       clusterv1.ClusterSecretType,
+	}
+	owner.fill(secret, content)
+	if err := s.Client.Create(ctx, secret); err != nil {
+		return nil, fmt.Errorf("creating Secret %s: %w", name, err)
+	}
+	return secret, nil
+}
+
+// Update gives the Secret the content, and mends its owner reference and label. With no content
+// it only mends. It writes nothing if nothing would change, and reports whether it wrote.
+func (s Secrets) Update(ctx context.Context, owner Owner, secret *corev1.Secret, content Content) (bool, error) {
+	before := secret.DeepCopy()
+	owner.fill(secret, content)
+	if equality.Semantic.DeepEqual(before, secret) {
+		return false, nil
+	}
+	if err := s.Client.Update(ctx, secret); err != nil {
+		return false, fmt.Errorf("updating Secret %s: %w", secret.Name, err)
+	}
+	return true, nil
+}
+
+// Controls reports whether the Secret's controller is the owner. UIDs are not compared, because
+// a restore from backup changes them.
+func (o Owner) Controls(secret *corev1.Secret) bool {
+	controller := metav1.GetControllerOfNoCopy(secret)
+	return controller != nil && o.is(*controller)
+}
+
+// MayClaim reports whether the owner controls the Secret, or nothing does and it bears the
+// annotation that the owner writes.
+func (o Owner) MayClaim(secret *corev1.Secret, annotation string) bool {
+	return o.Controls(secret) || metav1.GetControllerOfNoCopy(secret) == nil && metav1.HasAnnotation(secret.ObjectMeta, annotation)
+}
+
+func (o Owner) is(ref metav1.OwnerReference) bool {
+	return ref.Name == o.Object.GetName() && schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind() == o.Kind.GroupKind()
+}
+
+func (o Owner) fill(secret *corev1.Secret, content Content) {
+	ref := *metav1.NewControllerRef(o.Object, o.Kind)
+	if i := slices.IndexFunc(secret.OwnerReferences, o.is); i >= 0 {
+		secret.OwnerReferences[i] = ref
+	} else {
+		secret.OwnerReferences = append(secret.OwnerReferences, ref)
+	}
+	metav1.SetMetaDataLabel(&secret.ObjectMeta, clusterv1.ClusterNameLabel, o.ClusterName)
+	for key, value := range content.Annotations {
+		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, key, value)
+	}
+	if content.Data != nil {
+		secret.Data = maps.Clone(content.Data)
+	}
+}

@@ -1,0 +1,116 @@
+// Package workload connects the manager to the clusters whose workers it manages.
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+
+	"github.com/capkops/capkops/controllers/internal/adopted"
+)
+
+const (
+	userAgent      = "capkops-manager"
+	requestTimeout = 10 * time.Second
+	// A cluster is first tried before its kubeconfig exists, and Cluster API would wait 30 s then.
+	reconnectDelay = 3 * time.Second
+)
+
+// Connect keeps a connection to each adopted cluster. Of its objects only Nodes are cached.
+func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurrency int) (clustercache.ClusterCache, error) {
+	clusters, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
+		SecretClient:     checkedKubeconfigs{mgr.GetClient()},
+		WatchFilterValue: watchFilter,
+		ClusterFilter: func(cluster *clusterv1.Cluster) bool {
+			_, ours := adopted.ControlPlaneKey(cluster)
+			return ours
+		},
+		Cache: clustercache.CacheOptions{DefaultTransform: dropBulk},
+		Client: clustercache.ClientOptions{
+			UserAgent: userAgent,
+			Timeout:   requestTimeout,
+			QPS:       50,
+			Burst:     100,
+			Cache: clustercache.ClientCacheOptions{DisableFor: []client.Object{
+				&corev1.Pod{}, &corev1.Secret{}, &corev1.ConfigMap{}, &corev1.Namespace{}, &corev1.ReplicationController{},
+				&appsv1.DaemonSet{}, &appsv1.Deployment{}, &appsv1.ReplicaSet{}, &appsv1.StatefulSet{},
+				&policyv1.PodDisruptionBudget{}, &rbacv1.Role{}, &rbacv1.RoleBinding{},
+			}},
+		},
+	}, controller.Options{MaxConcurrentReconciles: concurrency})
+	if err != nil {
+		return nil, fmt.Errorf("setting up connections to workload clusters: %w", err)
+	}
+	if tunable, ok := clusters.(interface{ SetConnectionCreationRetryInterval(time.Duration) }); ok {
+		tunable.SetConnectionCreationRetryInterval(reconnectDelay)
+	}
+	return clusters, nil
+}
+
+func dropBulk(object any) (any, error) {
+	if node, ok := object.(*corev1.Node); ok {
+		node.ManagedFields, node.Status.Images = nil, nil
+	}
+	return object, nil
+}
+
+// ErrBusy means that a cluster has as many callers as it may. Try again shortly.
+var ErrBusy = errors.New("the workload cluster is busy")
+
+// Gate limits how many of a controller's workers may wait on one cluster, so that an API server
+// which hangs cannot take them all.
+type Gate struct {
+	Clusters clustercache.ClusterCache
+	Limit    int
+
+	mu      sync.Mutex
+	callers map[client.ObjectKey]int
+}
+
+// Do calls use with the cluster's client, or returns ErrBusy or clustercache.ErrClusterNotConnected.
+func (g *Gate) Do(ctx context.Context, cluster client.ObjectKey, use func(context.Context, client.Client) error) error {
+	if !g.enter(cluster) {
+		return ErrBusy
+	}
+	defer g.leave(cluster)
+	remote, err := g.Clusters.GetClient(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return use(ctx, remote)
+}
+
+func (g *Gate) enter(cluster client.ObjectKey) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.callers[cluster] >= g.Limit {
+		return false
+	}
+	if g.callers == nil {
+		g.callers = map[client.ObjectKey]int{}
+	}
+	g.callers[cluster]++
+	return true
+}
+
+func (g *Gate) leave(cluster client.ObjectKey) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.callers[cluster]--; g.callers[cluster] == 0 {
+		delete(g.callers, cluster)
+	}
+}
