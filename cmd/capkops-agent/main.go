@@ -1,0 +1,74 @@
+// Command capkops-agent upgrades and reboots the node that it runs on, as signed plans tell it to.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"k8s.io/klog/v2"
+
+	"github.com/capkops/capkops/internal/agent"
+	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/version"
+)
+
+const usage = `Usage: capkops-agent COMMAND
+
+  install   Write, enable and start the agent's systemd units.
+  version   Print the version.
+
+Its units use these:
+
+  run       Serve this node.
+  recover   At boot, undo an upgrade that was interrupted.
+  guard     Before a start, put the old agent back if a new one has failed.
+`
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	status := run(ctx, os.Args[1:])
+	stop()
+	klog.Flush()
+	os.Exit(status)
+}
+
+func run(ctx context.Context, args []string) int {
+	if len(args) != 1 {
+		fmt.Fprint(os.Stderr, usage)
+		return 2
+	}
+	h := host.Host{Disk: host.Disk{Root: "/"}, System: host.Linux{}}
+	var err error
+	switch args[0] {
+	case "install":
+		err = agent.Install(ctx, h)
+	case "run":
+		err = agent.Run(ctx, agent.Options{Host: h, Timing: agent.DefaultTiming(), Started: notifySystemd})
+	case "recover":
+		err = agent.Recover(ctx, h)
+	case "guard":
+		err = agent.Guard(h)
+	case "version", "--version":
+		fmt.Println("capkops-agent", version.Version)
+	case "help", "--help", "-h":
+		fmt.Print(usage)
+	default:
+		fmt.Fprintf(os.Stderr, "capkops-agent: unknown command %q\n\n%s", args[0], usage)
+		return 2
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "capkops-agent:", err)
+		return 1
+	}
+	return 0
+}
+
+func notifySystemd() {
+	if _, err := daemon.SdNotify(true, daemon.SdNotifyReady); err != nil {
+		klog.ErrorS(err, "Cannot tell systemd that the agent has started")
+	}
+}

@@ -1,0 +1,158 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/host"
+)
+
+func readSettings(disk host.Disk) (node.AgentSettings, error) {
+	var settings node.AgentSettings
+	content, err := disk.Read(node.AgentSettingsPath)
+	if err == nil {
+		err = json.Unmarshal(content, &settings)
+	}
+	if err == nil && settings.Format != node.Format {
+		err = fmt.Errorf("it has format %d and this agent reads format %d", settings.Format, node.Format)
+	}
+	if err != nil {
+		return settings, fmt.Errorf("reading %s: %w", node.AgentSettingsPath, err)
+	}
+	return settings, nil
+}
+
+func (u *upgrade) writeSettings(context.Context) error {
+	settings := node.AgentSettings{
+		Format:      node.Format,
+		TrustedKeys: u.to.TrustedKeys,
+		KopsVersion: u.to.KopsVersion,
+		Proxy:       proxyVariables(u.to.Environment),
+		Files:       filePaths(u.to.Files),
+	}
+	if len(settings.TrustedKeys) == 0 {
+		settings.TrustedKeys = u.from.TrustedKeys // With none, the node could never be reached again.
+	}
+	content, err := json.Marshal(settings)
+	if err != nil {
+		return err
+	}
+	return u.Host.Write(node.AgentSettingsPath, content, host.Mode(0o600))
+}
+
+// check finds, while the node still serves, what would make the upgrade fail later.
+func (u *upgrade) check(context.Context) (err error) {
+	if u.from, err = readSettings(u.Host.Disk); err != nil {
+		return err
+	}
+	if len(u.to.BootConfig) == 0 || u.to.KubernetesVersion == "" {
+		return errors.New("it lacks the boot configuration or the Kubernetes version")
+	}
+	if len(forThisHost(u.to.Nodeup)) == 0 {
+		return fmt.Errorf("it has no nodeup for %s", runtime.GOARCH)
+	}
+	for _, artifact := range forThisHost(slices.Concat(u.to.Nodeup, u.to.Agent, u.to.Assets)) {
+		if len(artifact.URLs) == 0 || !sha256Pattern.MatchString(artifact.SHA256) {
+			return fmt.Errorf("the artefact %q needs a URL and a SHA-256 in lower-case hex", artifact.URLs)
+		}
+	}
+	for _, v := range u.to.Environment {
+		if !variableName.MatchString(v.Name) || strings.ContainsAny(v.Value, "\n\x00") {
+			return fmt.Errorf("the variable %q cannot be written to an environment file", v.Name)
+		}
+	}
+	for _, file := range u.to.Files {
+		if err := u.checkFile(file); err != nil {
+			return fmt.Errorf("the file %q: %w", file.Path, err)
+		}
+	}
+	return nil
+}
+
+func (u *upgrade) checkFile(file node.File) error {
+	if !filepath.IsAbs(file.Path) {
+		return errors.New("its path must be absolute")
+	}
+	if strings.HasPrefix(filepath.Clean(file.Path)+"/", stateDir+"/") {
+		return fmt.Errorf("%s belongs to the agent", stateDir)
+	}
+	if info, err := os.Stat(u.Host.Path(file.Path)); err == nil && info.IsDir() {
+		return errors.New("it is a folder on this node")
+	}
+	_, err := attributesFor(file)
+	return err
+}
+
+// attributesFor reads the owner as chown does. What it leaves out is the agent's own, which is root.
+func attributesFor(file node.File) (host.Attributes, error) {
+	attributes := host.Mode(file.Mode)
+	owner, group, _ := strings.Cut(file.Owner, ":")
+	if found, err := user.Lookup(owner); err == nil {
+		owner = found.Uid
+	}
+	if found, err := user.LookupGroup(group); err == nil {
+		group = found.Gid
+	}
+	uid, ownerErr := strconv.Atoi(cmp.Or(owner, strconv.Itoa(attributes.UID)))
+	gid, groupErr := strconv.Atoi(cmp.Or(group, strconv.Itoa(attributes.GID)))
+	if ownerErr != nil || groupErr != nil {
+		return attributes, fmt.Errorf("its owner %q does not exist on this node", file.Owner)
+	}
+	attributes.UID, attributes.GID = uid, gid
+	return attributes, nil
+}
+
+// installFiles does what user data does before it runs nodeup.
+func (u *upgrade) installFiles(ctx context.Context) error {
+	kept := filePaths(u.to.Files)
+	dropped := slices.DeleteFunc(slices.Clone(u.from.Files), func(path string) bool {
+		info, err := os.Lstat(u.Host.Path(path))
+		return slices.Contains(kept, path) || err != nil || info.IsDir()
+	})
+	if err := u.Host.Remove(dropped...); err != nil {
+		return err
+	}
+	for _, file := range slices.Concat(u.to.Files, []node.File{
+		{Path: u.Host.BootConfig(), Mode: 0o600, Content: u.to.BootConfig},
+		{Path: host.NodeupEnvironment, Mode: 0o600, Content: environmentFile(u.to.Environment)},
+	}) {
+		attributes, err := attributesFor(file)
+		if err != nil {
+			return err
+		}
+		if _, err := u.Host.Ensure(file.Path, file.Content, attributes); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(u.installProxy(), u.installStaged()); err != nil {
+		return err
+	}
+	// The files may be units or drop-ins, and nodeup reloads only for its own.
+	return u.Host.Systemctl(ctx, "daemon-reload")
+}
+
+// installProxy keeps the lines current that kOps's script adds to /etc/environment, for containerd and nodeup.
+func (u *upgrade) installProxy() error {
+	old, err := u.Host.Read(host.SystemEnvironment)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	content := replaceVariables(string(old), u.from.Proxy, proxyVariables(u.to.Environment))
+	if content == string(old) {
+		return nil
+	}
+	_, err = u.Host.Ensure(host.SystemEnvironment, []byte(content), host.Mode(0o644))
+	return err
+}

@@ -1,0 +1,54 @@
+package host
+
+// Where kOps keeps things.
+const (
+	Kubeconfig        = "/var/lib/kubelet/kubeconfig"
+	NodeupCache       = "/var/cache/nodeup"
+	NodeupEnvironment = "/etc/sysconfig/kops-configuration"
+	SystemEnvironment = "/etc/environment"
+
+	KubeletUnit    = "kubelet.service"
+	ContainerdUnit = "containerd.service"
+	NodeupUnit     = "kops-configuration.service"
+)
+
+// InstallDir is kOps's install folder, chosen as kOps's script chooses it.
+func (d Disk) InstallDir() string {
+	if d.Exists("/var/lib/toolbox") {
+		return "/var/lib/toolbox/kops"
+	}
+	return "/opt/kops"
+}
+
+// Nodeup is the path of nodeup.
+func (d Disk) Nodeup() string { return d.InstallDir() + "/bin/nodeup" }
+
+// BootConfig is the path of the configuration that nodeup starts from.
+func (d Disk) BootConfig() string { return d.InstallDir() + "/conf/kube_env.yaml" }
+
+// Agent is the path of the agent.
+func (d Disk) Agent() string { return d.InstallDir() + "/bin/capkops-agent" }
+
+// FallbackAgent is the path of the last agent that is known to run.
+func (d Disk) FallbackAgent() string { return d.Agent() + ".fallback" }
+
+// InBinDirs returns each name in each folder where nodeup, depending on the distribution,
+// puts the kubelet and its tools.
+func InBinDirs(names ...string) []string {
+	return within([]string{"/opt/kubernetes/bin", "/home/kubernetes/bin", "/usr/local/bin", "/opt/kops/bin"}, names)
+}
+
+// InUnitDirs does the same for systemd units.
+func InUnitDirs(names ...string) []string {
+	return within([]string{"/etc/systemd/system", "/lib/systemd/system", "/usr/lib/systemd/system"}, names)
+}
+
+func within(dirs, names []string) []string {
+	var paths []string
+	for _, dir := range dirs {
+		for _, name := range names {
+			paths = append(paths, dir+"/"+name)
+		}
+	}
+	return paths
+}

@@ -1,0 +1,95 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/capkops/capkops/internal/agent/host"
+)
+
+const (
+	unitDir      = "/etc/systemd/system/"
+	agentUnit    = "capkops-agent.service"
+	recoveryUnit = "capkops-recovery.service"
+)
+
+// The agent is ordered after neither the network nor the kubelet: a rollback needs neither.
+const agentUnitText = `[Unit]
+Description=capkops node agent
+After=` + recoveryUnit + `
+RequiresMountsFor=%[1]s ` + stateDir + `
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStartPre=-%[2]s guard
+ExecStart=%[1]s run
+Restart=always
+RestartSec=1
+TimeoutStartSec=20
+KillMode=mixed
+
+[Install]
+WantedBy=multi-user.target
+`
+
+const recoveryUnitText = `[Unit]
+Description=Undo a capkops upgrade that a power cut interrupted
+Before=` + host.KubeletUnit + ` ` + host.ContainerdUnit + ` ` + host.NodeupUnit + `
+RequiresMountsFor=%[1]s ` + stateDir + ` ` + host.NodeupCache + ` ` + host.Kubeconfig + `
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=%[1]s recover
+TimeoutStartSec=120
+
+[Install]
+WantedBy=multi-user.target
+`
+
+const nodeupDropIn = `# After an interrupted upgrade, capkops-agent starts nodeup once the node is back.
+[Unit]
+ConditionPathExists=!` + holdPath + `
+`
+
+// Install sets up the agent's units and starts them. It does not wait for them, because under
+// cloud-init they may be queued behind its caller.
+func Install(ctx context.Context, h host.Host) error {
+	if _, err := readSettings(h.Disk); err != nil {
+		return err
+	}
+	if !h.Exists(h.Agent()) {
+		return fmt.Errorf("the agent must be at %s before it is installed", h.Agent())
+	}
+	if err := ensureInstalled(ctx, h); err != nil {
+		return err
+	}
+	if err := h.Systemctl(ctx, "enable", recoveryUnit, agentUnit); err != nil {
+		return err
+	}
+	return h.Systemctl(ctx, "start", "--no-block", recoveryUnit, agentUnit)
+}
+
+// ensureInstalled makes this agent the fallback, and its units the ones in force.
+func ensureInstalled(ctx context.Context, h host.Host) error {
+	if err := h.Link(h.Agent(), h.FallbackAgent()); err != nil {
+		return err
+	}
+	reload := false
+	for _, unit := range []struct{ name, text string }{
+		{agentUnit, fmt.Sprintf(agentUnitText, h.Agent(), h.FallbackAgent())},
+		{recoveryUnit, fmt.Sprintf(recoveryUnitText, h.FallbackAgent())},
+		{host.NodeupUnit + ".d/10-capkops.conf", nodeupDropIn},
+	} {
+		wrote, err := h.Ensure(unitDir+unit.name, []byte(unit.text), host.Mode(0o644))
+		if err != nil {
+			return err
+		}
+		reload = reload || wrote
+	}
+	if !reload {
+		return nil
+	}
+	return h.Systemctl(ctx, "daemon-reload")
+}

@@ -1,0 +1,104 @@
+// Package inventory finds out what is installed on a host and when its certificates expire.
+package inventory
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/version"
+)
+
+// unknown is the version of a program that is there but will not say.
+const unknown = "unknown"
+
+var versionPattern = regexp.MustCompile(`\s(v?\d+\.\d+\S*)`)
+
+// Inventory asks each program for its version once, and again when its file changes.
+type Inventory struct {
+	Host  host.Host
+	known map[string]answer
+}
+
+type answer struct {
+	file    fs.FileInfo
+	version string
+}
+
+// Annotations returns the component and certificate annotations that are true now.
+func (i *Inventory) Annotations(ctx context.Context) map[string]string {
+	annotations := map[string]string{node.ComponentAnnotationPrefix + "agent": version.Version}
+	for _, component := range []struct {
+		name, flag string
+		paths      []string
+	}{
+		{"kubelet", "--version", host.InBinDirs("kubelet")},
+		{"containerd", "--version", []string{"/usr/bin/containerd", "/usr/local/bin/containerd"}},
+		{"runc", "--version", []string{"/usr/sbin/runc", "/usr/bin/runc", "/usr/local/sbin/runc"}},
+		// nodeup has no version flag, but prints its version before it reads its flags.
+		{"nodeup", "--help", []string{i.Host.Nodeup()}},
+	} {
+		if paths := i.Host.Glob(component.paths...); len(paths) > 0 {
+			annotations[node.ComponentAnnotationPrefix+component.name] = i.version(ctx, paths[0], component.flag)
+		}
+	}
+	if expiries := i.expiries(); len(expiries) > 0 {
+		annotations[node.CertificatesExpireAnnotation] = slices.MinFunc(expiries, time.Time.Compare).UTC().Format(time.RFC3339)
+	}
+	return annotations
+}
+
+func (i *Inventory) version(ctx context.Context, path, flag string) string {
+	file, err := os.Stat(i.Host.Path(path))
+	if err != nil {
+		return unknown
+	}
+	if last, ok := i.known[path]; ok && os.SameFile(last.file, file) && last.file.ModTime().Equal(file.ModTime()) && last.file.Size() == file.Size() {
+		return last.version
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	out, _ := i.Host.Run(ctx, host.Command{Path: i.Host.Path(path), Args: []string{flag}})
+	match := versionPattern.FindStringSubmatch(out.Stdout)
+	if match == nil {
+		return unknown
+	}
+	if i.known == nil {
+		i.known = map[string]answer{}
+	}
+	i.known[path] = answer{file: file, version: match[1]}
+	return match[1]
+}
+
+// expiries covers the certificates that kops-controller issues to a node.
+func (i *Inventory) expiries() []time.Time {
+	var bundles [][]byte
+	for _, path := range i.Host.Glob(host.Kubeconfig, "/var/lib/kube-proxy/kubeconfig", "/var/lib/kube-router/kubeconfig") {
+		if config, err := clientcmd.LoadFromFile(i.Host.Path(path)); err == nil {
+			for _, user := range config.AuthInfos {
+				bundles = append(bundles, user.ClientCertificateData)
+			}
+		}
+	}
+	for _, path := range i.Host.Glob("/srv/kubernetes/kubelet-server.crt", "/etc/srv/kubernetes/kubelet-server.crt",
+		"/etc/kubernetes/pki/cilium/etcd-client-cilium.crt") {
+		if bundle, err := i.Host.Read(path); err == nil {
+			bundles = append(bundles, bundle)
+		}
+	}
+	var expiries []time.Time
+	for _, bundle := range bundles {
+		if certificates, err := cert.ParseCertsPEM(bundle); err == nil {
+			expiries = append(expiries, certificates[0].NotAfter)
+		}
+	}
+	return expiries
+}

@@ -1,0 +1,82 @@
+package agent
+
+import (
+	"path/filepath"
+	"slices"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/backup"
+	"github.com/capkops/capkops/internal/agent/host"
+)
+
+// containerdPaths are what containerd reads when it starts.
+func containerdPaths() []string {
+	return append(host.InUnitDirs(host.ContainerdUnit, host.ContainerdUnit+".d"),
+		"/usr/bin/containerd", "/etc/containerd", "/etc/sysconfig/containerd", host.SystemEnvironment)
+}
+
+// nodeupPaths are what the builders in kOps's nodeup/pkg/model write on a worker. nodeup cannot list them.
+func nodeupPaths() []string {
+	return slices.Concat(
+		containerdPaths(),
+		host.InBinDirs("kubelet", "kubectl", "crictl", "nerdctl", "ecr-credential-provider", "gcp-credential-provider"),
+		host.InUnitDirs(host.KubeletUnit, host.NodeupUnit, "kubernetes-iptables-setup.service", "cni-iptables-setup.service",
+			"logrotate.service", "logrotate.timer", "update-service.service", "sys-fs-bpf.mount", "run-cilium-cgroupv2.mount"),
+		[]string{
+			// Programs.
+			"/usr/bin/containerd-*", "/usr/bin/ctr", "/usr/sbin/runc", "/usr/share/doc/containerd/apache.txt",
+			"/opt/cni/bin", "/opt/kops/bin/iptables-setup", "/opt/kops/bin/cni-iptables-setup",
+			// Certificates and credentials.
+			host.Kubeconfig, "/var/lib/kube-proxy/kubeconfig", "/var/lib/kube-router/kubeconfig",
+			"/srv/kubernetes", "/etc/srv/kubernetes", "/etc/kubernetes/pki/cilium", "/root/.docker/config.json",
+			// Kubernetes.
+			"/etc/sysconfig/kubelet", "/var/lib/kubelet/kubelet.conf", "/var/lib/kubelet/credential-provider.conf",
+			"/etc/kubernetes/manifests/kube-proxy.manifest", "/etc/kubernetes/*.config", "/etc/crictl.yaml",
+			// The operating system.
+			"/etc/hosts", "/etc/sysctl.d/99-k8s-general.conf", "/etc/chrony.conf", "/etc/chrony/chrony.conf",
+			"/etc/logrotate.d/docker", "/etc/logrotate.d/kube*", "/etc/logrotate.d/etcd*", "/etc/apt/apt.conf.d/20auto-upgrades",
+			"/etc/udev/rules.d/80-azure-disk.rules", "/etc/udev/rules.d/99-vpc-policy-routes.rules",
+			"/etc/udev/rules.d/75-cloud-ifupdown.rules", "/etc/cloud/cloud.cfg.d/99-disable-network-hotplug.cfg",
+			"/etc/systemd/network/99-default.link", "/etc/systemd/network/75-eni-secondary.network",
+			"/usr/lib/systemd/networkd.conf.d/40-disable-manage-foreign-routes.conf",
+		},
+	)
+}
+
+// savedPatterns cover all that the upgrade may change.
+func (u *upgrade) savedPatterns() []string {
+	// The agent comes first: once a rollback has touched anything, a new agent cannot conclude the run.
+	patterns := []string{u.Host.Agent(), node.AgentSettingsPath, u.Host.Nodeup(), u.Host.InstallDir() + "/conf", host.NodeupEnvironment}
+	patterns = append(patterns, nodeupPaths()...)
+	old, _ := readSettings(u.Host.Disk) // The check of the configuration reports an error.
+	for _, path := range slices.Concat(old.Files, filePaths(u.to.Files), u.to.NodeupPaths) {
+		patterns = append(patterns, host.Literal(filepath.Join("/", path)))
+	}
+	return patterns
+}
+
+// halfWritten matches what nodeup and the agent leave beside a file if they end while writing it.
+func halfWritten(patterns []string) []string {
+	var temps []string
+	for _, pattern := range patterns {
+		dir := filepath.Dir(pattern)
+		temps = append(temps, dir+"/.writefile*", pattern+"/.writefile*", dir+"/"+host.TempName)
+	}
+	slices.Sort(temps)
+	return slices.Compact(temps)
+}
+
+func (u *upgrade) addPathsTo(set *backup.Set) {
+	patterns := u.savedPatterns()
+	set.Files = append(set.Files, patterns...)
+	// An archive that nodeup unpacked just before a power cut may hold empty files, which it would trust.
+	set.Scratch = slices.Concat(set.Scratch, halfWritten(patterns), []string{host.NodeupCache + "/extracted/*", host.NodeupCache + "/*_*"})
+}
+
+func filePaths(files []node.File) []string {
+	var paths []string
+	for _, file := range files {
+		paths = append(paths, file.Path)
+	}
+	return paths
+}

@@ -1,0 +1,153 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/fetch"
+	"github.com/capkops/capkops/internal/agent/host"
+)
+
+// stagingDir holds a run's downloads, by digest. It is inside nodeup's cache so that hard links can reach there.
+const stagingDir = host.NodeupCache + "/.capkops"
+
+var (
+	sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+	cachedPattern = regexp.MustCompile(`^(?:sha256:)?([0-9a-f]{64})_`)
+	unsafeInName  = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+)
+
+// Programs wait beside their targets, since the cache may be mounted noexec.
+func stagedNodeup(disk host.Disk) string { return disk.Nodeup() + ".staged" }
+func stagedAgent(disk host.Disk) string  { return disk.Agent() + ".staged" }
+
+func stagedDownload(artifact node.Artifact) string { return stagingDir + "/" + artifact.SHA256 }
+
+func discardStaged(disk host.Disk) error {
+	return disk.Remove(stagingDir, stagedNodeup(disk), stagedAgent(disk))
+}
+
+func forThisHost(artifacts []node.Artifact) []node.Artifact {
+	return slices.DeleteFunc(slices.Clone(artifacts), func(a node.Artifact) bool { return a.Architecture != runtime.GOARCH })
+}
+
+// cacheNames are where nodeup looks for an artefact: the first if it is an asset, the second if an image.
+func cacheNames(artifact node.Artifact) []string {
+	name := unsafeInName.ReplaceAllString(path.Base(artifact.URLs[0]), "_")
+	name = artifact.SHA256 + "_" + name[max(0, len(name)-200):]
+	return []string{host.NodeupCache + "/sha256:" + name, host.NodeupCache + "/" + name}
+}
+
+func (u *upgrade) download(ctx context.Context, artifact node.Artifact) error {
+	fetcher := fetch.Fetcher{
+		Disk:      u.Host.Disk,
+		Transport: fetch.NewTransport(proxyVariables(u.to.Environment)),
+		Stall:     u.Timing.Stall,
+		Pause:     u.Timing.Retry,
+	}
+	err := fetcher.Fetch(ctx, artifact, stagedDownload(artifact), u.Host.Glob(host.NodeupCache+"/*"+artifact.SHA256+"_*"))
+	if errors.Is(err, fetch.ErrNoHTTPMirror) {
+		return fmt.Errorf("%w: add such a mirror, or copy the file to %s on the node, or replace the Machine", err, cacheNames(artifact)[0])
+	}
+	return err
+}
+
+func (u *upgrade) stageAssets(ctx context.Context) error {
+	for _, asset := range forThisHost(u.to.Assets) {
+		if err := u.download(ctx, asset); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (u *upgrade) stageNodeup(ctx context.Context) error {
+	err := u.stageProgram(ctx, forThisHost(u.to.Nodeup)[0], stagedNodeup(u.Host.Disk), "--help", "nodeup version")
+	if errors.Is(err, fetch.ErrNoHTTPMirror) && u.from.KopsVersion == u.to.KopsVersion {
+		return u.Host.Link(u.Host.Nodeup(), stagedNodeup(u.Host.Disk))
+	}
+	return err
+}
+
+func (u *upgrade) stageAgent(ctx context.Context) error {
+	agents := forThisHost(u.to.Agent)
+	if len(agents) == 0 || agents[0].SHA256 == u.self {
+		return nil
+	}
+	if err := u.stageProgram(ctx, agents[0], stagedAgent(u.Host.Disk), "version", "capkops-agent"); err != nil {
+		return err
+	}
+	// A compressed download has another digest than the same program.
+	digest, err := u.Host.Digest(stagedAgent(u.Host.Disk))
+	if err != nil || digest != u.self {
+		return err
+	}
+	return u.Host.Remove(stagedAgent(u.Host.Disk))
+}
+
+// stageProgram puts a program at target, and sees that it answers an argument as it should.
+func (u *upgrade) stageProgram(ctx context.Context, artifact node.Artifact, target, argument, answer string) error {
+	if !u.Host.Exists(target) {
+		if err := u.download(ctx, artifact); err != nil {
+			return err
+		}
+		if err := u.unpack(ctx, artifact, target); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, u.Timing.Stall)
+	defer cancel()
+	out, err := u.Host.Run(ctx, host.Command{Path: u.Host.Path(target), Args: []string{argument}})
+	if err == nil && !strings.HasPrefix(out.Stdout, answer) {
+		err = fmt.Errorf("it does not print %q", answer)
+	}
+	if err != nil {
+		return fmt.Errorf("%s has the right digest but does not run here: %w", artifact.URLs[0], err)
+	}
+	return nil
+}
+
+func (u *upgrade) unpack(ctx context.Context, artifact node.Artifact, target string) error {
+	if !artifact.XZ {
+		return u.Host.Copy(stagedDownload(artifact), target, host.Mode(0o755))
+	}
+	return u.Host.Fill(target, host.Mode(0o755), func(w io.Writer) error {
+		// kOps's own script needs the same program.
+		out, err := u.Host.Run(ctx, host.Command{Path: "xz", Args: []string{"--decompress", "--stdout", u.Host.Path(stagedDownload(artifact))}, Stdout: w})
+		if err != nil {
+			return fmt.Errorf("%w: %s", err, out.Stderr)
+		}
+		return nil
+	})
+}
+
+// installStaged puts nodeup and its assets where they are used.
+func (u *upgrade) installStaged() error {
+	for _, asset := range forThisHost(u.to.Assets) {
+		for _, name := range cacheNames(asset) {
+			if err := u.Host.Link(stagedDownload(asset), name); err != nil {
+				return err
+			}
+		}
+	}
+	return u.Host.Link(stagedNodeup(u.Host.Disk), u.Host.Nodeup())
+}
+
+// pruneCache removes what earlier versions needed. kOps replaces nodes, so nodeup never does.
+func (u *upgrade) pruneCache(context.Context) error {
+	if len(u.to.Assets) == 0 {
+		return nil
+	}
+	return u.Host.Remove(slices.DeleteFunc(u.Host.Glob(host.NodeupCache+"/*", host.NodeupCache+"/extracted/*"), func(file string) bool {
+		match := cachedPattern.FindStringSubmatch(path.Base(file))
+		return match == nil || slices.ContainsFunc(u.to.Assets, func(a node.Artifact) bool { return a.SHA256 == match[1] })
+	})...)
+}
