@@ -24,6 +24,8 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/config"
 	"github.com/capkops/capkops/controllers/internal/controlplane"
+	"github.com/capkops/capkops/controllers/internal/inplace"
+	"github.com/capkops/capkops/controllers/internal/maintenance"
 	"github.com/capkops/capkops/controllers/internal/owned"
 	"github.com/capkops/capkops/controllers/internal/store"
 	"github.com/capkops/capkops/controllers/internal/target"
@@ -49,6 +51,10 @@ type Options struct {
 	ConfigConcurrency int
 	// ClusterConcurrency is how many clusters each of the other controllers works on at once.
 	ClusterConcurrency int
+	// RuntimeExtensionPort is where Cluster API's in-place update hooks are served. Zero serves none.
+	RuntimeExtensionPort int
+	// RuntimeExtensionCertDir holds that server's tls.crt and tls.key.
+	RuntimeExtensionCertDir string
 }
 
 // NewManager returns a manager that runs every controller once it is started. It sets the scheme
@@ -108,8 +114,26 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed
 		Workload:    &workload.Gate{Clusters: clusters, Limit: max(1, options.ConfigConcurrency/4)},
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval,
 	}
+	maintainer := &maintenance.Reconciler{
+		Client: cached, Live: live, Clusters: clusters, Targets: maintenanceTargets{targets}, Clock: clock.RealClock{}, WatchFilter: options.WatchFilter,
+	}
+	if options.RuntimeExtensionPort != 0 {
+		hooks := inplace.Options{Port: options.RuntimeExtensionPort, CertDir: options.RuntimeExtensionCertDir, Clouds: targets}
+		if err := inplace.SetupWithManager(mgr, hooks); err != nil {
+			return err
+		}
+	}
 	return errors.Join(
+		maintainer.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
 		controlPlanes.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
 		configs.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ConfigConcurrency}),
 	)
+}
+
+// maintenanceTargets spares package maintenance an import of target, and with it of kOps.
+type maintenanceTargets struct{ *target.Resolver }
+
+func (t maintenanceTargets) Version(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, machine *clusterv1.Machine) (string, bool, error) {
+	resolved, err := t.Resolver.Version(ctx, controlPlane, machine)
+	return resolved.Value, resolved.Managed, err
 }

@@ -44,6 +44,8 @@ func parseFlags() settings {
 	fs.StringVar(&c.WatchFilter, "watch-filter", "", "Reconcile only objects whose cluster.x-k8s.io/watch-filter label has this value.")
 	fs.IntVar(&c.ConfigConcurrency, "kopsconfig-concurrency", 20, "How many KopsConfigs are reconciled at once.")
 	fs.IntVar(&c.ClusterConcurrency, "cluster-concurrency", 50, "How many clusters each of the other controllers works on at once.")
+	fs.IntVar(&c.RuntimeExtensionPort, "runtime-extension-port", 0, "Port at which to serve Cluster API's in-place update hooks. 0 serves none.")
+	fs.StringVar(&c.RuntimeExtensionCertDir, "runtime-extension-cert-dir", "/var/run/capkops/runtime-extension", "Folder with that server's tls.crt and tls.key.")
 	fs.DurationVar(&s.syncPeriod, "sync-period", 10*time.Minute, "How often every object is reconciled, changed or not.")
 	fs.Float32Var(&s.qps, "kube-api-qps", 100, "Requests a second to the management cluster, for each kind.")
 	fs.IntVar(&s.burst, "kube-api-burst", 200, "Requests in one burst to the management cluster, for each kind.")

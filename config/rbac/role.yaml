@@ -47,6 +47,7 @@ rules:
   - bootstrap.cluster.x-k8s.io
   resources:
   - kopsconfigs/finalizers
+  - kopsmaintenancepolicies/status
   verbs:
   - update
 - apiGroups:
@@ -56,10 +57,19 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  resources:
+  - kopsmaintenancepolicies
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
   - cluster.x-k8s.io
   resources:
   - clusters
-  - machinedeployments
   - machinepools
   - machinesets
   verbs:
@@ -69,6 +79,7 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
+  - machinedeployments
   - machines
   verbs:
   - get
