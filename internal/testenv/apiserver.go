@@ -29,6 +29,8 @@ type Options struct {
 	Core bool
 	// CoreFlags are added to that manager's command line.
 	CoreFlags []string
+	// StandIns are the kOps clusters whose API server this one also poses as.
+	StandIns []StandIn
 	// Configure may change the environment before it starts, such as the API server's flags.
 	Configure func(*envtest.Environment)
 }
@@ -71,8 +73,14 @@ func StartAPIServer(opts Options) (_ *APIServer, err error) {
 		}
 	}()
 
+	if err := s.serveAs(opts.StandIns); err != nil {
+		return nil, err
+	}
 	if s.Config, err = s.Env.Start(); err != nil {
 		return nil, fmt.Errorf("starting etcd and kube-apiserver: %w", err)
+	}
+	if err := s.trust(opts.StandIns); err != nil {
+		return nil, err
 	}
 	s.Kubeconfig = s.Env.KubeConfig
 	if err := os.WriteFile(s.KubeconfigPath(), s.Kubeconfig, 0o600); err != nil {
