@@ -1,0 +1,165 @@
+package agent
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/host"
+)
+
+var faultSeed = flag.Uint64("fault-seed", 1, "chooses the second fault and the length of outages")
+
+// A fault strikes just before a change to the host.
+type fault struct {
+	name   string
+	strike func(p *process, outage time.Duration)
+}
+
+var faults = []fault{
+	{"kill", func(p *process, _ time.Duration) { p.kill() }},
+	{"power cut", func(p *process, _ time.Duration) { p.cutPower() }},
+	{"full disk", func(p *process, _ time.Duration) { p.full.Store(true) }},
+	{"dead mirror", func(p *process, _ time.Duration) { p.mirror.dead.Store(true) }},
+	{"API outage", func(p *process, outage time.Duration) {
+		p.cable.pull(true)
+		time.AfterFunc(outage, func() {
+			p.cable.pull(false)
+			p.heartbeat()
+		})
+	}},
+}
+
+var ends = []node.State{node.StateSucceeded, node.StateRolledBack, node.StateFailed, node.StateCancelled, node.StateBroken}
+
+type scenario struct {
+	body   func(*machine) node.Body
+	faults []fault
+	// from skips the changes before the one so described, which another scenario covers.
+	from string
+	want node.State
+}
+
+// TestFaultAtEveryStep strikes with each fault before each change that a run makes to the host. In
+// half of the cases a kill or a power cut follows, in the middle of the recovery.
+func TestFaultAtEveryStep(t *testing.T) {
+	for name, s := range map[string]scenario{
+		"upgrade":  {body: (*machine).goodUpgrade, faults: faults, want: node.StateSucceeded},
+		"rollback": {body: (*machine).badUpgrade, faults: faults[:3], from: "systemctl restart " + host.ContainerdUnit, want: node.StateRolledBack},
+		"reboot":   {body: func(*machine) node.Body { return node.Body{Reboot: true} }, faults: faults, want: node.StateSucceeded},
+	} {
+		t.Run(name, func(t *testing.T) {
+			changes, result := rehearse(t, s)
+			// The cases mostly wait, so more run at once than -parallel would allow.
+			var cases sync.WaitGroup
+			slots := make(chan struct{}, 6)
+			skipping := s.from != ""
+			for at, what := range changes {
+				if skipping = skipping && what != s.from; skipping {
+					continue
+				}
+				for i, f := range s.faults {
+					slots <- struct{}{}
+					cases.Go(func() {
+						defer func() { <-slots }()
+						t.Run(fmt.Sprintf("%s at %d", f.name, at), func(t *testing.T) {
+							t.Log("before", what)
+							strike(t, s, f, at, rand.New(rand.NewPCG(*faultSeed, uint64(at*len(faults)+i))), result)
+						})
+					})
+				}
+			}
+			cases.Wait()
+			NewWithT(t).Expect(skipping).To(BeFalse(), "no change is %q", s.from)
+		})
+	}
+}
+
+// rehearse runs a scenario without faults, and returns its changes and the files that it leaves.
+func rehearse(t *testing.T, s scenario) (changes []string, result map[string]string) {
+	m := newMachine(t)
+	var seen []string
+	hook := func(_ *process, what string) { m.locked(func() { seen = append(seen, what) }) }
+	m.onChange.Store(&hook)
+	r := m.newRun(s.body(m))
+	r.send(node.StepApply)
+	m.powerOn()
+	r.await(s.want)
+	m.g.Eventually(func() bool { return m.disk.Exists(savedDir) }).Should(BeFalse())
+	m.locked(func() { changes = append(changes, seen...) })
+	return changes, m.files()
+}
+
+func strike(t *testing.T, s scenario, f fault, at int, random *rand.Rand, result map[string]string) {
+	m := newMachine(t)
+	m.timing.Outage = 150 * time.Millisecond
+	old, oldCertificate := m.files(), must(m.certificate())
+	outage := time.Duration(random.IntN(300)) * time.Millisecond
+	second, secondAt := faults[random.IntN(2)], at+1+random.IntN(25)
+	if random.IntN(2) == 0 {
+		secondAt = -1
+	}
+	var count atomic.Int64
+	hook := func(p *process, _ string) {
+		switch int(count.Add(1)) - 1 {
+		case at:
+			f.strike(p, outage)
+		case secondAt:
+			second.strike(p, 0)
+		}
+	}
+	m.onChange.Store(&hook)
+	body := s.body(m)
+	r := m.newRun(body)
+	r.send(node.StepApply)
+	m.powerOn()
+
+	// The disk stays full until the run has ended.
+	state := r.await(ends...).State
+	m.g.Expect(state).NotTo(Equal(node.StateBroken), m.reason)
+	want := old
+	if state == node.StateSucceeded {
+		m.g.Expect(s.want).To(Equal(node.StateSucceeded))
+		want = result
+	}
+	m.g.Eventually(m.files).Should(Equal(want), "the run ended as %s", state)
+	m.g.Eventually(m.node).Should(Satisfy(isReady))
+	m.g.Eventually(m.certificate).Should(Satisfy(func(certificate string) bool {
+		return (certificate != oldCertificate) == (state == node.StateSucceeded && body.Configuration != nil)
+	}))
+	m.locked(func() {
+		for _, files := range m.afterBoot {
+			m.g.Expect(maps.Equal(files, old) || maps.Equal(files, result)).To(BeTrue(), "the kubelet started on mixed files: %v", files)
+		}
+	})
+	m.g.Expect(m.count("reboot")).To(BeNumerically("<=", 1))
+	if state == node.StateSucceeded && body.Reboot {
+		m.g.Expect(m.read(bootIDPath)).NotTo(HavePrefix("boot-0"))
+	}
+
+	// The agent is still there, on the certificate now in place, and stands by its result.
+	m.onChange.Store(nil)
+	m.full.Store(false)
+	r.send(node.StepApply)
+	r.await(state)
+	m.g.Eventually(func() []string { return m.disk.Glob(savedDir, stagingDir, holdPath) }).Should(BeEmpty())
+	m.g.Expect(m.files()).To(Equal(want))
+}
+
+func TestNodeupWaitsAfterAPowerCut(t *testing.T) {
+	m := startMachine(t)
+	m.when("nodeup writes "+kubeletPath, (*process).cutPower)
+	r := m.newRun(m.goodUpgrade())
+	r.send(node.StepApply)
+	m.g.Expect(r.await(node.StateRolledBack).Reason).To(ContainSubstring("the host went down"))
+	m.g.Expect(m.count("nodeup held")).To(Equal(1))
+	m.g.Eventually(m.count).WithArguments("start --no-block " + host.NodeupUnit).Should(Equal(1))
+}
