@@ -1,0 +1,225 @@
+// Package state reads what kOps last applied to a cluster.
+package state
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/apis/kops/model"
+	"k8s.io/kops/pkg/kopscodecs"
+	"k8s.io/kops/upup/pkg/fi"
+	"sigs.k8s.io/yaml"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/bootstrap/internal/problem"
+	"github.com/capkops/capkops/bootstrap/internal/release"
+	"github.com/capkops/capkops/bootstrap/internal/store"
+)
+
+const (
+	completedSpec = "cluster-completed.spec"
+	kopsVersion   = "kops-version.txt"
+	dockerConfig  = "secrets/dockerconfig"
+
+	// CiliumCA names the keyset of Cilium's etcd clients.
+	CiliumCA = "etcd-clients-ca-cilium"
+
+	mendApply   = "run kops update cluster --yes, which writes it"
+	mendRestore = "restore it from an earlier version"
+)
+
+// State is one cluster as applied. Nothing may change it once it is read, and its JSON holds
+// all of it that can reach a node.
+type State struct {
+	Cluster    *kops.Cluster
+	Kops       release.Kops
+	Kubernetes release.Kubernetes
+	CA         *Keyset
+	// CiliumCA is read only on bare metal. Elsewhere the published configurations hold it.
+	CiliumCA *Keyset
+	// Groups are sorted by name.
+	Groups []*Group
+	// DockerConfig is the store's secret of that name, or nil.
+	DockerConfig []byte
+	// DockerConfigErr says why it is unknown whether there is one.
+	DockerConfigErr error
+}
+
+var clusterName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
+
+// Read takes one consistent view of a cluster.
+func Read(ctx context.Context, from *store.Store, name string) (*State, error) {
+	if !clusterName.MatchString(name) {
+		return nil, problem.New(bootstrapv1.InvalidSourceReason,
+			"%q is not a cluster's name: give the name that kops get clusters prints, such as prod.example.com", name)
+	}
+	return store.Consistently(ctx, from, name, func(view *store.View) (*State, error) { return read(ctx, view, name) })
+}
+
+func read(ctx context.Context, view *store.View, name string) (*State, error) {
+	spec, err := view.Get(ctx, completedSpec)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, absentCluster(ctx, view, name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &State{}
+	if s.Kops, err = readKopsVersion(ctx, view, name); err != nil {
+		return nil, err
+	}
+	if err := s.parseCluster(view, spec, name); err != nil {
+		return nil, err
+	}
+	if s.CA, err = s.readKeyset(ctx, view, fi.CertificateIDCA); err != nil {
+		return nil, err
+	}
+	if s.BareMetal() && model.UseCiliumEtcd(s.Cluster) {
+		if s.CiliumCA, err = s.readKeyset(ctx, view, CiliumCA); err != nil {
+			return nil, err
+		}
+	}
+	s.DockerConfig, s.DockerConfigErr = s.readDockerConfig(ctx, view)
+	return s, s.readGroups(ctx, view)
+}
+
+// BareMetal says that the cluster has no cloud, and so no published configurations.
+func (s *State) BareMetal() bool { return s.Cluster.GetCloudProvider() == kops.CloudProviderMetal }
+
+func absentCluster(ctx context.Context, view *store.View, name string) error {
+	if _, err := view.Get(ctx, "config"); err == nil {
+		return notApplied(name, completedSpec)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	others := "its clusters cannot be listed"
+	if names, err := view.Store().Clusters(ctx); errors.Is(err, fs.ErrNotExist) {
+		others = "the folder does not exist"
+	} else if err == nil {
+		others = "it has " + listed(slices.DeleteFunc(names, func(name string) bool { return !clusterName.MatchString(name) }))
+	}
+	return problem.New(bootstrapv1.KopsClusterNotFoundReason,
+		"the state store %s has no cluster %s (%s): correct the cluster's name or the store's URL", view.Store().URL, name, others)
+}
+
+func notApplied(name, missing string) error {
+	return problem.New(bootstrapv1.KopsClusterNotAppliedReason,
+		"cluster %s has no %s, so kOps has never applied it: run kops update cluster --name %s --yes", name, missing, name)
+}
+
+func readKopsVersion(ctx context.Context, view *store.View, name string) (release.Kops, error) {
+	content, err := view.Get(ctx, kopsVersion)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = notApplied(name, kopsVersion)
+	}
+	if err != nil {
+		return release.Kops{}, err
+	}
+	version, err := release.ParseKops(string(plain(content)))
+	if err != nil {
+		return version, damaged(view, kopsVersion, "it does not hold a version such as "+release.Linked.String(), mendApply)
+	}
+	return version, version.CheckServed()
+}
+
+func (s *State) parseCluster(view *store.View, content []byte, name string) (err error) {
+	s.Cluster, err = decode[*kops.Cluster](content)
+	if err != nil {
+		return damaged(view, completedSpec, err.Error(), mendApply)
+	}
+	// kOps sorts the fields and always writes this one, which is nearly the last.
+	var end struct {
+		Spec struct {
+			Topology struct{ DNS struct{ Type kops.DNSType } }
+		}
+	}
+	dnsTypes := []kops.DNSType{kops.DNSTypePublic, kops.DNSTypePrivate, kops.DNSTypeNone}
+	if yaml.Unmarshal(plain(content), &end) != nil || !slices.Contains(dnsTypes, end.Spec.Topology.DNS.Type) {
+		return damaged(view, completedSpec, "it is cut short before spec.topology.dns.type", mendApply)
+	}
+	if s.Cluster.Name != name {
+		return damaged(view, completedSpec, "it describes another cluster", mendApply)
+	}
+	if s.Cluster.GetCloudProvider() == "" || s.Cluster.Spec.KubeAPIServer == nil {
+		return damaged(view, completedSpec, "it lacks a known cloud provider or spec.kubeAPIServer", mendApply)
+	}
+	if s.Kubernetes, err = release.ParseKopsKubernetes(s.Cluster.Spec.KubernetesVersion); err != nil {
+		return damaged(view, completedSpec, "spec.kubernetesVersion names no version such as 1.34.3", "correct it with kops edit cluster, and apply it")
+	}
+	return nil
+}
+
+func (s *State) readDockerConfig(ctx context.Context, view *store.View) ([]byte, error) {
+	if s.keptElsewhere(s.Cluster.Spec.ConfigStore.Secrets, "secrets") {
+		return nil, problem.New(bootstrapv1.DockerConfigUndecidedReason, "the cluster keeps its secrets outside its folder in the state store")
+	}
+	content, err := view.Get(ctx, dockerConfig)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var secret fi.Secret
+	if json.Unmarshal(plain(content), &secret) != nil || len(secret.Data) == 0 {
+		return nil, damaged(view, dockerConfig, "it is not a kOps secret", "replace it with kops create secret dockerconfig --force")
+	}
+	return secret.Data, nil
+}
+
+// keptElsewhere says that the cluster has moved one of its folders. Such a location is never
+// followed: the right to read one cluster must not reach beyond it.
+func (s *State) keptElsewhere(location, folder string) bool {
+	location = path.Clean(location)
+	return location != "." && location != path.Join(s.Cluster.Spec.ConfigStore.Base, folder) &&
+		!strings.HasSuffix(location, "/"+s.Cluster.Name+"/"+folder)
+}
+
+var yamlLine = regexp.MustCompile(`yaml: (line \d+):`)
+
+// decode reads a kOps object. kOps's own errors are not passed on, since they may quote it.
+func decode[T any](content []byte) (T, error) {
+	object, _, err := kopscodecs.Decode(plain(content), nil)
+	typed, ok := object.(T)
+	if err != nil || !ok {
+		return typed, malformed(err)
+	}
+	return typed, nil
+}
+
+func malformed(err error) error {
+	if err != nil {
+		if line := yamlLine.FindStringSubmatch(err.Error()); line != nil {
+			return errors.New("its YAML breaks at " + line[1])
+		}
+	}
+	return errors.New("it is empty, cut short or not of the kind that kOps writes there")
+}
+
+// plain drops a byte-order mark, and the carriage returns of Windows line ends.
+func plain(content []byte) []byte {
+	return bytes.ReplaceAll(bytes.TrimPrefix(content, []byte("\uFEFF")), []byte("\r\n"), []byte("\n"))
+}
+
+func damaged(view *store.View, object, cause, mend string) error {
+	return problem.New(bootstrapv1.StoreObjectInvalidReason, "%s is damaged: %s; %s", view.Location(object), cause, mend)
+}
+
+func listed(names []string) string {
+	const most = 30
+	switch {
+	case len(names) == 0:
+		return "none"
+	case len(names) > most:
+		return strings.Join(names[:most], ", ") + " and more"
+	}
+	return strings.Join(names, ", ")
+}

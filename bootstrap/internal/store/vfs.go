@@ -1,0 +1,59 @@
+package store
+
+import (
+	"context"
+	"io"
+	"strings"
+
+	"k8s.io/kops/util/pkg/vfs"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/bootstrap/internal/problem"
+)
+
+// kopsVFS is an object store opened as kops opens it, with credentials from the environment.
+type kopsVFS struct{ root vfs.Path }
+
+func openVFS(url string) (backend, error) {
+	// A context of its own, because kOps's keeps clients and tokens for the life of the process.
+	root, err := vfs.NewVFSContext().BuildVfsPath(url)
+	if err != nil {
+		return nil, problem.New(bootstrapv1.InvalidSourceReason, "cannot open the state store: %v", err)
+	}
+	return kopsVFS{root}, nil
+}
+
+func (k kopsVFS) copy(ctx context.Context, key string, to io.Writer) error {
+	var err error
+	switch object := k.root.Join(key).(type) {
+	case vfs.WriterToWithContext:
+		_, err = object.WriteToWithContext(ctx, to)
+	default:
+		_, err = object.WriteTo(to)
+	}
+	return err
+}
+
+func (k kopsVFS) objects(ctx context.Context, folder string) ([]string, error) {
+	return children(ctx, k.root.Join(folder), "")
+}
+
+func (k kopsVFS) clusters(ctx context.Context) ([]string, error) {
+	return children(ctx, k.root, "/config")
+}
+
+// children finds the objects at <folder>/<name><suffix>. It walks the tree because ReadDir takes no context.
+func children(ctx context.Context, folder vfs.Path, suffix string) ([]string, error) {
+	tree, err := folder.ReadTree(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, object := range tree {
+		relative, err := vfs.RelativePath(folder, object)
+		if name, ok := strings.CutSuffix(relative, suffix); err == nil && ok && name != "" && !strings.Contains(name, "/") {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}

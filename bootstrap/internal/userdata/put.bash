@@ -1,0 +1,4 @@
+put() {
+  { mkdir -p "${1%/*}/" && (umask 077 && : >"$1") && chmod 600 "$1" && cat >"$1" && chown "$2" "$1" && chmod "$3" "$1"; } ||
+    die "cannot write $1 as $2"
+}
