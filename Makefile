@@ -38,21 +38,22 @@ generate: $(TOOLS)/controller-gen ## Remake deep copies, CRDs and RBAC.
 verify: ## Fail if generated files or go.mod are out of date.
 	hack/verify-generated.sh
 
-lint: $(TOOLS)/golangci-lint $(TOOLS)/shellcheck ## Run golangci-lint, go vet and shellcheck.
+lint: $(TOOLS)/golangci-lint $(TOOLS)/shellcheck $(TOOLS)/actionlint ## Run golangci-lint, go vet, shellcheck and actionlint.
 	$(TOOLS)/golangci-lint run ./...
 	go vet -tags e2e ./...
-	git ls-files -z '*.sh' .ci/run | xargs -0 $(TOOLS)/shellcheck
+	git ls-files -z '*.sh' .ci/run | xargs -0 $(TOOLS)/shellcheck --external-sources
+	$(TOOLS)/actionlint .github/workflows/*.yaml
 
 presubmit: verify lint test ## All that must pass before a change, short of the lab.
 
-image: ## Build the manager's image.
+image: ## Write the manager's image into dist/.
 	hack/image.sh $(VERSION)
 
-release: ## Write a release into dist/. Needs VERSION=vX.Y.Z.
+release: ## Write a release into dist/. Needs VERSION=vX.Y.Z; PLATFORMS=linux/amd64 narrows it.
 	hack/release.sh $(VERSION)
 
 test-e2e: ## Run the end-to-end tests in the lab. RUN=regexp picks some; KEEP=1 leaves the lab up.
-	e2e/run.sh
+	RUN='$(value RUN)' e2e/run.sh
 
 clean: ## Remove what the other targets made.
 	rm -rf bin dist _artifacts
@@ -67,8 +68,8 @@ $(addprefix $(TOOLS)/,kops nodeup kops-controller clusterctl cluster-api-core): 
 	@hack/progress.sh "Building $*" go build -ldflags '-s -w' -o $@ $(package.$*)
 	@touch $@
 
-$(addprefix $(TOOLS)/,controller-gen golangci-lint setup-envtest): $(TOOLS)/%: hack/tools/go.mod
-	@hack/progress.sh "Building $*" go build -C hack/tools -o $(CURDIR)/$@ "$$(go list -C hack/tools tool | grep '/$*$$')"
+$(addprefix $(TOOLS)/,actionlint controller-gen golangci-lint kind kustomize setup-envtest): $(TOOLS)/%: hack/tools/go.mod
+	@hack/progress.sh "Building $*" go build -C hack/tools -o $(CURDIR)/$@ "$$(go list -C hack/tools tool | grep -E '/$*(/v[0-9]+)?$$')"
 	@touch $@
 
 $(TOOLS)/shellcheck:

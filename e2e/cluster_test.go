@@ -1,0 +1,182 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/e2e/internal/lab"
+)
+
+// cluster is one test's Cluster for the lab's kOps cluster. Its name is also that of its
+// KopsManagedControlPlane, and of a namespace in each of the two clusters.
+type cluster struct {
+	t        *testing.T
+	name     string
+	template *lab.Template
+}
+
+// newCluster installs capkops if need be, and creates a Cluster from the released template.
+// When the test ends its objects and hosts are removed.
+func newCluster(t *testing.T, changes ...func(*controlplanev1.KopsManagedControlPlane)) *cluster {
+	t.Helper()
+	NewWithT(t).Expect(env.EnsureInstalled(t.Context())).To(Succeed())
+	return declareCluster(t, changes...)
+}
+
+// declareCluster is newCluster for a test that installs capkops itself.
+func declareCluster(t *testing.T, changes ...func(*controlplanev1.KopsManagedControlPlane)) *cluster {
+	t.Helper()
+	g, ctx := NewWithT(t), t.Context()
+	name := strings.ToLower(strings.NewReplacer("/", "-", "_", "-").Replace(strings.TrimPrefix(t.Name(), "Test")))
+	template, err := lab.GenerateTemplate(ctx, name)
+	g.Expect(err).NotTo(HaveOccurred())
+	for _, change := range changes {
+		change(template.ControlPlane)
+	}
+
+	t.Cleanup(func() {
+		if t.Failed() {
+			g.Expect(lab.SaveLogs(context.Background(), name)).To(Succeed())
+		}
+		if !t.Failed() || !env.Keep {
+			g.Expect(env.Remove(context.Background(), name)).To(Succeed())
+		}
+	})
+	g.Expect(env.Create(ctx, template)).To(Succeed())
+	return &cluster{t: t, name: name, template: template}
+}
+
+// withCredentialsSecret opens the store with a Secret rather than with the manager's own credentials.
+func withCredentialsSecret(controlPlane *controlplanev1.KopsManagedControlPlane) {
+	controlPlane.Spec.StateStore.CredentialsSecretName = lab.CredentialsSecret
+}
+
+// in is the same cluster, for a subtest.
+func (c *cluster) in(t *testing.T) *cluster {
+	return &cluster{t: t, name: c.name, template: c.template}
+}
+
+func (c *cluster) key(name string) client.ObjectKey {
+	return client.ObjectKey{Namespace: c.name, Name: name}
+}
+
+// get reads an object of the test's namespace in the management cluster.
+func get[T any, P interface {
+	*T
+	client.Object
+}](g Gomega, c *cluster, name string) P {
+	object := P(new(T))
+	g.Expect(env.Management.Get(c.t.Context(), c.key(name), object)).To(Succeed())
+	return object
+}
+
+func (c *cluster) node(g Gomega, name string) *corev1.Node {
+	node := &corev1.Node{}
+	g.Expect(env.Workload.Get(c.t.Context(), client.ObjectKey{Name: name}, node)).To(Succeed())
+	return node
+}
+
+// run runs a script on a Machine's host, and returns its standard output.
+func (c *cluster) run(g Gomega, machine, script string) string {
+	out, err := lab.Host(machine).Run(c.t.Context(), script)
+	g.Expect(err).NotTo(HaveOccurred())
+	return out
+}
+
+// workers describes a MachineDeployment and its KopsConfigTemplate, which are both called name.
+type workers struct {
+	name     string
+	replicas int32
+	// version is the template's, and may be empty.
+	version     string
+	annotations map[string]string
+	config      bootstrapv1.KopsConfigSpec
+}
+
+func (c *cluster) addWorkers(w workers) {
+	c.t.Helper()
+	config, deployment := c.template.ConfigTemplate.DeepCopy(), c.template.Deployment.DeepCopy()
+	config.Name, deployment.Name = w.name, w.name
+	w.config.InstanceGroup = config.Spec.Template.Spec.InstanceGroup
+	config.Spec.Template.Spec = w.config
+	deployment.Annotations = w.annotations
+	deployment.Spec.Replicas = &w.replicas
+	deployment.Spec.Template.Spec.Version = w.version
+	deployment.Spec.Template.Spec.Bootstrap.ConfigRef.Name = w.name
+
+	g := NewWithT(c.t)
+	g.Expect(env.Management.Create(c.t.Context(), config)).To(Succeed())
+	g.Expect(env.Management.Create(c.t.Context(), deployment)).To(Succeed())
+}
+
+// patch applies a JSON merge patch to an object of the management cluster.
+func (c *cluster) patch(object client.Object, patch string) {
+	c.t.Helper()
+	NewWithT(c.t).Expect(env.Management.Patch(c.t.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch)))).To(Succeed())
+}
+
+func (c *cluster) scale(deployment string, replicas int32) {
+	c.t.Helper()
+	g := NewWithT(c.t)
+	object := get[clusterv1.MachineDeployment](g, c, deployment)
+	patch := client.MergeFrom(object.DeepCopy())
+	object.Spec.Replicas = &replicas
+	g.Expect(env.Management.Patch(c.t.Context(), object, patch)).To(Succeed())
+}
+
+func (c *cluster) machines(g Gomega, deployment string) []clusterv1.Machine {
+	var machines clusterv1.MachineList
+	g.Expect(env.Management.List(c.t.Context(), &machines, client.InNamespace(c.name),
+		client.MatchingLabels{clusterv1.MachineDeploymentNameLabel: deployment})).To(Succeed())
+	return machines.Items
+}
+
+// waitForWorkers waits until a MachineDeployment is Available with just the Machines that it asks
+// for, each Running and Ready at its version, with its bootstrap at an end.
+func (c *cluster) waitForWorkers(name string) (machines []clusterv1.Machine) {
+	c.t.Helper()
+	NewWithT(c.t).Eventually(func(g Gomega) {
+		deployment := get[clusterv1.MachineDeployment](g, c, name)
+		machines = c.machines(g, name)
+		g.Expect(machines).To(HaveLen(int(*deployment.Spec.Replicas)))
+		for _, machine := range machines {
+			expectCondition(g, machine.Status.Conditions, clusterv1.AvailableCondition, metav1.ConditionTrue)
+			g.Expect(machine.Status.Phase).To(BeEquivalentTo(clusterv1.MachinePhaseRunning))
+			node := c.node(g, machine.Status.NodeRef.Name)
+			g.Expect(node.Status.Conditions).To(ContainElement(And(HaveField("Type", corev1.NodeReady), HaveField("Status", corev1.ConditionTrue))))
+			g.Expect(node.Status.NodeInfo.KubeletVersion).To(Equal(machine.Spec.Version))
+			c.run(g, machine.Name, "test -e /run/cloud-init/result.json && [[ $(systemctl show -P SubState capkops-bootstrap) =~ dead|exited ]]")
+		}
+		expectCondition(g, deployment.Status.Conditions, clusterv1.AvailableCondition, metav1.ConditionTrue)
+		g.Expect(deployment.Status.AvailableReplicas).To(Equal(deployment.Spec.Replicas))
+	}).Should(Succeed())
+	return machines
+}
+
+func (c *cluster) waitForControlPlane(conditionType string, status metav1.ConditionStatus) (condition metav1.Condition) {
+	c.t.Helper()
+	NewWithT(c.t).Eventually(func(g Gomega) {
+		condition = expectCondition(g, get[controlplanev1.KopsManagedControlPlane](g, c, c.name).Status.Conditions, conditionType, status)
+	}).Should(Succeed())
+	return condition
+}
+
+func expectCondition(g Gomega, conditions []metav1.Condition, conditionType string, status metav1.ConditionStatus) metav1.Condition {
+	condition := meta.FindStatusCondition(conditions, conditionType)
+	g.Expect(condition).NotTo(BeNil(), "no condition %s among %v", conditionType, conditions)
+	g.Expect(condition.Status).To(Equal(status), "%s: %s: %s", conditionType, condition.Reason, condition.Message)
+	return *condition
+}

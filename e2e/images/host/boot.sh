@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Starts a host, at each power-on and reboot.
+set -euo pipefail
+
+shield-kernel.sh
+
+# Docker rewrites these at each start. A real host keeps its own.
+umount /etc/hosts /etc/hostname /etc/resolv.conf
+if [[ ! -s /etc/machine-id ]]; then
+  rm -f /.dockerenv
+  tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
+  hostname >/etc/hostname
+  echo '127.0.0.1 localhost' >/etc/hosts
+fi
+
+mount --make-rshared /
+exec /sbin/init

@@ -1,0 +1,113 @@
+package lab
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+)
+
+const (
+	// runLabel marks the containers that last for one run.
+	runLabel = "lab.run"
+	patience = 5 * time.Minute
+)
+
+// Run runs one of the lab's programs, such as kubectl, and returns its standard output.
+// The error has all that it wrote.
+func Run(ctx context.Context, command ...string) (string, error) {
+	return invocation{command: command}.run(ctx)
+}
+
+type invocation struct {
+	command, env []string
+	stdin        []byte
+}
+
+func (i invocation) run(ctx context.Context) (string, error) {
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, i.command[0], i.command[1:]...)
+	cmd.Env = append(os.Environ(), i.env...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(i.stdin), &stdout, &stderr
+	if err := cmd.Run(); err != nil {
+		return stdout.String(), fmt.Errorf("%s: %w\n%s%s", strings.Join(i.command, " "), err, &stdout, &stderr)
+	}
+	return stdout.String(), nil
+}
+
+func runAll(ctx context.Context, commands ...[]string) error {
+	for _, command := range commands {
+		if _, err := Run(ctx, command...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// startService runs a server in the lab's own network, under Docker, which keeps its log and
+// restarts it. If it is there already it is restarted.
+func startService(ctx context.Context, name string, env []string, command ...string) error {
+	if _, err := Run(ctx, "docker", "container", "inspect", name); err == nil {
+		return runAll(ctx, []string{"docker", "restart", "--time=0", name})
+	}
+	cache, err := os.Readlink("/lab/cached/debian")
+	if err != nil {
+		return err
+	}
+	cache = cache[:strings.LastIndex(cache, "/")]
+	args := []string{
+		"docker", "run", "--detach", "--name", name, "--label", runLabel, "--network=host", "--restart=on-failure",
+		"--stop-signal=SIGTERM", "--volume=/lab:/lab", "--volume=" + cache + ":" + cache + ":ro",
+		"--volume=/run/docker.sock:/run/docker.sock", "--volume=/usr/bin/docker:/usr/bin/docker:ro",
+		"--volume=" + workloadDir + "/serviceaccount:/var/run/secrets/kubernetes.io/serviceaccount",
+		"--env=PATH", "--env=AWS_EC2_METADATA_DISABLED",
+	}
+	for _, variable := range env {
+		args = append(args, "--env", variable)
+	}
+	return runAll(ctx, append(append(args, "lab-base"), command...))
+}
+
+func removeContainers(ctx context.Context) error {
+	ids, err := Run(ctx, "docker", "ps", "--all", "--quiet", "--filter=label="+runLabel)
+	if err != nil {
+		return err
+	}
+	if ids != "" {
+		if _, err := Run(ctx, append([]string{"docker", "rm", "--force", "--volumes"}, strings.Fields(ids)...)...); err != nil {
+			return err
+		}
+	}
+	return runAll(ctx, []string{"sh", "-c", "rm -rf " + hostsDir + " " + workloadDir + " " + filesDir + " /lab/logs/saved " + machineLogsDir + "/*.host"})
+}
+
+// until repeats try until it succeeds, and returns its last error if it never does.
+func until(ctx context.Context, what string, try func() error) error {
+	deadline := time.After(patience)
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return errors.Join(ctx.Err(), err)
+		case <-deadline:
+			return fmt.Errorf("waited %s for %s: %w", patience, what, err)
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+func timed(what string, start func() error) error {
+	began := time.Now()
+	if err := start(); err != nil {
+		return fmt.Errorf("starting %s: %w", what, err)
+	}
+	fmt.Printf("lab: %s took %s\n", what, time.Since(began).Round(time.Second))
+	return nil
+}
