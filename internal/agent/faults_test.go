@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -20,16 +22,18 @@ var faultSeed = flag.Uint64("fault-seed", 1, "chooses the second fault and the l
 
 // A fault strikes just before a change to the host.
 type fault struct {
-	name   string
-	strike func(p *process, outage time.Duration)
+	name string
+	// matters, if set, picks the changes before which the fault can make a difference.
+	matters *regexp.Regexp
+	strike  func(p *process, outage time.Duration)
 }
 
 var faults = []fault{
-	{"kill", func(p *process, _ time.Duration) { p.kill() }},
-	{"power cut", func(p *process, _ time.Duration) { p.cutPower() }},
-	{"full disk", func(p *process, _ time.Duration) { p.full.Store(true) }},
-	{"dead mirror", func(p *process, _ time.Duration) { p.mirror.dead.Store(true) }},
-	{"API outage", func(p *process, outage time.Duration) {
+	{"kill", nil, func(p *process, _ time.Duration) { p.kill() }},
+	{"power cut", nil, func(p *process, _ time.Duration) { p.cutPower() }},
+	{"full disk", regexp.MustCompile(`/`), func(p *process, _ time.Duration) { p.full.Store(true) }},
+	{"dead mirror", regexp.MustCompile(`\.capkops|\.staged|stop`), func(p *process, _ time.Duration) { p.mirror.dead.Store(true) }},
+	{"API outage", regexp.MustCompile(`^systemctl|^nodeup|^sync|journal|manifest`), func(p *process, outage time.Duration) {
 		p.cable.pull(true)
 		time.AfterFunc(outage, func() {
 			p.cable.pull(false)
@@ -37,6 +41,9 @@ var faults = []fault{
 		})
 	}},
 }
+
+// Saving the third file is the same step as saving the second.
+var laterSavedFile = regexp.MustCompile(savedDir + `/([2-9]|\d\d)$`)
 
 var ends = []node.State{node.StateSucceeded, node.StateRolledBack, node.StateFailed, node.StateCancelled, node.StateBroken}
 
@@ -63,10 +70,13 @@ func TestFaultAtEveryStep(t *testing.T) {
 			slots := make(chan struct{}, 6)
 			skipping := s.from != ""
 			for at, what := range changes {
-				if skipping = skipping && what != s.from; skipping {
+				if skipping = skipping && what != s.from; skipping || laterSavedFile.MatchString(what) {
 					continue
 				}
 				for i, f := range s.faults {
+					if f.matters != nil && !f.matters.MatchString(what) {
+						continue
+					}
 					slots <- struct{}{}
 					cases.Go(func() {
 						defer func() { <-slots }()
@@ -86,6 +96,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 // rehearse runs a scenario without faults, and returns its changes and the files that it leaves.
 func rehearse(t *testing.T, s scenario) (changes []string, result map[string]string) {
 	m := newMachine(t)
+	m.put(reservePath, "")
 	var seen []string
 	hook := func(_ *process, what string) { m.locked(func() { seen = append(seen, what) }) }
 	m.onChange.Store(&hook)
@@ -100,6 +111,7 @@ func rehearse(t *testing.T, s scenario) (changes []string, result map[string]str
 
 func strike(t *testing.T, s scenario, f fault, at int, random *rand.Rand, result map[string]string) {
 	m := newMachine(t)
+	m.put(reservePath, "") // Writing the real one hundreds of times is slow.
 	m.timing.Outage = 150 * time.Millisecond
 	old, oldCertificate := m.files(), must(m.certificate())
 	outage := time.Duration(random.IntN(300)) * time.Millisecond
@@ -162,4 +174,18 @@ func TestNodeupWaitsAfterAPowerCut(t *testing.T) {
 	m.g.Expect(r.await(node.StateRolledBack).Reason).To(ContainSubstring("the host went down"))
 	m.g.Expect(m.count("nodeup held")).To(Equal(1))
 	m.g.Eventually(m.count).WithArguments("start --no-block " + host.NodeupUnit).Should(Equal(1))
+}
+
+func TestReserveMakesRoomForTheJournal(t *testing.T) {
+	g, disk := NewWithT(t), host.Disk{Root: t.TempDir()}
+	j := must(openJournal(disk, func() {}))
+	g.Expect(j.reserve()).To(Succeed())
+	j.disk.Intercept = func(change host.Change, _ string) error {
+		if change == host.Allocate && disk.Exists(reservePath) {
+			return syscall.ENOSPC
+		}
+		return nil
+	}
+	j.note(func(r *record) { r.enter(node.StateRolledBack, "why") })
+	g.Expect(must(openJournal(disk, nil)).get().State).To(Equal(node.StateRolledBack))
 }

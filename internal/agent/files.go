@@ -132,7 +132,8 @@ func (u *upgrade) installFiles(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if _, err := u.Host.Ensure(file.Path, file.Content, attributes); err != nil {
+		// User data writes through a symbolic link, so an upgrade does too.
+		if _, err := u.Host.Ensure(u.Host.Resolve(file.Path), file.Content, attributes); err != nil {
 			return err
 		}
 	}

@@ -95,6 +95,7 @@ func (a *agent) accept(ctx context.Context, n *kube.Node, sealed string) error {
 		// The run in hand may have begun while the body was read.
 		if err = admit(*r, p, n); err == nil {
 			r.follow(p, digestOf([]byte(sealed)), body)
+			r.recallEnd(a.Host.Disk)
 		}
 	})
 	if interrupt := a.interrupt.Load(); interrupt != nil {

@@ -101,6 +101,11 @@ func TestRunsThatNeverBegin(t *testing.T) {
 	late.post(p)
 	m.g.Expect(late.await(node.StateCancelled).Reason).To(ContainSubstring("lapsed"))
 
+	removed := m.newRun(m.goodUpgrade())
+	m.when(savedDir+"/manifest.json", func(*process) { m.annotate(node.PlanAnnotation, nil) })
+	removed.send(node.StepApply)
+	removed.await(node.StateCancelled)
+
 	empty := m.newRun(node.Body{})
 	empty.send(node.StepApply)
 	m.g.Expect(empty.await(node.StateFailed).Reason).To(ContainSubstring("nothing that this agent knows"))
@@ -140,4 +145,19 @@ func TestNodeThatRegistersAgain(t *testing.T) {
 	r = m.newRun(node.Body{Reboot: true})
 	r.send(node.StepPrepare)
 	r.await(node.StatePrepared)
+}
+
+func TestRunThatFailedOnAFullDiskIsNotRetried(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.put(reservePath, "")
+	m.full.Store(true)
+	r := m.powerOn().newRun(node.Body{Reboot: true})
+	r.send(node.StepApply)
+	m.g.Expect(r.await(node.StateFailed).Reason).To(ContainSubstring("no space left"))
+	m.process.Load().kill()
+	m.full.Store(false)
+	r.send(node.StepApply)
+	r.await(node.StateFailed)
+	m.g.Expect(m.count("reboot")).To(BeZero())
 }

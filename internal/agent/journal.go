@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -24,6 +26,9 @@ const (
 	// reservePath holds space that is given up when the disk is full.
 	reservePath = stateDir + "/reserve"
 	reserveSize = 4 << 20
+	// endPath is a symbolic link, which takes no disk block. It stands in for a journal that cannot be
+	// written, so that a run reported as over does not begin after a restart.
+	endPath = stateDir + "/end"
 
 	journalFormat  = 1
 	rememberedRuns = 64
@@ -96,6 +101,7 @@ func openJournal(disk host.Disk, changed func()) (*journal, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w: restore that file or replace the Machine", journalPath, err)
 	}
+	j.record.recallEnd(disk)
 	return j, nil
 }
 
@@ -128,9 +134,22 @@ func (j *journal) note(change func(*record)) {
 	change(&next)
 	err := j.write(next)
 	if err != nil {
+		if next.State == node.StateFailed || next.State == node.StateCancelled {
+			err = errors.Join(err, j.disk.Symlink(endMark(next.Plan.Run)+string(next.State), endPath))
+		}
 		klog.ErrorS(err, "Cannot write the journal; will try again")
 	}
 	j.adopt(next, err != nil)
+}
+
+func endMark(run string) string { return digestOf([]byte(run))[:32] + "-" }
+
+// recallEnd ends a run whose end the journal could not hold.
+func (r *record) recallEnd(disk host.Disk) {
+	mark, _ := os.Readlink(disk.Path(endPath)) // There is seldom one.
+	if state, marked := strings.CutPrefix(mark, endMark(r.Plan.Run)); marked && (r.waiting() || r.State == node.StateRebooting) {
+		r.enter(node.State(state), "the run ended while "+journalPath+" could not be written: is the disk full?")
+	}
 }
 
 // flush reports whether the disk holds the record, after another try if it did not.

@@ -111,21 +111,25 @@ func startMachine(t *testing.T) *machine {
 	return newMachine(t).powerOn()
 }
 
-// powerOn runs the agent as its unit says, until the test ends.
+// powerOn runs the agent as its unit says, and the kubelet's heartbeat, until the test ends.
 func (m *machine) powerOn() *machine {
 	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	var running sync.WaitGroup
+	running.Go(func() {
 		for ctx.Err() == nil {
 			m.runAgent(ctx)
 			sleep(ctx, m.timing.Poll)
 		}
-	}()
+	})
+	running.Go(func() {
+		for sleep(ctx, time.Second); ctx.Err() == nil; sleep(ctx, time.Second) {
+			m.heartbeat()
+		}
+	})
 	m.t.Cleanup(func() {
 		m.onChange.Store(nil)
 		cancel()
-		<-done
+		running.Wait()
 	})
 	return m
 }

@@ -52,6 +52,9 @@ func (u *upgrade) savedPatterns() []string {
 	for _, path := range slices.Concat(old.Files, filePaths(u.to.Files), u.to.NodeupPaths) {
 		patterns = append(patterns, host.Literal(filepath.Join("/", path)))
 	}
+	for _, path := range append(filePaths(u.to.Files), u.Host.BootConfig(), host.NodeupEnvironment) {
+		patterns = append(patterns, host.Literal(u.Host.Resolve(path)))
+	}
 	return patterns
 }
 

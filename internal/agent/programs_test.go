@@ -121,7 +121,8 @@ func (m *machine) heartbeat() {
 		}
 		patch := fmt.Appendf(nil, `{"status":{"conditions":[{"type":"Ready","status":"True"}],"nodeInfo":{"kubeletVersion":%q,"bootID":%q}}}`,
 			strings.TrimPrefix(m.read(kubeletPath), "Kubernetes "), strings.TrimSpace(m.read(bootIDPath)))
-		must(admin.CoreV1().Nodes().Patch(context.Background(), m.name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status"))
+		// The next heartbeat makes up for one that fails.
+		_, _ = admin.CoreV1().Nodes().Patch(m.t.Context(), m.name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 	})
 }
 

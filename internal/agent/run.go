@@ -203,6 +203,9 @@ func (a *agent) catchUp(ctx context.Context) error {
 		if err == nil && n.Metadata.UID != p.NodeUID {
 			return lapsedError{errors.New("the Node was deleted and has registered again")}
 		}
+		if err == nil && n.Metadata.Annotations[node.PlanAnnotation] == "" {
+			return lapsedError{errors.New("the plan was removed before it could begin")}
+		}
 		if err == nil {
 			a.consider(ctx, n)
 			return nil

@@ -111,6 +111,20 @@ func TestNodeupIsRunAgainAfterAConflict(t *testing.T) {
 	m.g.Eventually(m.files).ShouldNot(HaveKey(ContainSubstring(".writefile")))
 }
 
+func TestFileIsWrittenThroughItsLink(t *testing.T) {
+	m := startMachine(t)
+	m.put("/etc/target", "old")
+	m.g.Expect(m.disk.Symlink("../target", "/etc/added/new.conf")).To(Succeed())
+	r := m.newRun(m.badUpgrade())
+	r.send(node.StepApply)
+	r.await(node.StateRolledBack)
+	m.g.Expect(m.read("/etc/target")).To(Equal("old"))
+	r = m.newRun(m.goodUpgrade())
+	r.send(node.StepApply)
+	r.await(node.StateSucceeded)
+	m.g.Expect(m.read("/etc/target")).To(Equal("added"))
+}
+
 func TestRollbackNeedsNoAPIServer(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)

@@ -65,6 +65,16 @@ func (d Disk) Exists(path string) bool {
 	return err == nil
 }
 
+// Resolve returns the file that path leads to through symbolic links, or path if there is none.
+func (d Disk) Resolve(path string) string {
+	root, rootErr := filepath.EvalSymlinks(d.Root)
+	target, err := filepath.EvalSymlinks(d.Path(path))
+	if inside, ok := strings.CutPrefix(target, root); ok && err == nil && rootErr == nil {
+		return filepath.Join("/", inside)
+	}
+	return path
+}
+
 // Digest returns a file's SHA-256 in hex.
 func (d Disk) Digest(path string) (string, error) {
 	file, err := os.Open(d.Path(path))
