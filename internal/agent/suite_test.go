@@ -182,7 +182,7 @@ func newCable(t *testing.T) *cable {
 		_ = c.Close()
 		c.pull(true)
 	})
-	target := server.Env.ControlPlane.GetAPIServer().SecureServing.HostPort()
+	target := server.Env.ControlPlane.GetAPIServer().HostPort()
 	go func() {
 		for {
 			near, err := c.Accept()

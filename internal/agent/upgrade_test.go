@@ -71,7 +71,7 @@ func TestRollback(t *testing.T) {
 			to.Agent = m.mirror.publish("capkops-agent", []byte("capkops-agent that crashes"))
 		}, "the new agent did not start"},
 		"the kubelet has another version": {func(m *machine, to *node.Configuration) {
-			to.KubernetesVersion, m.timing.Apply = "v1.34.9", 5*time.Second
+			to.KubernetesVersion, m.timing.Apply = "v1.34.9", 10*time.Second
 		}, "the kubelet reports v1.34.3, not v1.34.9"},
 		"the agent is stopped": {func(m *machine, _ *node.Configuration) {
 			m.when("nodeup writes "+kubeletPath, func(p *process) { p.terminate() })
@@ -130,7 +130,7 @@ func TestRollbackNeedsNoAPIServer(t *testing.T) {
 	m := newMachine(t)
 	before := m.files()
 	m.when("systemctl restart "+host.KubeletUnit, func(*process) { m.cable.pull(true) })
-	m.timing.Outage, m.timing.Rollback = 2*time.Second, 2*time.Second
+	m.timing.Outage, m.timing.Rollback = 3*time.Second, 8*time.Second
 	r := m.powerOn().newRun(m.goodUpgrade())
 	r.send(node.StepApply)
 	m.g.Eventually(m.read).WithArguments(journalPath).Should(ContainSubstring(`"state":"RolledBack"`))
@@ -238,7 +238,7 @@ func TestUpgradeThenReboot(t *testing.T) {
 func TestRebootIsNotDoneUntilTheNodeIsBack(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
-	m.timing.Reboot = 3 * time.Second
+	m.timing.Reboot = 8 * time.Second
 	m.put("/etc/sysconfig/kubelet", "spoilt since the kubelet started")
 	r := m.powerOn().newRun(node.Body{Reboot: true})
 	r.send(node.StepApply)

@@ -81,7 +81,7 @@ func (d Disk) Digest(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer file.Close()
+	defer release(file)
 	hash := sha256.New()
 	if _, err := io.Copy(hash, file); err != nil {
 		return "", err
@@ -135,7 +135,7 @@ func (d Disk) Fill(path string, attributes Attributes, fill func(io.Writer) erro
 		if err != nil {
 			return err
 		}
-		defer file.Close()
+		defer release(file)
 		if err := fill(file); err != nil {
 			return err
 		}
@@ -152,7 +152,7 @@ func (d Disk) Copy(from, to string, attributes Attributes) error {
 	if err != nil {
 		return err
 	}
-	defer source.Close()
+	defer release(source)
 	return d.Fill(to, attributes, func(w io.Writer) error {
 		_, err := io.Copy(w, source)
 		return err
@@ -186,7 +186,7 @@ func (d Disk) Overwrite(path string, content []byte) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer release(file)
 	if _, err := file.Write(content); err != nil {
 		return err
 	}
@@ -284,6 +284,9 @@ func syncDir(name string) error {
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
+	defer release(dir)
 	return dir.Sync()
 }
+
+// release closes a file that was only read, or whose writes Sync has checked.
+func release(file *os.File) { _ = file.Close() }
