@@ -197,7 +197,8 @@ func (p *pass) wakeIn(delay time.Duration) {
 // quiet reports whether only a new request can give this Cluster something to do.
 func (p *pass) quiet() bool {
 	for _, m := range p.world.Machines {
-		if m.Pending != nil || m.Busy() {
+		// A Node that seems deleted may only have yet to reach the cache.
+		if m.Pending != nil || m.Busy() || (m.Node == nil && m.NodeName() != "") {
 			return false
 		}
 	}
