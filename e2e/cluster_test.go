@@ -59,6 +59,23 @@ func declareCluster(t *testing.T, changes ...func(*controlplanev1.KopsManagedCon
 	return &cluster{t: t, name: name, template: template}
 }
 
+// enableInPlaceUpdates turns on Cluster API's gates and capkops's hooks until the test ends. It comes before newCluster.
+func enableInPlaceUpdates(t *testing.T) {
+	t.Helper()
+	g := NewWithT(t)
+	t.Cleanup(func() {
+		if t.Failed() {
+			g.Expect(lab.SaveLogs(context.Background(), "in-place-updates")).To(Succeed())
+		}
+		if !t.Failed() || !env.Keep {
+			g.Expect(env.Uninstall(context.Background())).To(Succeed())
+			g.Expect(env.SetInPlaceUpdates(context.Background(), false)).To(Succeed())
+		}
+	})
+	g.Expect(env.SetInPlaceUpdates(t.Context(), true)).To(Succeed())
+	g.Expect(env.InstallRuntimeExtension(t.Context())).To(Succeed())
+}
+
 // withCredentialsSecret opens the store with a Secret rather than with the manager's own credentials.
 func withCredentialsSecret(controlPlane *controlplanev1.KopsManagedControlPlane) {
 	controlPlane.Spec.StateStore.CredentialsSecretName = lab.CredentialsSecret

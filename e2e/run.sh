@@ -24,7 +24,7 @@ finish() {
     cp -r "$state"/logs/saved/. "$state"/logs/*.log "$artifacts" || true
     echo "The lab's logs are in $artifacts" >&2
   fi
-  if [[ ${KEEP:-} == 1 ]]; then
+  if [[ ${KEEP:-} == 1 && -e $state/init ]]; then
     echo "The lab is left up. Enter it with ${LAB:+LAB=$LAB }e2e/lab.sh exec bash; end it with ${LAB:+LAB=$LAB }e2e/lab.sh down" >&2
   else
     e2e/lab.sh down

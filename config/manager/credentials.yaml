@@ -6,6 +6,7 @@ metadata:
   name: environment
   namespace: system
 stringData:
+  AWS_REGION: ${CAPKOPS_AWS_REGION:=""}
   AWS_ACCESS_KEY_ID: ${CAPKOPS_AWS_ACCESS_KEY_ID:=""}
   AWS_SECRET_ACCESS_KEY: ${CAPKOPS_AWS_SECRET_ACCESS_KEY:=""}
   AWS_SESSION_TOKEN: ${CAPKOPS_AWS_SESSION_TOKEN:=""}

@@ -12,6 +12,8 @@ if [[ ! ${JOINED_CGROUPS:-} ]]; then
       cat "$cgroup/../cpuset.cpus" >"$cgroup/cpuset.cpus"
       cat "$cgroup/../cpuset.mems" >"$cgroup/cpuset.mems"
     fi
+    # By default all the lab's processes together would weigh as much as one other.
+    [[ ! -e $cgroup/cpu.shares ]] || echo 4096 >"$cgroup/cpu.shares"
     echo $$ >"$cgroup/cgroup.procs"
   done <"$state/cgroups"
   JOINED_CGROUPS=1 exec unshare --cgroup "$0" "$@"

@@ -43,7 +43,7 @@ make --silent bin/tools/{kops,nodeup,kops-controller,clusterctl,cluster-api-core
 # shellcheck disable=SC2016
 cached nodeup bin/tools/nodeup sh -c 'xz -0 --threads=0 <bin/tools/nodeup >"$0/nodeup.xz"'
 hack/progress.sh "Building the lab's services" go build -ldflags '-s -w' -o bin/tools/ ./e2e/cmd/lab-services
-cp --update --remove-destination bin/tools/{kops,kops-controller,clusterctl,cluster-api-core,kind,lab-services} "$state/bin"
+cp --remove-destination bin/tools/{kops,kops-controller,clusterctl,cluster-api-core,kind,lab-services} "$state/bin"
 
 rm -rf "$state/src"
 mkdir "$state/src"

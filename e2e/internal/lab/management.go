@@ -2,8 +2,6 @@ package lab
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -128,36 +126,13 @@ func (l *Lab) Uninstall(ctx context.Context) error {
 	if err := l.Management.Get(ctx, client.ObjectKey{Name: Manager.Namespace}, &corev1.Namespace{}); err != nil {
 		return client.IgnoreNotFound(err)
 	}
+	if _, err := Run(ctx, "kubectl", "delete", "extensionconfigs", "--all"); err != nil {
+		return err
+	}
 	if _, err := Clusterctl(ctx, nil, "delete", "--bootstrap", "kops", "--include-namespace", "--include-crd"); err != nil {
 		return err
 	}
 	return runAll(ctx, []string{"kubectl", "wait", "--for=delete", "--timeout=3m", "namespace/" + Manager.Namespace})
-}
-
-// SetInPlaceUpdates switches Cluster API's InPlaceUpdates and RuntimeSDK gates. They start off.
-func (l *Lab) SetInPlaceUpdates(ctx context.Context, on bool) error {
-	var deployment appsv1.Deployment
-	if err := l.Management.Get(ctx, Core, &deployment); err != nil {
-		return err
-	}
-	patch := client.StrategicMergeFrom(deployment.DeepCopy())
-	args := deployment.Spec.Template.Spec.Containers[0].Args
-	for _, gate := range []string{"InPlaceUpdates", "RuntimeSDK"} {
-		for i := range args {
-			args[i] = strings.Replace(args[i], fmt.Sprint(gate, "=", !on), fmt.Sprint(gate, "=", on), 1)
-		}
-	}
-	if err := errors.Join(l.Management.Patch(ctx, &deployment, patch), WaitForRollout(ctx, Core)); err != nil {
-		return err
-	}
-	return until(ctx, "Cluster API's webhooks", func() error {
-		_, err := invocation{
-			command: []string{"kubectl", "create", "--dry-run=server", "-f", "-"},
-			stdin: []byte(`{"apiVersion":"cluster.x-k8s.io/v1beta2","kind":"Cluster","metadata":{"name":"probe"},
-				"spec":{"controlPlaneRef":{"apiGroup":"controlplane.cluster.x-k8s.io","kind":"Probe","name":"probe"}}}`),
-		}.run(ctx)
-		return err
-	})
 }
 
 // WaitForRollout waits until a Deployment of the management cluster has only ready pods of its latest template.
