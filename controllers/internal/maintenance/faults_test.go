@@ -2,6 +2,7 @@ package maintenance
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -168,6 +169,17 @@ func TestDamagedRecordsAreNamedAndLeftAlone(t *testing.T) {
 	f.annotate(f.controlPlane, ledgerAnnotation, "{")
 	f.settle()
 	f.Expect(f.maintaining()).To(condition(metav1.ConditionUnknown, controlplanev1.MaintenanceStalledReason, ledgerAnnotation))
+}
+
+func TestABodyThatIsTooLargeFailsTheRun(t *testing.T) {
+	f := newFixture(t)
+	f.annotate(f.fleet(1), node.UpgradeAnnotation, "one")
+	w := f.workers[0]
+	f.patch(get[bootstrapv1.KopsConfig](f, f.namespace, w.Node), `{"spec":{"files":[{"path":"/big","content":%q}]}}`, strings.Repeat("x", 900_000))
+	f.settle()
+	f.Expect(w.record()).To(ended(bootstrapv1.OutcomeFailed, "Too long"))
+	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade).State).To(Equal(bootstrapv1.RolloutHalted))
+	w.expectInService()
 }
 
 func TestAnotherShardsClusterIsLeftAlone(t *testing.T) {

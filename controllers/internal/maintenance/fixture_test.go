@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -165,12 +166,15 @@ func (f *fixture) watched(c client.WithWatch) client.WithWatch {
 
 func (f *fixture) pass() ctrl.Result {
 	f.t.Helper()
-	result, err := f.reconciler.Reconcile(f.ctx, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(f.cluster)})
+	var logged []string
+	ctx := ctrl.LoggerInto(f.ctx, funcr.New(func(_, line string) { logged = append(logged, line) }, funcr.Options{}))
+	result, err := f.reconciler.Reconcile(ctx, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(f.cluster)})
 	if f.killAfter == 0 {
 		f.restart()
 		return ctrl.Result{RequeueAfter: atOnce}
 	}
 	f.Expect(err).NotTo(HaveOccurred())
+	f.Expect(logged).NotTo(ContainElement(ContainSubstring(`"error"=`)))
 	return result
 }
 

@@ -108,7 +108,12 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, err
 	}
 	if err := p.tolerate(p.act(ctx)); err != nil {
-		return ctrl.Result{}, err
+		if p.next == 0 {
+			return ctrl.Result{}, err
+		}
+		// The back-off for one node's error would make the others miss their timeouts.
+		ctrl.LoggerFrom(ctx).Error(err, "Maintaining nodes")
+		return ctrl.Result{RequeueAfter: shortPoll}, nil
 	}
 	if p.quiet() {
 		r.attentive.Delete(req.NamespacedName)

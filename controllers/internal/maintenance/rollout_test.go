@@ -207,3 +207,27 @@ func TestCertificatesAreRenewedInTime(t *testing.T) {
 	f.after(10 * 24 * time.Hour)
 	f.Expect(w.record()).To(ended(bootstrapv1.OutcomeSucceeded, ""))
 }
+
+func TestAPausedDeploymentHoldsItsRollout(t *testing.T) {
+	f := newFixture(t)
+	deployment := f.fleet(1)
+	f.patch(deployment, `{"spec":{"paused":true}}`)
+	f.annotate(deployment, node.RebootAnnotation, "one")
+	f.settle()
+	f.Expect(f.workers[0].Plans).To(BeEmpty())
+	f.Expect(f.rollout(bootstrapv1.MaintenanceReboot).Message).To(ContainSubstring("MachineDeployment workers is paused"))
+}
+
+func TestAHaltUndoesTheOtherNodesInHand(t *testing.T) {
+	f := newFixture(t)
+	f.annotate(f.fleet(2), node.RebootAnnotation, "one")
+	f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{MaxUnavailable: new(intstr.FromInt(2))})
+	draining := f.workers[1]
+	draining.pod("web", "")
+	f.budget("web")
+	f.workers[0].Ending = node.StateBroken
+	f.settle()
+	f.Expect(draining.steps()).To(Equal([]node.Step{node.StepPrepare, node.StepCancel}))
+	draining.expectInService()
+	f.Expect(f.policyStatus().Nodes).To(ConsistOf(And(HaveField("Machine", f.workers[0].Node), HaveField("State", "Broken"))))
+}

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -32,8 +33,9 @@ func (p *pass) begin(ctx context.Context, start decide.Start) error {
 	}
 	work.body.Format, work.body.ReportKey = node.Format, reportKey(key, start.RunID)
 	sum, err := p.createBody(ctx, start.RunID, m.Node, work.body)
-	if err != nil {
-		p.announce(ctx, m, decide.Event{Warning: true, Reason: string(start.Request.Kind) + "Waiting", Message: decide.Bounded(err.Error())})
+	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) {
+		return p.store(ctx, m, p.world.Abort(start, err.Error()))
+	} else if err != nil {
 		return err
 	}
 	return p.store(ctx, m, p.world.Begin(start, work.target, sum))

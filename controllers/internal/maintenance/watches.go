@@ -44,7 +44,7 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Optio
 		For(&clusterv1.Cluster{}, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{}))).
 		Watches(&controlplanev1.KopsManagedControlPlane{}, r.handler(func(old, cp client.Object) (client.ObjectKey, urgency) {
 			key, owned := adopted.ClusterKey(cp)
-			return key, alwaysIf(owned && (old == nil || ownersOrSpecDiffer(old, cp) || !maps.Equal(old.GetAnnotations(), cp.GetAnnotations())))
+			return key, alwaysIf(owned && (old == nil || controlPlaneNews(old, cp)))
 		})).
 		Watches(&bootstrapv1.KopsMaintenancePolicy{}, r.handler(func(old, policy client.Object) (client.ObjectKey, urgency) {
 			key := client.ObjectKey{Namespace: policy.GetNamespace(), Name: policy.(*bootstrapv1.KopsMaintenancePolicy).Spec.ClusterName}
@@ -133,6 +133,13 @@ func annotationsDiffer(a, b client.Object, keys ...string) bool {
 
 func requestsDiffer(a, b client.Object) bool {
 	return annotationsDiffer(a, b, node.UpgradeAnnotation, node.RebootAnnotation)
+}
+
+// controlPlaneNews leaves out the manager's own writes to the ledger, so that a start which keeps
+// failing is retried at the pace of errors and not of events.
+func controlPlaneNews(a, b client.Object) bool {
+	ledgerRemoved := a.GetAnnotations()[ledgerAnnotation] != "" && b.GetAnnotations()[ledgerAnnotation] == ""
+	return ledgerRemoved || ownersOrSpecDiffer(a, b) || annotationsDiffer(a, b, clusterv1.PausedAnnotation)
 }
 
 func deploymentChanged(old, d client.Object) (client.ObjectKey, urgency) {

@@ -56,6 +56,14 @@ func (w *World) Begin(start Start, target bootstrapv1.MaintenanceTarget, bodySHA
 	return s.record
 }
 
+// Abort returns the record of a run that has its slot and cannot be given its body.
+func (w *World) Abort(start Start, why string) Record {
+	s := &step{w: w, record: w.Begin(start, bootstrapv1.MaintenanceTarget{}, "")}
+	s.run = s.record.Run
+	s.end(bootstrapv1.OutcomeFailed, why)
+	return s.record
+}
+
 // Advance returns the Machine's record one step on. The caller stores it, and only then makes
 // the Node match it. The Machine's Node is nil if the run's Node is gone.
 func (w *World) Advance(m *Machine, seen Observation) Record {

@@ -25,8 +25,13 @@ func NewNode(name, version string) *corev1.Node {
 		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{node.ComponentAnnotationPrefix + "agent": "v1.0.0"}},
 		Spec:       corev1.NodeSpec{ProviderID: "test://" + name},
 		Status: corev1.NodeStatus{
-			NodeInfo:   corev1.NodeSystemInfo{OperatingSystem: "linux", KubeletVersion: version, BootID: "first"},
-			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}},
+			NodeInfo: corev1.NodeSystemInfo{OperatingSystem: "linux", KubeletVersion: version, BootID: "first"},
+			Conditions: []corev1.NodeCondition{
+				{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()},
+				{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse},
+				{Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse},
+				{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse},
+			},
 		},
 	}
 }

@@ -1,0 +1,53 @@
+package inplace
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
+)
+
+func TestWhatIsClaimed(t *testing.T) {
+	for name, c := range map[string]struct {
+		edit    func(*change)
+		claimed bool
+	}{
+		"the next minor":       {func(c *change) { c.toVersion = "v1.33.0" }, true},
+		"files":                {func(c *change) { c.to.Files = []bootstrapv1.File{{Path: "/a"}} }, true},
+		"kubelet settings":     {func(c *change) { c.to.Kubelet = &bootstrapv1.KubeletSettings{} }, true},
+		"no version at all":    {func(c *change) { c.fromVersion, c.toVersion = "", "" }, true},
+		"a skipped minor":      {func(c *change) { c.toVersion = "v1.34.0" }, false},
+		"a downgrade":          {func(c *change) { c.toVersion = "v1.32.0" }, false},
+		"a version taken away": {func(c *change) { c.toVersion = "" }, false},
+		"past the API server":  {func(c *change) { c.toVersion, c.controlPlaneVersion = "v1.33.1", "v1.33.0" }, false},
+		"taints":               {func(c *change) { c.to.Taints = []bootstrapv1.Taint{{Key: "a"}} }, false},
+		"commands":             {func(c *change) { c.to.PreNodeupCommands = []string{"true"} }, false},
+		"another group":        {func(c *change) { c.to.InstanceGroup = "other" }, false},
+		"another source":       {func(c *change) { c.to.ConfigSource = bootstrapv1.ConfigSourceServed }, false},
+		"no agent":             {func(c *change) { c.from.Agent, c.to.Agent = bootstrapv1.AgentSkip, bootstrapv1.AgentSkip }, false},
+		"OpenStack":            {func(c *change) { c.cloud = "openstack" }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			proposed := change{fromVersion: "v1.32.5", toVersion: "v1.32.5", controlPlaneVersion: "v1.34.3", cloud: "aws"}
+			c.edit(&proposed)
+			why := proposed.beyondAgent()
+			NewWithT(t).Expect(why == "").To(Equal(c.claimed), why)
+		})
+	}
+}
+
+func TestAFailureIsReportedUntilTheMachineIsMended(t *testing.T) {
+	g := NewWithT(t)
+	request := decide.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceInPlaceUpdate, ID: "a"}
+	byHand := func(id string) bootstrapv1.MaintenanceResult {
+		return bootstrapv1.MaintenanceResult{Request: decide.Request{Kind: request.Kind, ID: id}, Outcome: bootstrapv1.OutcomeSucceeded}
+	}
+	record := &decide.Record{Results: []bootstrapv1.MaintenanceResult{byHand("before")}}
+	g.Expect(progress(record, request)).To(Equal(queued))
+	record.Results = append(record.Results, bootstrapv1.MaintenanceResult{Request: request, Outcome: bootstrapv1.OutcomeRolledBack, Message: "why"})
+	g.Expect(progress(record, request)).Error().To(MatchError(ContainSubstring("RolledBack: why")))
+	record.Results = append(record.Results, byHand("after"))
+	g.Expect(progress(record, request)).To(BeEmpty())
+}
