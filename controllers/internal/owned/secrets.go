@@ -16,7 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch;create;update
+// No Secret is ever deleted, but an API server that enforces owner references lets only those who
+// may delete an object change its owners.
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch;create;update;delete
 
 // Secrets reaches Secrets through a cache that holds only those with the cluster-name label.
 type Secrets struct {
