@@ -2,14 +2,18 @@ package bootstrap
 
 import (
 	"context"
+	"fmt"
 
+	"k8s.io/kops/pkg/wellknownports"
 	"k8s.io/utils/lru"
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap/internal/nodeconfig"
+	"github.com/capkops/capkops/bootstrap/internal/problem"
 	"github.com/capkops/capkops/bootstrap/internal/release"
 	"github.com/capkops/capkops/bootstrap/internal/state"
 	"github.com/capkops/capkops/bootstrap/internal/userdata"
+	"github.com/capkops/capkops/internal/authority"
 )
 
 // Group is a worker group at one Kubernetes version. It is safe for concurrent use.
@@ -23,6 +27,9 @@ type Group struct {
 	signer     string
 	trustedCAs []string
 	caBundle   []byte
+	// authorities and controller say the same for the agent.
+	authorities node.Authorities
+	controller  node.Signer
 
 	kops           *userdata.Kops
 	served, pinned userdata.Part
@@ -34,7 +41,8 @@ type Group struct {
 // and an empty version for the one that kOps last applied to it. It may fetch digests, so callers
 // should keep the result. It leaves [CheckVersionSkew] to them, since the store does not know what
 // the control plane runs.
-func (s *Snapshot) Group(ctx context.Context, name, kubernetesVersion string) (*Group, error) {
+func (s *Snapshot) Group(ctx context.Context, name, kubernetesVersion string) (_ *Group, err error) {
+	defer problem.Recover(&err)
 	worker, err := s.state.Worker(name)
 	if err != nil {
 		return nil, err
@@ -52,6 +60,7 @@ func (s *Snapshot) Group(ctx context.Context, name, kubernetesVersion string) (*
 	}
 	g := &Group{name: worker.Name, state: s.state, signer: s.state.GroupSigner(worker), pinnedConfigs: lru.New(128)}
 	g.trustedCAs, g.caBundle = s.state.CA.Trust(g.signer, s.state.Signer())
+	g.describeSigner()
 	g.warnings = s.warnings(g.signer)
 	if g.config, err = nodeconfig.Build(ctx, options); err != nil {
 		return nil, err
@@ -63,6 +72,17 @@ func (s *Snapshot) Group(ctx context.Context, name, kubernetesVersion string) (*
 		return nil, err
 	}
 	return g, nil
+}
+
+func (g *Group) describeSigner() {
+	g.authorities.Trusted = authority.Fingerprints(g.caBundle)
+	if signer := g.state.CA.Find(g.signer); signer != nil {
+		g.authorities.Issuer = authority.Fingerprints(signer.Certificate)[0]
+		g.controller = node.Signer{
+			Address: fmt.Sprintf("kops-controller.internal.%s:%d", g.state.Cluster.Name, wellknownports.KopsControllerPort),
+			CA:      signer.Certificate,
+		}
+	}
 }
 
 // KubernetesVersion is the version of the group's nodes, such as v1.34.3.

@@ -32,6 +32,8 @@ type Node struct {
 	SigningCA string
 	// TrustedCAs are the CA keypairs that the node trusts, oldest first.
 	TrustedCAs []string
+	// Authorities names the same by fingerprint.
+	Authorities node.Authorities
 	// Configuration is the same result in the form that an upgrade needs.
 	Configuration node.Configuration
 	Warnings      []Error
@@ -95,6 +97,7 @@ func (g *Group) Describe(request Request) (*Node, error) {
 		NodeupPaths:       slices.Clone(g.config.Paths),
 		Nodeup:            cloneArtifacts(g.nodeup),
 		Assets:            cloneArtifacts(g.config.Assets),
+		Signer:            node.Signer{Address: g.controller.Address, CA: slices.Clone(g.controller.CA)},
 	}
 	if agent != nil {
 		configuration.Agent, configuration.TrustedKeys = cloneArtifacts(agent.Binaries), slices.Clone(agent.TrustedKeys)
@@ -108,6 +111,7 @@ func (g *Group) Describe(request Request) (*Node, error) {
 	return &Node{
 		NodeupConfig: slices.Clone(config), InstanceGroup: g.name, Labels: maps.Clone(g.config.Labels),
 		SigningCA: g.signer, TrustedCAs: slices.Clone(g.trustedCAs),
+		Authorities:   node.Authorities{Issuer: g.authorities.Issuer, Trusted: slices.Clone(g.authorities.Trusted)},
 		Configuration: configuration, Warnings: slices.Clone(g.warnings),
 	}, nil
 }

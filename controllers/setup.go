@@ -26,6 +26,7 @@ import (
 	"github.com/capkops/capkops/controllers/internal/controlplane"
 	"github.com/capkops/capkops/controllers/internal/inplace"
 	"github.com/capkops/capkops/controllers/internal/maintenance"
+	"github.com/capkops/capkops/controllers/internal/metrics"
 	"github.com/capkops/capkops/controllers/internal/owned"
 	"github.com/capkops/capkops/controllers/internal/store"
 	"github.com/capkops/capkops/controllers/internal/target"
@@ -107,6 +108,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed
 
 	controlPlanes := &controlplane.Reconciler{
 		Client: cached, Secrets: secrets, Stores: stores, Recorder: recorder, Clock: clock.RealClock{},
+		Workload:    &workload.Gate{Clusters: clusters, Limit: 1},
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval, KubeconfigLifetime: options.KubeconfigLifetime,
 	}
 	configs := &config.Reconciler{
@@ -124,6 +126,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed
 		}
 	}
 	return errors.Join(
+		mgr.Add(&metrics.Fleet{Client: cached, Clusters: clusters, LastRead: stores.LastRead}),
 		maintainer.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
 		controlPlanes.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
 		configs.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ConfigConcurrency}),

@@ -55,7 +55,7 @@ func isStatus(key string) bool {
 }
 
 func isInventory(key string) bool {
-	return key == node.CertificatesExpireAnnotation || strings.HasPrefix(key, node.ComponentAnnotationPrefix)
+	return key == node.CertificatesExpireAnnotation || key == node.AuthoritiesAnnotation || strings.HasPrefix(key, node.ComponentAnnotationPrefix)
 }
 
 func annotationChanges(have, want map[string]string, owned func(string) bool) map[string]*string {

@@ -28,6 +28,7 @@ type upgrade struct {
 func (u *upgrade) addTo(j *job) {
 	j.prepare = append(j.prepare,
 		step{"checking the configuration", u.check},
+		step{"checking kops-controller", u.checkSigner},
 		step{"downloading nodeup", u.stageNodeup},
 		step{"downloading the agent", u.stageAgent},
 		step{"downloading nodeup's assets", u.stageAssets},

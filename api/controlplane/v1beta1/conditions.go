@@ -48,3 +48,18 @@ const TrustedKeysAnnotation = "kops.cluster.x-k8s.io/trusted-keys"
 
 // TrustedKeysNew, as the value of TrustedKeysAnnotation, has the manager replace a lost key.
 const TrustedKeysNew = "new"
+
+// CARotationSafeCondition is true while no Machine would be cut off by the next stage of a CA
+// rotation. Its reason is the stage that the store is at.
+const (
+	CARotationSafeCondition = "CARotationSafe"
+
+	CASteadyReason     = "Steady"
+	CAStagedReason     = "Staged"
+	CAPromotedReason   = "Promoted"
+	CADistrustedReason = "Distrusted"
+	// WaitingForSignerReason says that an upgrade waits until kops-controller signs with the applied CA.
+	WaitingForSignerReason = "WaitingForSigner"
+	// CAUnknownReason says that the store or the Nodes cannot be read.
+	CAUnknownReason = "StageUnknown"
+)

@@ -95,7 +95,7 @@ type Binary struct {
 
 // KopsManagedControlPlaneStatus is what the manager last saw of the kOps cluster.
 type KopsManagedControlPlaneStatus struct {
-	// conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, Maintaining and Paused.
+	// conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining and Paused.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -127,6 +127,11 @@ type KopsManagedControlPlaneStatus struct {
 	// kopsVersion is the version of kOps that last applied the cluster.
 	// +optional
 	KopsVersion string `json:"kopsVersion,omitempty"`
+
+	// servingKeypairID is the CA keypair that issued the API server's certificate, and so the one
+	// that kops-controller signs with. It is empty if that certificate is not from a trusted one.
+	// +optional
+	ServingKeypairID string `json:"servingKeypairID,omitempty"`
 
 	// observedGeneration is the latest generation that was reconciled without error.
 	// +optional

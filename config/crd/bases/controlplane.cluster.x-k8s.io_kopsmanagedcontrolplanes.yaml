@@ -220,7 +220,7 @@ spec:
             properties:
               conditions:
                 description: conditions are Available, StoreReadable, KubeconfigReady,
-                  SigningKeyReady, Maintaining and Paused.
+                  SigningKeyReady, CARotationSafe, Maintaining and Paused.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -302,6 +302,11 @@ spec:
                   reconciled without error.
                 format: int64
                 type: integer
+              servingKeypairID:
+                description: |-
+                  servingKeypairID is the CA keypair that issued the API server's certificate, and so the one
+                  that kops-controller signs with. It is empty if that certificate is not from a trusted one.
+                type: string
               storeVersion:
                 description: storeVersion is the Kubernetes version that kOps last
                   applied.

@@ -1,4 +1,4 @@
-// Package adopted finds its way between a Cluster and its KopsManagedControlPlane.
+// Package adopted reads the Cluster API objects of an adopted cluster in one way for every controller.
 package adopted
 
 import (

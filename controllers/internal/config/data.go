@@ -17,6 +17,8 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/controllers/internal/adopted"
+	"github.com/capkops/capkops/controllers/internal/metrics"
 	"github.com/capkops/capkops/controllers/internal/owned"
 	"github.com/capkops/capkops/controllers/internal/problem"
 )
@@ -36,7 +38,7 @@ func (r *Reconciler) reconcileData(ctx context.Context, s *scope) error {
 				"the Machine was given Secret %s, which this KopsConfig did not write: replace the Machine to have it managed", name))
 		}
 	}
-	if s.machine != nil && hasBooted(s.machine) {
+	if s.machine != nil && adopted.HasBooted(s.machine) {
 		markReady(s, s.config.Name)
 		return reportProblem(s, r.compare(ctx, s))
 	}
@@ -94,20 +96,29 @@ func conflict(secret *corev1.Secret) *problem.Problem {
 		"Secret %s %s, so it is left alone: delete it, or give the KopsConfig another name", secret.Name, whose)
 }
 
+// secretContent notes beside the data what must be known of a node without the store.
+func secretContent(rendered *bootstrap.Node) (owned.Content, error) {
+	labels, labelsErr := json.Marshal(rendered.Labels)
+	authorities, authoritiesErr := json.Marshal(rendered.Authorities)
+	return owned.Content{
+		Annotations: map[string]string{
+			node.ConfigurationAnnotation: rendered.Configuration.Digest,
+			node.LabelsAnnotation:        string(labels),
+			node.AuthoritiesAnnotation:   string(authorities),
+		},
+		Data: map[string][]byte{dataKey: rendered.UserData},
+	}, cmp.Or(labelsErr, authoritiesErr)
+}
+
 func (r *Reconciler) writeSecret(ctx context.Context, s *scope, rendered *bootstrap.Node) error {
-	labels, err := json.Marshal(rendered.Labels)
+	content, err := secretContent(rendered)
 	if err != nil {
-		return fmt.Errorf("encoding the node's labels: %w", err)
-	}
-	content := owned.Content{
-		Annotations: map[string]string{node.ConfigurationAnnotation: rendered.Configuration.Digest, node.LabelsAnnotation: string(labels)},
-		Data:        map[string][]byte{dataKey: rendered.UserData},
+		return err
 	}
 	if s.secret == nil {
 		s.secret, err = r.Secrets.Create(ctx, s.secretOwner(), s.config.Name, content)
 		if err == nil {
-			r.Recorder.Eventf(s.config, s.secret, corev1.EventTypeNormal, bootstrapv1.DataSecretCreatedReason, "Render",
-				"Wrote bootstrap data for instance group %s at Kubernetes %s", rendered.InstanceGroup, rendered.Configuration.KubernetesVersion)
+			r.announceSecret(s, rendered)
 		}
 		if !apierrors.IsAlreadyExists(err) {
 			return err
@@ -132,13 +143,23 @@ func (r *Reconciler) writeSecret(ctx context.Context, s *scope, rendered *bootst
 	return nil
 }
 
+func (r *Reconciler) announceSecret(s *scope, rendered *bootstrap.Node) {
+	if s.config.Status.DataSecretName == "" {
+		metrics.SecretWritten(r.Clock.Since(s.config.CreationTimestamp.Time))
+	}
+	if r.creationEvents.TryAccept() {
+		r.Recorder.Eventf(s.config, s.secret, corev1.EventTypeNormal, bootstrapv1.DataSecretCreatedReason, "Render",
+			"Wrote bootstrap data for instance group %s at Kubernetes %s", rendered.InstanceGroup, rendered.Configuration.KubernetesVersion)
+	}
+}
+
 // confirmUnused asks the API server, since the cache may not know yet that the instance has booted.
 func (r *Reconciler) confirmUnused(ctx context.Context, s *scope) error {
 	machine := s.machine.DeepCopy()
 	if err := r.Live.Get(ctx, client.ObjectKeyFromObject(machine), machine); err != nil {
 		return fmt.Errorf("reading the Machine: %w", err)
 	}
-	if hasBooted(machine) {
+	if adopted.HasBooted(machine) {
 		return problem.Wait(bootstrapv1.ConfigurationUnknownReason, "the Machine has just booted")
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/cluster-api/util/labels"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -54,6 +55,9 @@ type Reconciler struct {
 	RefreshInterval time.Duration
 
 	controller controller.Controller
+	// creationEvents thins out the good news in a burst, where an event for each Secret would be
+	// a third of all writes.
+	creationEvents flowcontrol.PassiveRateLimiter
 }
 
 // Reconcile makes at most one status write. Cluster API's patch and paused helpers would make

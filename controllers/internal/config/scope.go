@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -101,11 +100,4 @@ func (s *scope) lookAgainIn(delay time.Duration) {
 	if s.requeueAfter == 0 || delay < s.requeueAfter {
 		s.requeueAfter = delay
 	}
-}
-
-// hasBooted reports that an instance has taken the Machine's bootstrap data. It looks at the spec
-// too, because a move drops the status.
-func hasBooted(machine *clusterv1.Machine) bool {
-	return machine.Spec.Bootstrap.DataSecretName != nil && (machine.Spec.ProviderID != "" ||
-		machine.Status.NodeRef.IsDefined() || ptr.Deref(machine.Status.Initialization.InfrastructureProvisioned, false))
 }

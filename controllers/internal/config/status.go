@@ -16,6 +16,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/controllers/internal/adopted"
 	"github.com/capkops/capkops/controllers/internal/problem"
 )
 
@@ -46,7 +47,7 @@ func reportProblem(s *scope, err error) error {
 	if !p.Waiting {
 		s.lookAgainIn(problemRetry)
 	}
-	hasData := s.secret != nil || s.machine != nil && hasBooted(s.machine) || s.config.Status.DataSecretName != "" && s.config.Status.DataSecretName != s.config.Name
+	hasData := s.secret != nil || s.machine != nil && adopted.HasBooted(s.machine) || s.config.Status.DataSecretName != "" && s.config.Status.DataSecretName != s.config.Name
 	switch {
 	case !hasData:
 		mark(s, bootstrapv1.ReadyCondition, metav1.ConditionFalse, p.Reason, p.Message)

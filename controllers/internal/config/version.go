@@ -36,7 +36,7 @@ func (r *Reconciler) version(ctx context.Context, s *scope) (target.Version, err
 	case s.pool.Spec.Template.Spec.Version != "":
 		return target.Version{Value: s.pool.Spec.Template.Spec.Version}, nil
 	}
-	value, err := r.Targets.DefaultVersion(s.controlPlane)
+	value, err := r.Targets.DefaultVersion(ctx, s.controlPlane, s.config)
 	return target.Version{Value: value}, err
 }
 

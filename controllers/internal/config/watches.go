@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
@@ -37,6 +38,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, opt
 	if err != nil {
 		return fmt.Errorf("indexing KopsConfigs: %w", err)
 	}
+	r.creationEvents = flowcontrol.NewTokenBucketPassiveRateLimiter(2, 50)
 	mapped := handler.EnqueueRequestsFromMapFunc
 	r.controller, err = ctrl.NewControllerManagedBy(mgr).
 		For(&bootstrapv1.KopsConfig{}).
@@ -63,7 +65,7 @@ func onChange[T client.Object](changed func(before, after T) bool) builder.Predi
 }
 
 func machineChanged(before, after *clusterv1.Machine) bool {
-	return before.Generation != after.Generation || hasBooted(before) != hasBooted(after) || before.Status.NodeRef != after.Status.NodeRef ||
+	return before.Generation != after.Generation || adopted.HasBooted(before) != adopted.HasBooted(after) || before.Status.NodeRef != after.Status.NodeRef ||
 		!maps.Equal(before.Annotations, after.Annotations) || !equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences)
 }
 

@@ -66,7 +66,7 @@ func useSupplied(s *scope, supplied *corev1.Secret) error {
 		return problem.New(controlplanev1.KubeconfigInvalidReason,
 			"Cluster API cannot see Secret %s: label it %s=%s", supplied.Name, clusterv1.ClusterNameLabel, s.cluster.Name)
 	}
-	if endpoint := &s.controlPlane.Spec.ControlPlaneEndpoint; endpoint.Host == "" {
+	if endpoint := &s.controlPlane.Spec.ControlPlaneEndpoint; endpoint.Host == "" && s.view != nil {
 		*endpoint = endpointOf(config.Host)
 	}
 	s.kubeconfig = kubeconfig

@@ -43,6 +43,7 @@ type Reconciler struct {
 	Client   client.Client
 	Secrets  owned.Secrets
 	Stores   *store.Cache
+	Workload *workload.Gate
 	Recorder events.EventRecorder
 	Clock    clock.PassiveClock
 
@@ -52,18 +53,20 @@ type Reconciler struct {
 
 	// background outlives each pass, as the pollers must.
 	background context.Context
-	probes     poll.Poller[[]byte, []string]
+	probes     poll.Poller[[]byte, workload.ControlPlane]
 	probeNews  poll.Changes
 }
 
 // SetupWithManager starts the controller.
 func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, options controller.Options) error {
 	r.background = ctx
-	r.probes = poll.Poller[[]byte, []string]{
-		Fetch: func(ctx context.Context, _ client.ObjectKey, kubeconfig []byte) ([]string, error) {
-			return workload.Versions(ctx, kubeconfig)
+	r.probes = poll.Poller[[]byte, workload.ControlPlane]{
+		Fetch: func(ctx context.Context, _ client.ObjectKey, kubeconfig []byte) (workload.ControlPlane, error) {
+			return workload.Probe(ctx, kubeconfig)
 		},
-		Same:     slices.Equal[[]string],
+		Same: func(a, b workload.ControlPlane) bool {
+			return slices.Equal(a.Versions, b.Versions) && a.Certificate.Equal(b.Certificate)
+		},
 		Changed:  r.probeNews.Announce,
 		Interval: r.RefreshInterval,
 		Timeout:  probeTimeout,
@@ -78,6 +81,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, opt
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(controlPlaneOfCluster)).
 		WatchesRawSource(r.Stores.Changes.Source(itself)).
 		WatchesRawSource(r.probeNews.Source(itself)).
+		WatchesRawSource(r.Workload.Clusters.GetClusterSource("kopsmanagedcontrolplane", controlPlaneOfCluster)).
 		Complete(r)
 }
 
@@ -171,5 +175,6 @@ func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
 		return err
 	}
 	r.reportAPIServer(s)
+	r.reportRotation(ctx, s)
 	return r.reconcileSigningKey(ctx, s)
 }

@@ -11,6 +11,8 @@ import (
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/problem"
+	"github.com/capkops/capkops/controllers/internal/rotation"
+	"github.com/capkops/capkops/internal/authority"
 )
 
 var ownedConditions = []string{
@@ -19,6 +21,7 @@ var ownedConditions = []string{
 	controlplanev1.StoreReadableCondition,
 	controlplanev1.KubeconfigReadyCondition,
 	controlplanev1.SigningKeyReadyCondition,
+	controlplanev1.CARotationSafeCondition,
 }
 
 func markTrue(s *scope, conditionType, reason, message string) {
@@ -83,9 +86,12 @@ func (r *Reconciler) reportAPIServer(s *scope) {
 		r.markProblem(s, controlplanev1.AvailableCondition, problem.New(controlplanev1.APIServerUnreachableReason,
 			"the API server does not answer (%v): let the management cluster reach it, or correct spec.controlPlaneEndpoint", probe.Err))
 	default:
-		status.Version, status.Versions = probe.Value[0], nil
-		for _, version := range probe.Value {
+		status.Version, status.Versions = probe.Value.Versions[0], nil
+		for _, version := range probe.Value.Versions {
 			status.Versions = append(status.Versions, clusterv1.StatusVersion{Version: version})
+		}
+		if s.view != nil && probe.Value.Certificate != nil {
+			status.ServingKeypairID = rotation.KeypairsOf(s.view.Cluster.CA)[authority.Issuer(probe.Value.Certificate, s.view.Cluster.CACertificates)]
 		}
 		markTrue(s, controlplanev1.AvailableCondition, controlplanev1.AvailableReason, "")
 	}

@@ -82,6 +82,13 @@ func (p *Poller[In, Out]) Get(key types.NamespacedName, input In) Result[Out] {
 	return Result[Out]{}
 }
 
+// Tracks reports whether key is being polled.
+func (p *Poller[In, Out]) Tracks(key types.NamespacedName) bool {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.loops[key] != nil
+}
+
 func (p *Poller[In, Out]) run(ctx context.Context, key types.NamespacedName, l *loop[In, Out]) {
 	const firstRetry = time.Second
 	retry := firstRetry

@@ -12,6 +12,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/controllers/internal/metrics"
 	"github.com/capkops/capkops/controllers/internal/poll"
 	"github.com/capkops/capkops/controllers/internal/problem"
 )
@@ -47,7 +48,16 @@ func (c *Cache) Track(ctx context.Context, controlPlane *controlplanev1.KopsMana
 }
 
 // Forget stops reading a control plane's store.
-func (c *Cache) Forget(controlPlane client.ObjectKey) { c.poller.Forget(controlPlane) }
+func (c *Cache) Forget(controlPlane client.ObjectKey) {
+	c.poller.Forget(controlPlane)
+	metrics.ForgetStore(controlPlane)
+}
+
+// LastRead says when the control plane's store was last read whole, and whether it is tracked.
+func (c *Cache) LastRead(controlPlane *controlplanev1.KopsManagedControlPlane) (time.Time, bool) {
+	key := client.ObjectKeyFromObject(controlPlane)
+	return c.poller.Get(key, requestOf(controlPlane)).At, c.poller.Tracks(key)
+}
 
 // View returns the outcome of the latest read. If that failed, the error is a Problem and the
 // View is the last good one, or nil. No node should be made from it then: it may predate a new CA.
@@ -59,7 +69,12 @@ func (c *Cache) View(controlPlane *controlplanev1.KopsManagedControlPlane) (*Vie
 	return result.Value, result.Err
 }
 
-func (c *Cache) read(ctx context.Context, key client.ObjectKey, req request) (*View, error) {
+func (c *Cache) read(ctx context.Context, key client.ObjectKey, req request) (_ *View, err error) {
+	defer func() {
+		if failure := problem.From(err); failure != nil && !errors.Is(ctx.Err(), context.Canceled) {
+			metrics.StoreFailed(key, failure.Reason)
+		}
+	}()
 	source, err := c.authorize(ctx, key.Namespace, req)
 	if err != nil {
 		return nil, AsProblem(err, bootstrapv1.InvalidSourceReason)

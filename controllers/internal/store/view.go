@@ -36,15 +36,16 @@ func newView(snapshot *bootstrap.Snapshot, changed func()) *View {
 	return &View{Snapshot: snapshot, Cluster: snapshot.Cluster(), changed: changed, groups: map[groupKey]*groupState{}}
 }
 
-// Group returns an instance group at a Kubernetes version. That may take downloads, so the first
-// call starts the work and returns a waiting Problem; the Cache's Changes tell when to ask again.
+// Group returns an instance group at a Kubernetes version, or at its own if that is empty. That may
+// take downloads, so the first call starts the work and returns a waiting Problem; the Cache's
+// Changes tell when to ask again.
 func (v *View) Group(ctx context.Context, name, version string) (*bootstrap.Group, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	key := groupKey{name, version}
 	state, ok := v.groups[key]
 	if !ok {
-		state = &groupState{err: problem.Wait(controlplanev1.WaitingForStoreReason, "the configuration for Kubernetes %s is being worked out", version)}
+		state = &groupState{err: problem.Wait(controlplanev1.WaitingForStoreReason, "the instance group's configuration is being worked out")}
 		v.groups[key] = state
 	}
 	if state.err != nil && !state.busy && time.Now().After(state.retryAt) {
@@ -63,6 +64,9 @@ func (v *View) build(ctx context.Context, key groupKey, state *groupState) {
 	v.mu.Lock()
 	news := err == nil || err.Error() != state.err.Error()
 	*state = groupState{group: group, err: err, retryAt: time.Now().Add(groupRetryDelay)}
+	if err == nil && key.version == "" {
+		v.groups[groupKey{key.name, group.KubernetesVersion()}] = state
+	}
 	v.mu.Unlock()
 	if news {
 		v.changed()

@@ -91,7 +91,7 @@ func (b *Blueprint) Render(host *bootstrap.Host) (*bootstrap.Node, error) {
 
 // Describe gives a node's configuration and labels, for a node that needs no user data.
 func (b *Blueprint) Describe() (*bootstrap.Node, error) {
-	return usable(b.group.Render(b.request))
+	return usable(b.group.Describe(b.request))
 }
 
 // HasAgent reports whether the node gets capkops-agent.
@@ -109,7 +109,8 @@ func usable(rendered *bootstrap.Node, err error) (*bootstrap.Node, error) {
 	return rendered, nil
 }
 
-// Configuration returns what a new Machine with this config and version would be born with.
+// Configuration returns what an upgrade installs: what a new Machine with this config and version
+// would be born with. It waits while the node could not get its certificates.
 func (r *Resolver) Configuration(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, config *bootstrapv1.KopsConfig, version string) (node.Configuration, error) {
 	blueprint, err := r.Blueprint(ctx, controlPlane, config, version)
 	if err != nil {
@@ -118,6 +119,10 @@ func (r *Resolver) Configuration(ctx context.Context, controlPlane *controlplane
 	described, err := blueprint.Describe()
 	if err != nil {
 		return node.Configuration{}, err
+	}
+	if serving := controlPlane.Status.ServingKeypairID; serving != "" && serving != described.SigningCA {
+		return node.Configuration{}, problem.Wait(controlplanev1.WaitingForSignerReason,
+			"kops-controller still signs with CA keypair %s and would refuse a request for %s: roll the control plane", serving, described.SigningCA)
 	}
 	return described.Configuration, nil
 }

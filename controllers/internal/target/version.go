@@ -51,30 +51,39 @@ func (r *Resolver) Version(ctx context.Context, controlPlane *controlplanev1.Kop
 			}
 		}
 	}
-	value, err := r.DefaultVersion(controlPlane)
+	config := &bootstrapv1.KopsConfig{}
+	if err := r.client.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: machine.Spec.Bootstrap.ConfigRef.Name}, config); err != nil {
+		return Version{}, fmt.Errorf("reading the Machine's KopsConfig: %w", err)
+	}
+	value, err := r.DefaultVersion(ctx, controlPlane, config)
 	return Version{Value: value, Managed: true}, err
 }
 
-// DefaultVersion is the store's version, held back to the API server's while kOps is still
-// upgrading the control plane.
-func (r *Resolver) DefaultVersion(controlPlane *controlplanev1.KopsManagedControlPlane) (string, error) {
-	cluster, err := r.Cluster(controlPlane)
+// DefaultVersion is the version that kOps last applied to the config's group, held back to the
+// API server's while kOps is still upgrading the control plane.
+func (r *Resolver) DefaultVersion(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, config *bootstrapv1.KopsConfig) (string, error) {
+	view, err := r.stores.View(controlPlane)
 	if err != nil {
 		return "", err
 	}
-	ceiling, err := controlPlaneVersion(controlPlane, cluster)
+	ceiling, err := controlPlaneVersion(controlPlane, view.Cluster)
 	if err != nil {
 		return "", err
 	}
-	stored, storedErr := semver.ParseTolerant(cluster.KubernetesVersion)
+	group, err := view.Group(ctx, config.Spec.InstanceGroup, "")
+	if err != nil {
+		return "", err
+	}
+	applied := group.KubernetesVersion()
+	stored, storedErr := semver.ParseTolerant(applied)
 	live, liveErr := semver.ParseTolerant(ceiling)
 	if err := cmp.Or(storedErr, liveErr); err != nil {
-		return "", fmt.Errorf("comparing versions %s and %s: %w", cluster.KubernetesVersion, ceiling, err)
+		return "", fmt.Errorf("comparing versions %s and %s: %w", applied, ceiling, err)
 	}
 	if stored.GT(live) {
 		return ceiling, nil
 	}
-	return cluster.KubernetesVersion, nil
+	return applied, nil
 }
 
 func versionIsManaged(machine *clusterv1.Machine, set *clusterv1.MachineSet) bool {

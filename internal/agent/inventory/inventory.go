@@ -50,6 +50,9 @@ func (i *Inventory) Annotations(ctx context.Context) map[string]string {
 			annotations[node.ComponentAnnotationPrefix+component.name] = i.version(ctx, paths[0], component.flag)
 		}
 	}
+	if authorities := i.authorities(); authorities != "" {
+		annotations[node.AuthoritiesAnnotation] = authorities
+	}
 	if expiries := i.expiries(); len(expiries) > 0 {
 		annotations[node.CertificatesExpireAnnotation] = slices.MinFunc(expiries, time.Time.Compare).UTC().Format(time.RFC3339)
 	}

@@ -2,10 +2,12 @@ package workload
 
 import (
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/url"
 	"slices"
 
@@ -13,16 +15,45 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 )
 
-// Versions returns the Kubernetes versions that a control plane runs, lowest first. One request
-// reaches only one of its API servers, so the control-plane Nodes are counted too.
-func Versions(ctx context.Context, kubeconfig []byte) ([]string, error) {
+// ControlPlane is what a cluster's API server says of itself.
+type ControlPlane struct {
+	// Versions are the Kubernetes versions that it runs, lowest first.
+	Versions []string
+	// Certificate is the one that it served.
+	Certificate *x509.Certificate
+}
+
+// Probe asks the API server that the kubeconfig names.
+func Probe(ctx context.Context, kubeconfig []byte) (ControlPlane, error) {
+	var found ControlPlane
 	config, err := RESTConfig(kubeconfig)
 	if err != nil {
-		return nil, err
+		return found, err
 	}
 	config.UserAgent = userAgent
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return certificateNoter{next, &found} })
+	found.Versions, err = versions(ctx, config)
+	return found, err
+}
+
+type certificateNoter struct {
+	next  http.RoundTripper
+	found *ControlPlane
+}
+
+func (n certificateNoter) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := n.next.RoundTrip(request)
+	if err == nil && response.TLS != nil && len(response.TLS.PeerCertificates) > 0 {
+		n.found.Certificate = response.TLS.PeerCertificates[0]
+	}
+	return response, err
+}
+
+// versions counts the control-plane Nodes too, since a request reaches only one API server.
+func versions(ctx context.Context, config *rest.Config) ([]string, error) {
 	core, err := corev1client.NewForConfig(config)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,95 @@
+package rotation
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/controllers/internal/adopted"
+	"github.com/capkops/capkops/internal/authority"
+)
+
+// Keypairs maps the fingerprint of each trusted CA to its keypair ID.
+type Keypairs map[string]string
+
+// KeypairsOf indexes the store's trusted CAs.
+func KeypairsOf(ca bootstrap.CA) Keypairs {
+	keypairs := Keypairs{}
+	for _, keypair := range ca.Trusted {
+		for _, fingerprint := range authority.Fingerprints(keypair.Certificate) {
+			keypairs[fingerprint] = keypair.ID
+		}
+	}
+	return keypairs
+}
+
+func (k Keypairs) id(fingerprint string) string {
+	if id, ok := k[fingerprint]; ok || fingerprint == "" {
+		return id
+	}
+	return "distrusted"
+}
+
+// Gather reads, from caches, where each of a Cluster's workers stands.
+func Gather(ctx context.Context, management, workload client.Reader, cluster client.ObjectKey, ca bootstrap.CA, serving string) (Cluster, error) {
+	c := Cluster{Primary: ca.Primary, Applied: ca.Applied, AppliedTrust: ca.AppliedTrust, Serving: serving}
+	for _, keypair := range ca.Trusted {
+		c.Trusted = append(c.Trusted, keypair.ID)
+	}
+	machines, pools, secrets, nodes := &clusterv1.MachineList{}, &clusterv1.MachinePoolList{}, &corev1.SecretList{}, &corev1.NodeList{}
+	for _, list := range []client.ObjectList{machines, pools, secrets} {
+		if err := management.List(ctx, list, client.InNamespace(cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name}, client.UnsafeDisableDeepCopy); err != nil {
+			return c, fmt.Errorf("listing the Cluster's objects: %w", err)
+		}
+	}
+	if err := workload.List(ctx, nodes, client.UnsafeDisableDeepCopy); err != nil {
+		return c, fmt.Errorf("listing Nodes: %w", err)
+	}
+	found, born := map[string]string{}, map[string]string{}
+	for _, n := range nodes.Items {
+		found[n.Name] = n.Annotations[node.AuthoritiesAnnotation]
+	}
+	for _, secret := range secrets.Items {
+		born[secret.Name] = secret.Annotations[node.AuthoritiesAnnotation]
+	}
+
+	keypairs := KeypairsOf(ca)
+	for i := range machines.Items {
+		machine := &machines.Items[i]
+		if !machine.Spec.Bootstrap.ConfigRef.IsDefined() || !adopted.HasBooted(machine) || !machine.DeletionTimestamp.IsZero() {
+			continue
+		}
+		// An agent knows best. Without one, a node that was never upgraded is as it was born.
+		said := found[machine.Status.NodeRef.Name]
+		if said == "" && !metav1.HasAnnotation(machine.ObjectMeta, node.ConfigurationAnnotation) {
+			said = born[*machine.Spec.Bootstrap.DataSecretName]
+		}
+		c.Workers = append(c.Workers, keypairs.worker(machine.Name, said))
+	}
+	for _, pool := range pools.Items {
+		for _, ref := range pool.Status.NodeRefs {
+			c.Workers = append(c.Workers, keypairs.worker(pool.Name+"/"+ref.Name, found[ref.Name]))
+		}
+	}
+	return c, nil
+}
+
+func (k Keypairs) worker(name, annotation string) Worker {
+	worker := Worker{Name: name}
+	var said node.Authorities
+	if json.Unmarshal([]byte(annotation), &said) != nil || said.Issuer == "" {
+		return worker
+	}
+	worker.Issuer = k.id(said.Issuer)
+	for _, fingerprint := range said.Trusted {
+		worker.Trusted = append(worker.Trusted, k.id(fingerprint))
+	}
+	return worker
+}

@@ -1,0 +1,112 @@
+// Package rotation says how far a rotation of a cluster's CA has come, and whether the next
+// stage would cut a node off. kOps's own rolling updates pass Cluster API's Machines by.
+package rotation
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/api/node"
+)
+
+const namesShown = 20
+
+// Cluster is what a judgement needs. Each CA is given by its keypair ID, and one that the store
+// no longer trusts by any other text.
+type Cluster struct {
+	// Trusted is what the keyset trusts, oldest first, and Primary the one that it signs with.
+	Trusted []string
+	Primary string
+	// AppliedTrust and Applied are the same as of the last kops update cluster --yes.
+	AppliedTrust []string
+	Applied      string
+	// Serving issued the API server's certificate. It is empty if that is not known.
+	Serving string
+	Workers []Worker
+}
+
+// Worker is a booted node. One of which nothing is known has no Authorities, and so is never safe.
+type Worker struct {
+	Name string
+	node.Authorities
+}
+
+// Judge returns the CARotationSafe condition.
+func Judge(c Cluster) metav1.Condition {
+	primary := slices.Index(c.Trusted, c.Primary)
+	staged, old := c.Trusted[primary+1:], c.Trusted[:max(primary, 0)]
+	unapplied := !slices.Equal(c.Trusted, c.AppliedTrust) || c.Applied != c.Primary
+
+	var obstacles []string
+	note := func(format string, is func(Worker) bool) {
+		if names := c.names(is); names != "" {
+			obstacles = append(obstacles, fmt.Sprintf(format, names))
+		}
+	}
+	note("these hold certificates from a distrusted CA, so run kops trust keypair again or replace them: %s", func(w Worker) bool {
+		return w.Issuer != "" && !slices.Contains(c.Trusted, w.Issuer)
+	})
+	rotating := len(c.Trusted) > 1
+	if rotating && unapplied {
+		obstacles = append(obstacles, "run kops update cluster --yes and roll the control plane")
+	} else if rotating && c.Serving != "" && c.Serving != c.Primary {
+		obstacles = append(obstacles, "the control plane still uses CA "+c.Serving+", so roll it")
+	}
+
+	switch {
+	case len(staged) > 0:
+		note("these lack the staged CA, so upgrade or replace them: %s", func(w Worker) bool { return !subset(staged, w.Trusted) })
+		return verdict(controlplanev1.CAStagedReason, "CA "+strings.Join(staged, ", ")+" is staged", "promote it", obstacles)
+	case len(old) > 0:
+		note("these lack the promoted CA, so upgrade them before the control plane is rolled, or replace them: %s", func(w Worker) bool {
+			return !slices.Contains(w.Trusted, c.Primary)
+		})
+		note("these still hold certificates from the old CA, so upgrade or replace them: %s", func(w Worker) bool { return slices.Contains(old, w.Issuer) })
+		return verdict(controlplanev1.CAPromotedReason, "CA "+c.Primary+" is promoted", "distrust the old one", obstacles)
+	}
+	if len(obstacles) > 0 {
+		return verdict(controlplanev1.CADistrustedReason, "the old CA is distrusted", "roll the control plane", obstacles)
+	}
+	condition := metav1.Condition{Type: controlplanev1.CARotationSafeCondition, Status: metav1.ConditionTrue, Reason: controlplanev1.CADistrustedReason}
+	switch lingering := c.names(func(w Worker) bool { return !subset(w.Trusted, c.Trusted) }); {
+	case unapplied:
+		condition.Message = "the old CA is distrusted: run kops update cluster --yes and roll the control plane"
+	case lingering != "":
+		condition.Message = "the old CA is distrusted; these still trust it, so upgrade or replace them: " + lingering
+	default:
+		condition.Reason, condition.Message = controlplanev1.CASteadyReason, "no rotation is under way"
+	}
+	return condition
+}
+
+func verdict(reason, stage, next string, obstacles []string) metav1.Condition {
+	condition := metav1.Condition{Type: controlplanev1.CARotationSafeCondition, Reason: reason}
+	if len(obstacles) == 0 {
+		condition.Status, condition.Message = metav1.ConditionTrue, fmt.Sprintf("%s and no Machine is behind: it is safe to %s", stage, next)
+	} else {
+		condition.Status, condition.Message = metav1.ConditionFalse, fmt.Sprintf("%s; do not %s yet: %s", stage, next, strings.Join(obstacles, "; "))
+	}
+	return condition
+}
+
+func (c Cluster) names(is func(Worker) bool) string {
+	var names []string
+	for _, worker := range c.Workers {
+		if is(worker) {
+			names = append(names, worker.Name)
+		}
+	}
+	slices.Sort(names)
+	if len(names) > namesShown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:namesShown], ", "), len(names)-namesShown)
+	}
+	return strings.Join(names, ", ")
+}
+
+func subset(some, all []string) bool {
+	return !slices.ContainsFunc(some, func(id string) bool { return !slices.Contains(all, id) })
+}
