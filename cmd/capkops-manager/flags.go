@@ -18,6 +18,7 @@ type settings struct {
 	version    bool
 	namespace  string
 	healthAddr string
+	pprofAddr  string
 	syncPeriod time.Duration
 	qps        float32
 	burst      int
@@ -50,6 +51,7 @@ func parseFlags() settings {
 	fs.Float32Var(&s.qps, "kube-api-qps", 100, "Requests a second to the management cluster, for each kind.")
 	fs.IntVar(&s.burst, "kube-api-burst", 200, "Requests in one burst to the management cluster, for each kind.")
 	fs.StringVar(&s.healthAddr, "health-addr", ":9440", "Address of /healthz and /readyz.")
+	fs.StringVar(&s.pprofAddr, "profiler-address", "", "Address of a pprof server without authentication, such as localhost:6060.")
 
 	fs.BoolVar(&s.leaderElect, "leader-elect", false, "Work only while holding a Lease. Required with more than one replica.")
 	fs.StringVar(&s.leaseName, "leader-elect-lease-name", "capkops-manager", "Name of the Lease.")

@@ -51,6 +51,7 @@ func run(s settings) error {
 	options := ctrl.Options{
 		Metrics:                       *metrics,
 		HealthProbeBindAddress:        s.healthAddr,
+		PprofBindAddress:              s.pprofAddr,
 		Cache:                         cache.Options{SyncPeriod: &s.syncPeriod},
 		LeaderElection:                s.leaderElect,
 		LeaderElectionID:              s.leaseName,

@@ -47,7 +47,8 @@ type APIServer struct {
 	// Dir holds logs and other files, until Stop.
 	Dir string
 
-	core *Process
+	core     *Process
+	standIns []StandIn
 }
 
 // StartAPIServer starts etcd and kube-apiserver from KUBEBUILDER_ASSETS.
@@ -55,7 +56,7 @@ func StartAPIServer(opts Options) (_ *APIServer, err error) {
 	if os.Getenv("KUBEBUILDER_ASSETS") == "" {
 		return nil, errors.New("KUBEBUILDER_ASSETS is not set: run this through make, which fetches etcd and kube-apiserver")
 	}
-	s := &APIServer{Scheme: runtime.NewScheme()}
+	s := &APIServer{Scheme: runtime.NewScheme(), standIns: opts.StandIns}
 	schemes := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme, clusterv1.AddToScheme,
 		runtimev1.AddToScheme, bootstrapv1.AddToScheme, controlplanev1.AddToScheme)
 	if err := schemes.AddToScheme(s.Scheme); err != nil {
@@ -73,6 +74,8 @@ func StartAPIServer(opts Options) (_ *APIServer, err error) {
 		}
 	}()
 
+	// In a folder of ours the certificates outlive a Restart.
+	s.Env.ControlPlane.GetAPIServer().CertDir = s.Dir
 	if err := s.serveAs(opts.StandIns); err != nil {
 		return nil, err
 	}
@@ -133,6 +136,18 @@ func newEnvironment(opts Options) (*envtest.Environment, error) {
 
 // KubeconfigPath names a file that holds Kubeconfig.
 func (s *APIServer) KubeconfigPath() string { return filepath.Join(s.Dir, "kubeconfig") }
+
+// Restart stops kube-apiserver and starts it again on the same address and data.
+func (s *APIServer) Restart() error {
+	server := s.Env.ControlPlane.GetAPIServer()
+	if err := server.Stop(); err != nil {
+		return err
+	}
+	if err := server.Start(); err != nil {
+		return err
+	}
+	return s.trust(s.standIns)
+}
 
 // Stop ends everything that StartAPIServer started and removes its files.
 func (s *APIServer) Stop() error {

@@ -66,6 +66,19 @@ func (p *Process) Signal(signal os.Signal) error {
 	return p.err
 }
 
+// Exited reports whether the process has ended.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// PID is the process's ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Kill ends the process at once.
 func (p *Process) Kill() { _ = p.Signal(os.Kill) }
 

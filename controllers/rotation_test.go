@@ -1,0 +1,63 @@
+package controllers_test
+
+import (
+	"encoding/json"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/api/node"
+)
+
+func TestRotationNamesTheMachinesThatAreBehind(t *testing.T) {
+	f := adopted(t, cloudStore)
+	safe := f.condition(f.controlPlane, controlplanev1.CARotationSafeCondition)
+	veteran := f.plainWorker("veteran")
+	n := f.join(veteran)
+	f.Eventually(safe).Should(is(metav1.ConditionTrue, controlplanev1.CASteadyReason))
+	f.Eventually(f.latest(f.controlPlane)).ShouldNot(HaveField("Status.ServingKeypairID", BeEmpty()))
+	old := f.controlPlane.Status.ServingKeypairID
+
+	staged, err := f.store.StageCA()
+	f.Expect(err).NotTo(HaveOccurred())
+	f.Eventually(safe).Should(is(metav1.ConditionFalse, controlplanev1.CAStagedReason, "kops update cluster", "veteran"))
+	f.Expect(f.store.ApplyCA()).To(Succeed())
+	recruit := f.plainWorker("recruit")
+	f.boot(recruit)
+	f.Eventually(safe).Should(HaveField("Message", HaveSuffix("do not promote it yet: these lack the staged CA, so upgrade or replace them: veteran")))
+
+	// The veteran's agent reports what an upgrade has left on the host.
+	var authorities node.Authorities
+	f.Expect(json.Unmarshal([]byte(recruit.secret.Annotations[node.AuthoritiesAnnotation]), &authorities)).To(Succeed())
+	f.Expect(authorities.Trusted).To(And(HaveLen(2), ContainElement(authorities.Issuer)))
+	f.change(n, func() {
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, node.AuthoritiesAnnotation, recruit.secret.Annotations[node.AuthoritiesAnnotation])
+	})
+	f.Eventually(safe).Should(is(metav1.ConditionTrue, controlplanev1.CAStagedReason, "safe to promote"))
+
+	// This API server is never rolled.
+	f.supplyKubeconfigInPlace()
+	f.Expect(f.store.PromoteCA(staged)).To(Succeed())
+	f.Expect(f.store.ApplyCA()).To(Succeed())
+	f.Eventually(safe).Should(is(metav1.ConditionFalse, controlplanev1.CAPromotedReason, "still uses CA "+old, "recruit, veteran"))
+
+	f.change(n, func() {
+		n.Annotations[node.ComponentAnnotationPrefix+"agent"], n.Annotations[node.UpgradeAnnotation] = "dev", "early"
+	})
+	f.Expect(api.Client.Status().Patch(f.ctx, n, client.RawPatch(client.Merge.Type(), []byte(
+		`{"status":{"nodeInfo":{"kubeletVersion":"`+storeVersion+`","operatingSystem":"linux"},"conditions":[{"type":"Ready","status":"True"}]}}`)))).To(Succeed())
+	f.Eventually(f.latest(veteran.machine)).Should(HaveField("Annotations", HaveKeyWithValue(bootstrapv1.MaintenanceAnnotation,
+		ContainSubstring("kops-controller still signs with CA keypair "+old))))
+	f.Expect(f.latest(n)()).NotTo(HaveField("Annotations", HaveKey(node.PlanAnnotation)))
+}
+
+// supplyKubeconfigInPlace makes the generated kubeconfig the user's own, so that it keeps the old CA's certificate.
+func (f *fixture) supplyKubeconfigInPlace() {
+	secret := &corev1.Secret{ObjectMeta: f.meta("main-kubeconfig")}
+	f.change(secret, func() { secret.OwnerReferences, secret.Annotations = nil, nil })
+}
