@@ -15,7 +15,7 @@ export PATH := $(CURDIR)/$(TOOLS):$(PATH)
 VERSION ?= dev
 LDFLAGS := -s -w -X github.com/capkops/capkops/internal/version.Version=$(VERSION)
 
-.PHONY: help build test demo generate verify lint presubmit image release test-e2e clean
+.PHONY: help build test test-race bench demo generate verify lint presubmit image release test-e2e clean
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' Makefile
@@ -26,6 +26,15 @@ build: ## Build the CLI, the manager and the agent into bin/.
 test: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/shellcheck ## Run the unit and integration tests. RUN=regexp picks some.
 	@hack/progress.sh "Compiling" go build ./...
 	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" go test -timeout 30m -run '$(value RUN)' ./...
+
+test-race: $(TOOLS)/kops $(TOOLS)/cluster-api-core ## Run the controllers' tests under the race detector, which needs a C compiler.
+	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" CGO_ENABLED=1 hack/progress.sh "Testing for races" \
+	  go test -race -p 1 -timeout 30m -run '$(value RUN)' ./controllers/...
+
+N ?= 1000
+bench: build $(TOOLS)/cluster-api-kubeadm ## Time a burst of N Machines against the kubeadm provider. BENCH=--help lists more.
+	@hack/progress.sh "Building the benchmark" go build -ldflags '-s -w' -o $(TOOLS)/bench ./hack/bench
+	@assets="$$(hack/api-server-assets.sh)"; KUBEBUILDER_ASSETS="$$assets" exec $(TOOLS)/bench --machines=$(N) $(BENCH)
 
 demo: build $(TOOLS)/kops $(TOOLS)/cluster-api-core ## Show the provider at work on loopback. KEEP=1 stays up.
 	@hack/progress.sh "Building the demo" go build -ldflags '-s -w' -o $(TOOLS)/demo ./hack/demo
@@ -64,7 +73,8 @@ package.nodeup := k8s.io/kops/cmd/nodeup
 package.kops-controller := k8s.io/kops/cmd/kops-controller
 package.clusterctl := sigs.k8s.io/cluster-api/cmd/clusterctl
 package.cluster-api-core := sigs.k8s.io/cluster-api/core
-$(addprefix $(TOOLS)/,kops nodeup kops-controller clusterctl cluster-api-core): $(TOOLS)/%: go.mod
+package.cluster-api-kubeadm := sigs.k8s.io/cluster-api/bootstrap/kubeadm
+$(addprefix $(TOOLS)/,kops nodeup kops-controller clusterctl cluster-api-core cluster-api-kubeadm): $(TOOLS)/%: go.mod
 	@hack/progress.sh "Building $*" go build -ldflags '-s -w' -o $@ $(package.$*)
 	@touch $@
 

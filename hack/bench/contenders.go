@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/cert"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/internal/teststore"
+)
+
+// Each contender gets these limits, and keeps its own default number of workers.
+const qps, burst = 5000, 10000
+
+type contender struct {
+	name       string
+	configKind schema.GroupVersionKind
+	// reportsPause says that it marks each config as paused, which is waited for before the clock starts.
+	reportsPause bool
+	command      func(b *bench, namespace, profilerAddress string) (*exec.Cmd, error)
+}
+
+func contenders() []contender {
+	kopsConfig := bootstrapv1.GroupVersion.WithKind("KopsConfig")
+	return []contender{
+		{"capkops", kopsConfig, true, func(b *bench, namespace, profilerAddress string) (*exec.Cmd, error) {
+			return b.manager("bin/capkops-manager", namespace, "--profiler-address="+profilerAddress, "--store-refresh-interval=1h"), nil
+		}},
+		{"kubeadm", schema.GroupVersionKind{Group: kopsConfig.Group, Version: "v1beta2", Kind: "KubeadmConfig"}, true, kubeadmCommand},
+		{"floor", kopsConfig, false, func(b *bench, namespace, _ string) (*exec.Cmd, error) {
+			return exec.Command(os.Args[0], "--be-floor="+namespace, "--kubeconfig="+b.api.KubeconfigPath()), nil
+		}},
+	}
+}
+
+func (b *bench) manager(program, namespace string, flags ...string) *exec.Cmd {
+	return exec.Command(program, append(flags, "--kubeconfig="+b.api.KubeconfigPath(), "--namespace="+namespace, "--health-addr=0", "--diagnostics-address=0",
+		fmt.Sprint("--kube-api-qps=", qps), fmt.Sprint("--kube-api-burst=", burst))...)
+}
+
+// kubeadmCommand gives the provider's webhook server a certificate, though no webhook is registered.
+func kubeadmCommand(b *bench, namespace, _ string) (*exec.Cmd, error) {
+	certificate, key, err := cert.GenerateSelfSignedCertKey("localhost", nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(filepath.Join(b.api.Dir, "webhook.pem"), append(certificate, key...), 0o600); err != nil {
+		return nil, err
+	}
+	address, err := testenv.FreeAddress()
+	if err != nil {
+		return nil, err
+	}
+	return b.manager("cluster-api-kubeadm", namespace, "--webhook-port="+address[len("127.0.0.1:"):],
+		"--webhook-cert-dir="+b.api.Dir, "--webhook-cert-name=webhook.pem", "--webhook-key-name=webhook.pem",
+		"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
+		fmt.Sprint("--clustercache-client-qps=", qps), fmt.Sprint("--clustercache-client-burst=", burst)), nil
+}
+
+// createCluster makes a paused Cluster with what each of the contenders needs of one.
+func (b *bench) createCluster(ctx context.Context, c contender, namespace, name string) (*clusterv1.Cluster, error) {
+	cluster, controlPlane := testenv.NewCluster(namespace, name, controlplanev1.KopsManagedControlPlaneSpec{
+		StateStore:           controlplanev1.StateStore{URL: b.s3.URL, CredentialsSecretName: name + "-store"},
+		ClusterName:          b.store.ClusterName,
+		ControlPlaneEndpoint: b.api.Endpoint(),
+		Nodeup:               teststore.NodeupDigests(),
+	})
+	cluster.Spec.Paused, cluster.Spec.ControlPlaneEndpoint = new(true), b.api.Endpoint()
+	if c.name != "kubeadm" {
+		return cluster, b.api.CreateProvisioned(ctx, cluster, b.s3.Credentials(namespace, name+"-store"), controlPlane)
+	}
+	caCert, caKey, err := b.store.CA()
+	if err != nil {
+		return nil, err
+	}
+	cluster.Spec.ControlPlaneRef = clusterv1.ContractVersionedObjectReference{}
+	secret := func(suffix string, data map[string][]byte) client.Object {
+		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name + suffix}, Type: clusterv1.ClusterSecretType, Data: data}
+	}
+	return cluster, b.api.CreateProvisioned(ctx, cluster,
+		secret("-ca", map[string][]byte{"tls.crt": caCert, "tls.key": caKey}), secret("-kubeconfig", map[string][]byte{"value": b.api.Kubeconfig}))
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/config"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+)
+
+const (
+	floorWorkers = 20
+	// floorBytes is about the size of capkops's user data for the benchmark's store.
+	floorBytes = 12 << 10
+	floorReady = "floor: waiting for the Clusters"
+)
+
+// runFloor waits for a Cluster to be unpaused, then gives every KopsConfig one Secret and one status patch.
+func runFloor(ctx context.Context, namespace string) error {
+	restConfig, err := config.GetConfig()
+	if err != nil {
+		return err
+	}
+	restConfig.QPS, restConfig.Burst = qps, burst
+	scheme := runtime.NewScheme()
+	schemes := runtime.NewSchemeBuilder(corev1.AddToScheme, clusterv1.AddToScheme, bootstrapv1.AddToScheme)
+	if err := schemes.AddToScheme(scheme); err != nil {
+		return err
+	}
+	c, err := client.NewWithWatch(restConfig, client.Options{Scheme: scheme})
+	if err != nil {
+		return err
+	}
+	configs := &bootstrapv1.KopsConfigList{}
+	if err := c.List(ctx, configs, client.InNamespace(namespace)); err != nil {
+		return err
+	}
+	clusters, err := c.Watch(ctx, &clusterv1.ClusterList{}, client.InNamespace(namespace))
+	if err != nil {
+		return err
+	}
+	fmt.Println(floorReady)
+	for event := range clusters.ResultChan() {
+		if cluster, ok := event.Object.(*clusterv1.Cluster); ok && !*cluster.Spec.Paused {
+			break
+		}
+	}
+	clusters.Stop()
+
+	data := make([]byte, floorBytes)
+	_, _ = rand.Read(data) // It never fails.
+	writers, writing := errgroup.WithContext(ctx)
+	writers.SetLimit(floorWorkers)
+	for i := range configs.Items {
+		writers.Go(func() error { return writeLeast(writing, c, &configs.Items[i], data) })
+	}
+	if err := writers.Wait(); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func writeLeast(ctx context.Context, c client.Client, config *bootstrapv1.KopsConfig, data []byte) error {
+	if err := c.Create(ctx, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: config.Namespace, Name: config.Name, Labels: config.Labels,
+			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(config, bootstrapv1.GroupVersion.WithKind("KopsConfig"))},
+		},
+		Type: clusterv1.ClusterSecretType,
+		Data: map[string][]byte{"value": data},
+	}); err != nil {
+		return err
+	}
+	return c.Status().Patch(ctx, config, client.RawPatch(client.Merge.Type(),
+		fmt.Appendf(nil, `{"status":{"dataSecretName":%q,"initialization":{"dataSecretCreated":true}}}`, config.Name)))
+}

@@ -1,0 +1,126 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// progress counts, from a watch, the configs that have a status and those that report their Secret.
+type progress struct {
+	seen, ready atomic.Int64
+	lastReady   atomic.Pointer[time.Time]
+	ended       atomic.Bool
+}
+
+func watchProgress(ctx context.Context, c client.WithWatch, kind schema.GroupVersionKind, namespace string) (*progress, error) {
+	list := &unstructured.UnstructuredList{}
+	list.SetGroupVersionKind(kind)
+	watch, err := c.Watch(ctx, list, client.InNamespace(namespace))
+	if err != nil {
+		return nil, err
+	}
+	p := &progress{}
+	go func() {
+		defer p.ended.Store(true)
+		seen, ready := map[string]bool{}, map[string]bool{}
+		for event := range watch.ResultChan() {
+			config, ok := event.Object.(*unstructured.Unstructured)
+			if !ok || config.Object["status"] == nil {
+				continue
+			}
+			seen[config.GetName()] = true
+			if created, _, _ := unstructured.NestedBool(config.Object, "status", "initialization", "dataSecretCreated"); created && !ready[config.GetName()] {
+				ready[config.GetName()] = true
+				p.lastReady.Store(new(time.Now()))
+			}
+			p.seen.Store(int64(len(seen)))
+			p.ready.Store(int64(len(ready)))
+		}
+	}()
+	return p, nil
+}
+
+func (p *progress) err() error {
+	if p.ended.Load() {
+		return errors.New("the API server ended the benchmark's watch: run it on a quieter machine")
+	}
+	return nil
+}
+
+type usage struct{ cpuSeconds, peakMiB float64 }
+
+var peakPattern = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+func usageOf(pid int) (usage, error) {
+	stat, statErr := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	status, statusErr := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err := errors.Join(statErr, statusErr); err != nil {
+		return usage{}, fmt.Errorf("the benchmark needs Linux's /proc: %w", err)
+	}
+	// After the command's name come state and ten more fields, then user and system time in 1/100 s.
+	_, after, _ := strings.Cut(string(stat), ") ")
+	fields := strings.Fields(after)
+	user, userErr := strconv.ParseFloat(fields[11], 64)
+	system, systemErr := strconv.ParseFloat(fields[12], 64)
+	peak, peakErr := strconv.ParseFloat(string(peakPattern.FindSubmatch(status)[1]), 64)
+	return usage{cpuSeconds: (user + system) / 100, peakMiB: peak / 1024}, errors.Join(userErr, systemErr, peakErr)
+}
+
+// writePattern leaves out Leases, which the API server writes itself, and the Clusters that the benchmark unpauses.
+var writePattern = regexp.MustCompile(`(?m)^apiserver_request_total\{.*resource="(?:secrets|events|machines|\w+configs|kops\w+)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$`)
+
+// apiWrites is the API server's own count, failed requests included.
+func (b *bench) apiWrites(ctx context.Context) (float64, error) {
+	clients, err := kubernetes.NewForConfig(b.api.Config)
+	if err != nil {
+		return 0, err
+	}
+	metrics, err := clients.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
+	if err != nil {
+		return 0, err
+	}
+	var total float64
+	for _, match := range writePattern.FindAllSubmatch(metrics, -1) {
+		count, err := strconv.ParseFloat(string(match[1]), 64)
+		if err != nil {
+			return 0, err
+		}
+		total += count
+	}
+	return total, nil
+}
+
+// takeProfile saves the manager's CPU profile, if one was asked for.
+func (t *trial) takeProfile(ctx context.Context, address string) error {
+	if t.profile == "" || t.name != "capkops" {
+		return nil
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/debug/pprof/profile?seconds=5", nil)
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	profile, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != http.StatusOK {
+		return errors.Join(fmt.Errorf("taking a profile: %s", response.Status), err)
+	}
+	return os.WriteFile(t.profile, profile, 0o600)
+}

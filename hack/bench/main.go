@@ -1,0 +1,143 @@
+// The benchmark times a burst of Machines under capkops, under the kubeadm provider, and under a
+// bare client that makes only the writes which the contract needs. It reads /proc, so it needs Linux.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/internal/teststore"
+)
+
+type options struct {
+	machines, clusters, runs, noise int
+	only, profile                   string
+}
+
+// bench is what the runs share.
+type bench struct {
+	options
+	api   *testenv.APIServer
+	store *teststore.Store
+	s3    *teststore.S3
+}
+
+func main() {
+	log.SetLogger(klog.Background().V(1))
+	var o options
+	flag.IntVar(&o.machines, "machines", 1000, "Machines in the burst")
+	flag.IntVar(&o.clusters, "clusters", 1, "clusters to spread them over")
+	flag.IntVar(&o.runs, "runs", 3, "runs to take the median of")
+	flag.IntVar(&o.noise, "noise", 0, "unrelated Secrets of 100 KB beside them")
+	flag.StringVar(&o.only, "only", "capkops,kubeadm,floor", "who runs")
+	flag.StringVar(&o.profile, "profile", "", "file for a CPU profile of capkops's first seconds")
+	floor := flag.String("be-floor", "", "be the bare client, in this namespace")
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	var err error
+	if *floor != "" {
+		err = runFloor(ctx, *floor)
+	} else {
+		err = run(ctx, o)
+	}
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, o options) (err error) {
+	chosen := slices.DeleteFunc(contenders(), func(c contender) bool { return !slices.Contains(strings.Split(o.only, ","), c.name) })
+	if len(chosen) == 0 || o.runs < 1 || o.clusters < 1 || o.machines < o.clusters {
+		return errors.New("give at least one run, one cluster, a Machine for each cluster, and one of capkops, kubeadm and floor")
+	}
+	dir, err := os.MkdirTemp("", "capkops-bench-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	b := &bench{options: o}
+	if err := b.start(dir); err != nil {
+		return err
+	}
+	defer b.s3.Close()
+	defer func() { err = errors.Join(err, b.api.Stop()) }()
+
+	samples := map[string][]sample{}
+	// Taking turns spreads the API server's growth over all of them.
+	for i := range o.runs {
+		for _, c := range chosen {
+			s, err := b.measure(ctx, c, fmt.Sprint(c.name, "-", i))
+			if err != nil {
+				return fmt.Errorf("%s: %w", c.name, err)
+			}
+			fmt.Fprintf(os.Stderr, "run %d of %d: %s took %.2f s\n", i+1, o.runs, c.name, s.wall)
+			samples[c.name] = append(samples[c.name], s)
+		}
+	}
+	return report(o, chosen, samples)
+}
+
+func (b *bench) start(dir string) (err error) {
+	if b.store, err = teststore.Cloud(dir, "minimal-aws"); err != nil {
+		return err
+	}
+	cert, key, err := b.store.CA()
+	if err != nil {
+		return err
+	}
+	modules, err := testenv.ModuleDirs("sigs.k8s.io/cluster-api")
+	if err != nil {
+		return err
+	}
+	b.api, err = testenv.StartAPIServer(testenv.Options{
+		StandIns: []testenv.StandIn{{ClusterName: b.store.ClusterName, CACert: cert, CAKey: key}},
+		Configure: func(env *envtest.Environment) {
+			env.CRDDirectoryPaths = append(env.CRDDirectoryPaths, filepath.Join(modules[0], "bootstrap/kubeadm/config/crd/bases"))
+			env.ControlPlane.Etcd = &envtest.Etcd{}
+			env.ControlPlane.Etcd.Configure().Set("quota-backend-bytes", fmt.Sprint(8<<30))
+		},
+	})
+	if err == nil {
+		b.s3 = teststore.NewS3(dir)
+	}
+	return err
+}
+
+func report(o options, chosen []contender, samples map[string][]sample) error {
+	fmt.Printf("%d Machines in %d cluster(s), beside %d unrelated Secrets; median of %d run(s)\n", o.machines, o.clusters, o.noise, o.runs)
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintln(table, "\twall s\tCPU s\tpeak MiB\tAPI writes\tstore reads\twrites at rest\tone Machine p99 ms\t")
+	medians := map[string]sample{}
+	for _, c := range chosen {
+		m := median(samples[c.name])
+		medians[c.name] = m
+		fmt.Fprintf(table, "%s\t%.2f\t%.2f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t\n", c.name, m.wall, m.cpu, m.peakMiB, m.writes, m.reads, m.writesAtRest, m.p99Millis)
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	ours, ran := medians["capkops"]
+	for _, name := range []string{"floor", "kubeadm"} {
+		if other, ok := medians[name]; ok && ran {
+			fmt.Printf("ratio to %s: wall=%.2f cpu=%.2f\n", name, ours.wall/other.wall, ours.cpu/other.cpu)
+		}
+	}
+	return nil
+}
