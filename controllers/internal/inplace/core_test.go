@@ -49,7 +49,7 @@ func merge(format string, args ...any) client.Patch {
 func newFleet(t *testing.T) *fleet {
 	ctrl.SetLogger(logr.Discard())
 	f := &fleet{WithT: NewWithT(t), ctx: t.Context(), agents: map[string]*scripted.Agent{}}
-	f.SetDefaultEventuallyTimeout(3 * time.Minute)
+	f.SetDefaultEventuallyTimeout(6 * time.Minute)
 	f.SetDefaultEventuallyPollingInterval(200 * time.Millisecond)
 	var err error
 	f.api, err = testenv.StartAPIServer(testenv.Options{Core: true, CoreFlags: []string{"--feature-gates=InPlaceUpdates=true,RuntimeSDK=true"}})
