@@ -27,13 +27,17 @@ type Boot struct {
 	Warning *problem.Error
 }
 
+var gossipNeedsCredentials = []kops.CloudProviderID{
+	kops.CloudProviderAzure, kops.CloudProviderHetzner, kops.CloudProviderOpenstack, kops.CloudProviderScaleway,
+}
+
 // BuildBoot makes the boot configurations. Given addresses replace the store's.
 func BuildBoot(s *state.State, group *state.Group, caBundle []byte, givenAddresses []string) (Boot, error) {
 	cloud := s.Cluster.GetCloudProvider()
 	viaAddress := s.BareMetal() || fi.ValueOf(group.Applied.UsesNoneDNS) || gossipViaLoadBalancer(s)
-	if s.Gossip() && !viaAddress && cloud != kops.CloudProviderAWS && cloud != kops.CloudProviderGCE {
+	if s.Gossip() && s.Kops.Minor <= 35 && slices.Contains(gossipNeedsCredentials, cloud) {
 		return Boot{}, problem.New(bootstrapv1.KopsVersionUnsupportedReason,
-			"with kOps %s, gossip workers on %s need cloud credentials in their user data, which capkops never puts there: move the cluster to dns: none", s.Kops, cloud)
+			"with kOps %s, gossip workers on %s need credentials or settings from kops's environment, which capkops never puts in user data: move the cluster to dns: none, or to kOps 1.36", s.Kops, cloud)
 	}
 	common := nodeup.BootConfig{
 		CloudProvider: cloud, ClusterName: s.Cluster.Name,

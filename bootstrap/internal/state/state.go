@@ -6,12 +6,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/model"
 	"k8s.io/kops/pkg/kopscodecs"
@@ -183,10 +185,14 @@ func (s *State) keptElsewhere(location, folder string) bool {
 		!strings.HasSuffix(location, "/"+s.Cluster.Name+"/"+folder)
 }
 
-var yamlLine = regexp.MustCompile(`yaml: (line \d+):`)
+var (
+	yamlLine   = regexp.MustCompile(`yaml: (line \d+):`)
+	typedField = regexp.MustCompile(`into Go struct field \w*\.([\w.]+) of type`)
+)
 
 // decode reads a kOps object. kOps's own errors are not passed on, since they may quote it.
-func decode[T any](content []byte) (T, error) {
+func decode[T any](content []byte) (_ T, err error) {
+	defer problem.Recover(&err)
 	object, _, err := kopscodecs.Decode(plain(content), nil)
 	typed, ok := object.(T)
 	if err != nil || !ok {
@@ -196,12 +202,18 @@ func decode[T any](content []byte) (T, error) {
 }
 
 func malformed(err error) error {
+	if refused, ok := errors.AsType[*field.Error](err); ok {
+		return fmt.Errorf("kOps %s refuses its field %s", release.Linked, refused.Field)
+	}
 	if err != nil {
 		if line := yamlLine.FindStringSubmatch(err.Error()); line != nil {
 			return errors.New("its YAML breaks at " + line[1])
 		}
+		if name := typedField.FindStringSubmatch(err.Error()); name != nil {
+			return errors.New("the value of " + name[1] + " has the wrong type")
+		}
 	}
-	return errors.New("it is empty, cut short or not of the kind that kOps writes there")
+	return errors.New("it is empty or cut short, or its kind or a value is not as kOps writes it")
 }
 
 // plain drops a byte-order mark, and the carriage returns of Windows line ends.

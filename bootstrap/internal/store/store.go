@@ -88,8 +88,9 @@ func Abandon[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	done := make(chan error, 1)
 	go func() {
 		var err error
+		defer func() { done <- err }()
+		defer problem.Recover(&err)
 		value, err = call()
-		done <- err
 	}()
 	select {
 	case err := <-done:

@@ -1,0 +1,119 @@
+package bootstrap_test
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/onsi/gomega/gbytes"
+
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/internal/teststore"
+)
+
+// sandbox runs user data with the real bash, curl and coreutils. The system's paths are moved
+// under root, and the programs that need privileges only note their arguments in root/calls.
+type sandbox struct {
+	t        *testing.T
+	root     string
+	mirror   *httptest.Server
+	programs map[string][]byte
+}
+
+func newSandbox(t *testing.T) *sandbox {
+	s := &sandbox{t: t, root: t.TempDir(), programs: map[string][]byte{}}
+	for _, dir := range []string{"bin", "tmp", "etc/systemd", "etc/apt/apt.conf.d", "var/lib/kubelet"} {
+		check(os.MkdirAll(s.path(dir), 0o755))
+	}
+	for _, name := range []string{"systemctl", "sysctl", "chown", "hostname"} {
+		check(os.WriteFile(s.path("bin/"+name), s.recorder(name), 0o755))
+	}
+	move := fmt.Sprintf(`sed -E 's#(/etc/|/opt/|/run/|/var/lib/)#%s\1#g; s#/bin/systemd-machine-id-setup#true#'`, s.root)
+	check(
+		os.WriteFile(s.path("bin/move"), []byte("#!/bin/sh\n"+move+"\n"), 0o755),
+		// Compressed user data shows its paths only once it is unpacked.
+		os.WriteFile(s.path("bin/gzip"), []byte("#!/bin/sh\n"+must(exec.LookPath("gzip"))+" \"$@\" | move\n"), 0o755),
+	)
+	s.mirror = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if program, found := s.programs[request.URL.RequestURI()]; found {
+			_, _ = w.Write(program)
+		} else {
+			http.NotFound(w, request)
+		}
+	}))
+	t.Cleanup(s.mirror.Close)
+	return s
+}
+
+func (s *sandbox) path(name string) string { return filepath.Join(s.root, name) }
+
+func (s *sandbox) read(name string) string {
+	content, _ := os.ReadFile(s.path(name))
+	return string(content)
+}
+
+func (s *sandbox) recorder(name string) []byte {
+	return fmt.Appendf(nil, "#!/bin/sh\necho %s \"$@\" >>%s\n", name, s.path("calls"))
+}
+
+// publish serves a program for this machine's architecture.
+func (s *sandbox) publish(uri string, program []byte) node.Artifact {
+	s.programs[uri] = program
+	return node.Artifact{Architecture: runtime.GOARCH, URLs: []string{s.mirror.URL + uri}, SHA256: fmt.Sprintf("%x", sha256.Sum256(program))}
+}
+
+// source is a store whose nodeup is a recorder, at a URL that bash would take apart if it could.
+func (s *sandbox) source(store *teststore.Store) bootstrap.Source {
+	nodeup, from := s.publish("/nodeup?a=1&b=$(false);c='", s.recorder("nodeup")), source(store)
+	from.Nodeup = []controlplanev1.Binary{{Architecture: nodeup.Architecture, URLs: nodeup.URLs, SHA256: nodeup.SHA256}}
+	return from
+}
+
+func (s *sandbox) command(script []byte) (*exec.Cmd, *gbytes.Buffer) {
+	if !bytes.Contains(script, []byte(s.root+"/etc/")) {
+		move := exec.Command(s.path("bin/move"))
+		move.Stdin = bytes.NewReader(script)
+		script = must(move.Output())
+	}
+	file := must(os.CreateTemp(s.root, "script"))
+	must(file.Write(script))
+	check(file.Close())
+	command, log := exec.CommandContext(s.t.Context(), "bash", file.Name()), gbytes.NewBuffer()
+	command.Dir, command.Stdout, command.Stderr = s.root, log, log
+	command.Env = []string{"PATH=" + s.path("bin") + ":" + os.Getenv("PATH"), "TMPDIR=" + s.path("tmp"), "LC_ALL=C.UTF-8"}
+	return command, log
+}
+
+// boot runs user data as cloud-init would, and returns what it logged.
+func (s *sandbox) boot(userData []byte) (string, error) {
+	command, log := s.command(userData)
+	err := command.Run()
+	return string(log.Contents()), err
+}
+
+// finish starts what the user data's unit would, and returns its log and its result.
+func (s *sandbox) finish() (*gbytes.Buffer, <-chan error) {
+	_, start, _ := strings.Cut(s.read("etc/systemd/system/capkops-bootstrap.service"), "ExecStart=/bin/bash ")
+	script, _, _ := strings.Cut(start, "\n")
+	command, log := s.command(must(os.ReadFile(script)))
+	check(command.Start())
+	done := make(chan error, 1)
+	go func() { done <- command.Wait() }()
+	return log, done
+}
+
+func filter(input []byte, program string, args ...string) []byte {
+	command := exec.Command(program, args...)
+	command.Stdin = bytes.NewReader(input)
+	return must(command.Output())
+}
