@@ -43,7 +43,9 @@ func TestLab(t *testing.T) {
 		g.Expect(c.waitForWorkers("host")).To(ConsistOf(HaveField("Name", name)))
 	}
 	t.Log("A host comes back from its own reboot")
-	comesBack(func() { c.run(g, name, "systemd-run --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot") })
+	comesBack(func() {
+		c.run(g, name, "systemd-run --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot")
+	})
 
 	t.Log("A host comes back from a power cut, to a control plane that was restarted from the store")
 	comesBack(func() {

@@ -28,6 +28,7 @@ func TestMove(t *testing.T) {
 
 	c.move()
 
+	c.waitForControlPlane(controlplanev1.StoreReadableCondition, metav1.ConditionTrue)
 	c.waitForControlPlane(controlplanev1.AvailableCondition, metav1.ConditionTrue)
 	after := c.waitForWorkers("moved")[0]
 	g.Expect(after.UID).NotTo(Equal(before.UID), "the move makes each object anew")

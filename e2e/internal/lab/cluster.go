@@ -80,7 +80,7 @@ func (l *Lab) Create(ctx context.Context, t *Template) error {
 	hosts := object(labMachineTemplate, name, machineTemplate)
 	hosts.Object["spec"] = map[string]any{"template": map[string]any{"spec": map[string]any{}}}
 	credentials := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: CredentialsSecret},
+		ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: CredentialsSecret, Labels: map[string]string{"clusterctl.cluster.x-k8s.io/move": ""}},
 		StringData: map[string]string{"accessKeyID": S3AccessKeyID, "secretAccessKey": S3SecretAccessKey, "endpoint": S3Endpoint},
 	}
 	for _, o := range []client.Object{Namespace(name), hosts, credentials, t.ControlPlane, t.Cluster} {

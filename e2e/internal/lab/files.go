@@ -64,9 +64,9 @@ func publish(path string, create func(target string) error) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	defer content.Close()
 	hash := sha256.New()
-	if _, err := io.Copy(hash, content); err != nil {
+	_, err = io.Copy(hash, content)
+	if err := errors.Join(err, content.Close()); err != nil {
 		return File{}, err
 	}
 	if err := os.WriteFile(target+".sha256", hex.AppendEncode(nil, hash.Sum(nil)), 0o644); err != nil {

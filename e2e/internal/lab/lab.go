@@ -75,7 +75,9 @@ func Start(ctx context.Context) (*Lab, error) {
 		return nil, err
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error { return timed("the management cluster", func() error { return l.startManagement(groupCtx) }) })
+	group.Go(func() error {
+		return timed("the management cluster", func() error { return l.startManagement(groupCtx) })
+	})
 	group.Go(func() error { return timed("the kOps cluster", func() error { return l.startWorkload(groupCtx) }) })
 	if err := group.Wait(); err != nil {
 		return nil, err
