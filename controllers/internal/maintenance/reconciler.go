@@ -168,9 +168,12 @@ func (p *pass) act(ctx context.Context) error {
 	}
 	try(p.report(ctx))
 	for _, m := range p.world.Machines {
-		if m.Record.Run != nil {
+		switch {
+		case decided[m]:
+			// One step a pass, so that a failure reaches the ledger before its run has ended.
+		case m.Record.Run != nil:
 			try(p.advance(ctx, m))
-		} else if !decided[m] {
+		default:
 			try(p.store(ctx, m, p.world.AtRest(m)))
 		}
 	}
