@@ -117,7 +117,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval,
 	}
 	maintainer := &maintenance.Reconciler{
-		Client: cached, Live: live, Clusters: clusters, Targets: maintenanceTargets{targets}, Clock: clock.RealClock{}, WatchFilter: options.WatchFilter,
+		Client: cached, Live: live, Clusters: clusters, Targets: maintenanceTargets{targets, stores}, Clock: clock.RealClock{}, WatchFilter: options.WatchFilter,
 	}
 	if options.RuntimeExtensionPort != 0 {
 		hooks := inplace.Options{Port: options.RuntimeExtensionPort, CertDir: options.RuntimeExtensionCertDir, Clouds: targets}
@@ -134,9 +134,16 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed
 }
 
 // maintenanceTargets spares package maintenance an import of target, and with it of kOps.
-type maintenanceTargets struct{ *target.Resolver }
+type maintenanceTargets struct {
+	*target.Resolver
+	stores *store.Cache
+}
 
+// Version is the first thing that an upgrade or a rollout asks of the store.
 func (t maintenanceTargets) Version(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, machine *clusterv1.Machine) (string, bool, error) {
+	if err := t.stores.Freshen(controlPlane); err != nil {
+		return "", false, err
+	}
 	resolved, err := t.Resolver.Version(ctx, controlPlane, machine)
 	return resolved.Value, resolved.Managed, err
 }

@@ -41,6 +41,7 @@ type Poller[In, Out any] struct {
 type loop[In, Out any] struct {
 	input  In
 	stop   context.CancelFunc
+	hurry  chan struct{}
 	result Result[Out]
 }
 
@@ -58,7 +59,7 @@ func (p *Poller[In, Out]) Track(ctx context.Context, key types.NamespacedName, i
 		p.loops = map[types.NamespacedName]*loop[In, Out]{}
 	}
 	ctx, stop := context.WithCancel(ctx)
-	p.loops[key] = &loop[In, Out]{input: input, stop: stop}
+	p.loops[key] = &loop[In, Out]{input: input, stop: stop, hurry: make(chan struct{})}
 	go p.run(ctx, key, p.loops[key])
 }
 
@@ -80,6 +81,18 @@ func (p *Poller[In, Out]) Get(key types.NamespacedName, input In) Result[Out] {
 		return l.result
 	}
 	return Result[Out]{}
+}
+
+// Hurry cuts short the wait for key's next attempt. It does nothing while one is under way.
+func (p *Poller[In, Out]) Hurry(key types.NamespacedName) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if l, ok := p.loops[key]; ok {
+		select {
+		case l.hurry <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // Tracks reports whether key is being polled.
@@ -112,6 +125,7 @@ func (p *Poller[In, Out]) run(ctx context.Context, key types.NamespacedName, l *
 		select {
 		case <-ctx.Done():
 			return
+		case <-l.hurry:
 		case <-time.After(wait.Jitter(delay, 0.1)):
 		}
 	}

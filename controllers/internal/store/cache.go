@@ -17,7 +17,11 @@ import (
 	"github.com/capkops/capkops/controllers/internal/problem"
 )
 
-const readTimeout = time.Minute
+const (
+	readTimeout = time.Minute
+	// freshFor outlasts the wait of a caller that polls for a fresh read.
+	freshFor = 5 * time.Second
+)
 
 // Cache holds a View for each tracked control plane. None of its methods waits for a store.
 type Cache struct {
@@ -67,6 +71,19 @@ func (c *Cache) View(controlPlane *controlplanev1.KopsManagedControlPlane) (*Vie
 		return nil, problem.Wait(controlplanev1.WaitingForStoreReason, "the state store is being read")
 	}
 	return result.Value, result.Err
+}
+
+// Freshen has the store read again unless it just was, and returns a waiting Problem until then.
+// It is for a request that is carried out once: one made right after kops update cluster must not
+// be answered from the view before.
+func (c *Cache) Freshen(controlPlane *controlplanev1.KopsManagedControlPlane) error {
+	key := client.ObjectKeyFromObject(controlPlane)
+	result := c.poller.Get(key, requestOf(controlPlane))
+	if result.Err != nil || time.Since(result.At) < freshFor {
+		return result.Err
+	}
+	c.poller.Hurry(key)
+	return problem.Wait(controlplanev1.WaitingForStoreReason, "the state store is being read")
 }
 
 func (c *Cache) read(ctx context.Context, key client.ObjectKey, req request) (_ *View, err error) {
