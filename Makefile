@@ -15,6 +15,9 @@ export PATH := $(CURDIR)/$(TOOLS):$(PATH)
 VERSION ?= dev
 LDFLAGS := -s -w -X github.com/capkops/capkops/internal/version.Version=$(VERSION)
 
+# Read by tests, and not linked.
+TEST_MODULES := k8s.io/kops@v1.35.0 k8s.io/kops@v1.36.0
+
 .PHONY: help build test test-race bench demo generate verify lint presubmit image release test-e2e clean
 
 help: ## List the targets.
@@ -24,8 +27,9 @@ build: ## Build the CLI, the manager and the agent into bin/.
 	@hack/progress.sh "Building capkops" go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 test: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/shellcheck ## Run the unit and integration tests. RUN=regexp picks some.
+	@cd / && "$(CURDIR)/hack/progress.sh" "Fetching the sources that tests compare with" go mod download $(TEST_MODULES)
 	@hack/progress.sh "Compiling" go build ./...
-	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" go test -timeout 30m -run '$(value RUN)' ./...
+	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" go test -ldflags '-s -w' -timeout 30m -run '$(value RUN)' ./...
 
 test-race: $(TOOLS)/kops $(TOOLS)/cluster-api-core ## Run the controllers' tests under the race detector, which needs a C compiler.
 	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" CGO_ENABLED=1 hack/progress.sh "Testing for races" \
