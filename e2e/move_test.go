@@ -14,6 +14,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	nodeapi "github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/e2e/internal/lab"
 )
 
@@ -21,7 +22,10 @@ func TestMove(t *testing.T) {
 	g := NewWithT(t)
 	c := newCluster(t, withCredentialsSecret)
 	c.addWorkers(workers{name: "moved", replicas: 1})
-	before := c.waitForWorkers("moved")[0]
+	before := c.waitForAgents("moved")[0]
+	c.annotateNode(before.Name, nodeapi.UpgradeAnnotation, "before")
+	c.expectOutcome(before.Name, "before", bootstrapv1.OutcomeSucceeded)
+	certificate := c.certificate(g, before.Name)
 	node := c.node(g, before.Status.NodeRef.Name)
 	secrets := c.secretDigests(g)
 	g.Expect(secrets).To(And(HaveKey(*before.Spec.Bootstrap.DataSecretName), HaveKey(c.name+"-kubeconfig"), HaveKey(lab.CredentialsSecret)))
@@ -45,6 +49,13 @@ func TestMove(t *testing.T) {
 		g.Expect(scaled).To(HaveKeyWithValue(name, digest))
 	}
 	g.Expect(c.node(g, node.Name)).To(And(HaveField("UID", node.UID), HaveField("Status.NodeInfo.BootID", node.Status.NodeInfo.BootID)))
+
+	t.Log("The key and the finished requests have moved too")
+	g.Expect(c.record(g, after.Name).Results).To(ConsistOf(HaveField("Request.ID", "before")))
+	g.Expect(c.certificate(g, after.Name)).To(Equal(certificate))
+	c.patch(&after, annotation(nodeapi.UpgradeAnnotation, "after"))
+	c.expectOutcome(after.Name, "after", bootstrapv1.OutcomeSucceeded)
+	g.Expect(c.certificate(g, after.Name)).NotTo(Equal(certificate))
 }
 
 // move takes the Cluster out to a directory, and brings it back to an empty namespace and a new manager.

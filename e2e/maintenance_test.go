@@ -1,0 +1,127 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/e2e/internal/lab"
+)
+
+// brokenVersion has a kubelet with the right digest that will not start.
+const brokenVersion, brokenComplaint = "v1.34.2", "this kubelet is broken"
+
+func publishBrokenKubelet(g Gomega) {
+	script := "#!/bin/sh\necho 'E0101 00:00:00.000000 1 run.go:72] \"command failed\" err=\"" + brokenComplaint + "\"' >&2\nexit 1\n"
+	g.Expect(lab.PublishKubernetes(brokenVersion, lab.KubernetesVersion, []byte(script))).To(Succeed())
+}
+
+func annotation(key, value string) string {
+	return fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, key, value)
+}
+
+func (c *cluster) annotateDeployment(name, key, value string) {
+	c.t.Helper()
+	c.patch(get[clusterv1.MachineDeployment](NewWithT(c.t), c, name), annotation(key, value))
+}
+
+func (c *cluster) annotateNode(name, key, value string) {
+	c.t.Helper()
+	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	NewWithT(c.t).Expect(env.Workload.Patch(c.t.Context(), n, client.RawPatch(types.MergePatchType, []byte(annotation(key, value))))).To(Succeed())
+}
+
+// addMaintainable adds workers whose version the manager owns, and waits until their agents report.
+func (c *cluster) addMaintainable(name string, replicas int32, version string) []clusterv1.Machine {
+	c.t.Helper()
+	c.addWorkers(workers{name: name, replicas: replicas, annotations: map[string]string{node.VersionAnnotation: version}})
+	return c.waitForAgents(name)
+}
+
+func (c *cluster) waitForAgents(deployment string) []clusterv1.Machine {
+	c.t.Helper()
+	machines := c.waitForWorkers(deployment)
+	NewWithT(c.t).Eventually(func(g Gomega) {
+		for _, machine := range machines {
+			g.Expect(c.node(g, machine.Name).Annotations).To(HaveKeyWithValue(node.ComponentAnnotationPrefix+"kubelet", machine.Spec.Version))
+		}
+	}).Should(Succeed())
+	return machines
+}
+
+func (c *cluster) record(g Gomega, machine string) bootstrapv1.MaintenanceRecord {
+	record, err := bootstrapv1.MaintenanceOf(get[clusterv1.Machine](g, c, machine))
+	g.Expect(err).NotTo(HaveOccurred())
+	return record
+}
+
+// expectOutcome waits for the end of a Machine's request, and returns its message.
+func (c *cluster) expectOutcome(machine, id string, outcome bootstrapv1.MaintenanceOutcome) string {
+	c.t.Helper()
+	g := NewWithT(c.t)
+	var result bootstrapv1.MaintenanceResult
+	g.Eventually(func(g Gomega) {
+		record := c.record(g, machine)
+		g.Expect(record.Run).To(BeNil())
+		g.Expect(record.Results).To(ContainElement(HaveField("Request.ID", id), &result), "%+v", record.Waiting)
+	}).Should(Succeed())
+	g.Expect(result.Outcome).To(Equal(outcome), result.Message)
+
+	n := c.node(g, machine)
+	g.Expect(n.Spec.Unschedulable).To(BeFalse())
+	g.Expect(n.Annotations).NotTo(HaveKey(node.PlanAnnotation))
+	return result.Message
+}
+
+// waitForRollout waits for the end of an upgrade of a MachineDeployment.
+func (c *cluster) waitForRollout(deployment, id string) (rollout bootstrapv1.MaintenanceRollout) {
+	c.t.Helper()
+	NewWithT(c.t).Eventually(func(g Gomega) {
+		rollouts, err := bootstrapv1.RolloutsOf(get[clusterv1.MachineDeployment](g, c, deployment))
+		g.Expect(err).NotTo(HaveOccurred())
+		rollout = rollouts[bootstrapv1.MaintenanceUpgrade]
+		g.Expect(rollout).To(And(HaveField("ID", id), Not(HaveField("State", bootstrapv1.RolloutRunning))))
+	}, "10m").Should(Succeed())
+	return rollout
+}
+
+func (c *cluster) waitForConfig(machine clusterv1.Machine, conditionType string, status metav1.ConditionStatus) {
+	c.t.Helper()
+	NewWithT(c.t).Eventually(func(g Gomega) {
+		expectCondition(g, get[bootstrapv1.KopsConfig](g, c, machine.Spec.Bootstrap.ConfigRef.Name).Status.Conditions, conditionType, status)
+	}).Should(Succeed())
+}
+
+// expectAt checks that a Machine is the one it was, on the Node it had, and up to date at a version.
+func (c *cluster) expectAt(before clusterv1.Machine, nodeUID types.UID, version string) {
+	c.t.Helper()
+	NewWithT(c.t).Eventually(func(g Gomega) {
+		machine, n := get[clusterv1.Machine](g, c, before.Name), c.node(g, before.Name)
+		g.Expect(machine.UID).To(Equal(before.UID))
+		g.Expect(n.UID).To(Equal(nodeUID))
+		g.Expect(machine.Spec.Version).To(Equal(version))
+		g.Expect(n.Status.NodeInfo.KubeletVersion).To(Equal(version))
+		g.Expect(n.Annotations).To(HaveKeyWithValue(node.ComponentAnnotationPrefix+"kubelet", version))
+		expectCondition(g, machine.Status.Conditions, clusterv1.MachineUpToDateCondition, metav1.ConditionTrue)
+		expectCondition(g, machine.Status.Conditions, clusterv1.ReadyCondition, metav1.ConditionTrue)
+	}).Should(Succeed())
+}
+
+func (c *cluster) certificate(g Gomega, machine string) string {
+	return c.run(g, machine, "grep client-certificate-data /var/lib/kubelet/kubeconfig | sha256sum")
+}
+
+// boots counts the boots of a host, as cloud-init has logged them.
+func (c *cluster) boots(g Gomega, machine string) string {
+	return strings.TrimSpace(c.run(g, machine, `grep -c "running 'init-local'" /var/log/cloud-init.log`))
+}

@@ -1,0 +1,112 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/e2e/internal/lab"
+)
+
+func TestRollout(t *testing.T) {
+	g := NewWithT(t)
+	c := newCluster(t)
+	g.Expect(env.Management.Create(t.Context(), &bootstrapv1.KopsMaintenancePolicy{
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.name, Name: "workers"},
+		Spec:       bootstrapv1.KopsMaintenancePolicySpec{ClusterName: c.name},
+	})).To(Succeed())
+	machines := c.addMaintainable("workers", 3, lab.OldKubernetesVersion)
+	uids := c.nodeUIDs(g, machines)
+	c.deploy("web", 3, machines)
+	c.protect("web", 2)
+	fewestReady := c.watchReadyReplicas("web")
+	roll := func(version, id string) bootstrapv1.MaintenanceRollout {
+		c.patch(get[clusterv1.MachineDeployment](g, c, "workers"),
+			fmt.Sprintf(`{"metadata":{"annotations":{%q:%q,%q:%q}}}`, node.VersionAnnotation, version, node.UpgradeAnnotation, id))
+		return c.waitForRollout("workers", id)
+	}
+
+	t.Log("A bad target stops at the first node")
+	publishBrokenKubelet(g)
+	g.Expect(roll(brokenVersion, "bad")).To(And(HaveField("State", bootstrapv1.RolloutHalted), HaveField("Message", ContainSubstring(brokenComplaint))))
+	touched := func(g Gomega) (count int) {
+		for _, machine := range machines {
+			if record := c.record(g, machine.Name); record.Run != nil || len(record.Results) > 0 {
+				count++
+			}
+		}
+		return count
+	}
+	g.Consistently(touched, "5s").Should(Equal(1))
+
+	t.Log("A good one goes through all")
+	g.Expect(roll(lab.KubernetesVersion, "good")).To(And(HaveField("State", bootstrapv1.RolloutCompleted), HaveField("Done", int32(3))))
+	for _, machine := range machines {
+		c.expectAt(machine, uids[machine.Name], lab.KubernetesVersion)
+	}
+	c.waitForPods("web", 3)
+	g.Expect(fewestReady()).To(BeEquivalentTo(2), "the drains must show, and never go below the budget")
+}
+
+func (c *cluster) nodeUIDs(g Gomega, machines []clusterv1.Machine) map[string]types.UID {
+	uids := map[string]types.UID{}
+	for _, machine := range machines {
+		uids[machine.Name] = c.node(g, machine.Name).UID
+	}
+	return uids
+}
+
+// watchReadyReplicas sees every status of a Deployment. The result stops it, and gives the lowest count.
+func (c *cluster) watchReadyReplicas(name string) func() int32 {
+	g := NewWithT(c.t)
+	deployment := &appsv1.Deployment{}
+	g.Eventually(func(g Gomega) {
+		g.Expect(env.Workload.Get(c.t.Context(), c.key(name), deployment)).To(Succeed())
+		g.Expect(deployment.Status.ReadyReplicas).To(Equal(*deployment.Spec.Replicas))
+	}).Should(Succeed())
+	ctx, stop := context.WithCancel(c.t.Context())
+	watch, err := env.Workload.Watch(ctx, &appsv1.DeploymentList{}, client.InNamespace(c.name), client.MatchingFields{"metadata.name": name})
+	g.Expect(err).NotTo(HaveOccurred())
+	result := make(chan int32, 1)
+	go func() {
+		fewest := deployment.Status.ReadyReplicas
+		for event := range watch.ResultChan() {
+			if seen, ok := event.Object.(*appsv1.Deployment); ok {
+				fewest = min(fewest, seen.Status.ReadyReplicas)
+			}
+		}
+		result <- fewest
+	}()
+	return func() int32 {
+		g.Expect(result).To(BeEmpty(), "the watch ended early")
+		stop()
+		return <-result
+	}
+}
+
+func TestInPlaceUpdate(t *testing.T) {
+	g := NewWithT(t)
+	enableInPlaceUpdates(t)
+	c := newCluster(t)
+	c.addWorkers(workers{name: "workers", replicas: 2, version: lab.OldKubernetesVersion})
+	machines := c.waitForAgents("workers")
+	uids := c.nodeUIDs(g, machines)
+
+	c.patch(get[clusterv1.MachineDeployment](g, c, "workers"), `{"spec":{"template":{"spec":{"version":"`+lab.KubernetesVersion+`"}},`+
+		`"rollout":{"strategy":{"type":"RollingUpdate","rollingUpdate":{"maxSurge":0,"maxUnavailable":1}}}}}`)
+	for _, machine := range machines {
+		c.expectAt(machine, uids[machine.Name], lab.KubernetesVersion)
+	}
+	g.Expect(c.waitForWorkers("workers")).To(ConsistOf(HaveField("UID", machines[0].UID), HaveField("UID", machines[1].UID)))
+}
