@@ -45,6 +45,7 @@ func newBurst(t *testing.T, api *testenv.APIServer, original *teststore.Store, n
 		ClusterName:          b.store.ClusterName,
 		ControlPlaneEndpoint: endpoint,
 		Nodeup:               teststore.NodeupDigests(),
+		NodeupVersion:        teststore.NodeupVersion,
 	})
 	b.Expect(client.IgnoreAlreadyExists(api.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}))).To(Succeed())
 	b.Expect(api.Create(t.Context(), b.s3.Credentials(namespace, name+"-store"))).To(Succeed())

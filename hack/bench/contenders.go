@@ -75,6 +75,7 @@ func (b *bench) createCluster(ctx context.Context, c contender, namespace, name 
 		ClusterName:          b.store.ClusterName,
 		ControlPlaneEndpoint: b.api.Endpoint(),
 		Nodeup:               teststore.NodeupDigests(),
+		NodeupVersion:        teststore.NodeupVersion,
 	})
 	cluster.Spec.Paused, cluster.Spec.ControlPlaneEndpoint = new(true), b.api.Endpoint()
 	if c.name != "kubeadm" {

@@ -71,6 +71,9 @@ func (r *Releases) serve(w http.ResponseWriter, request *http.Request) {
 	}
 }
 
+// NodeupVersion is the kOps version of the linked release's stores.
+const NodeupVersion = "1.37.0"
+
 // NodeupDigests are the digests of nodeup in the linked kOps's expected outputs. A Source that
 // has them needs no server for nodeup.
 func NodeupDigests() []controlplanev1.Binary {

@@ -22,6 +22,9 @@ const (
 	CredentialsInvalidReason = "CredentialsInvalid"
 )
 
+// NodeupVersionMismatchReason, on a KopsConfig, says that spec.nodeup is not of the store's kOps.
+const NodeupVersionMismatchReason = "NodeupVersionMismatch"
+
 // KubeconfigReadyCondition is true if Cluster API has a kubeconfig for the cluster.
 const (
 	KubeconfigReadyCondition = "KubeconfigReady"

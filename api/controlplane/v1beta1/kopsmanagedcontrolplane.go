@@ -6,6 +6,7 @@ import (
 )
 
 // KopsManagedControlPlaneSpec says which kOps cluster a Cluster is.
+// +kubebuilder:validation:XValidation:rule="has(self.nodeup) == has(self.nodeupVersion)",message="nodeup and nodeupVersion go together: say which kOps version those binaries are of"
 type KopsManagedControlPlaneSpec struct {
 	// stateStore is the kOps state store that holds the cluster.
 	// +required
@@ -38,6 +39,12 @@ type KopsManagedControlPlaneSpec struct {
 	// +listType=map
 	// +listMapKey=architecture
 	Nodeup []Binary `json:"nodeup,omitempty"`
+
+	// nodeupVersion is the kOps version that the binaries in nodeup are of, such as 1.37.0.
+	// No node is made while the store's is another.
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	NodeupVersion string `json:"nodeupVersion,omitempty"`
 
 	// agent says where nodes get capkops-agent. By default it is the manager's own release.
 	// +optional
@@ -110,11 +117,11 @@ type KopsManagedControlPlaneStatus struct {
 	// +optional
 	ExternalManagedControlPlane *bool `json:"externalManagedControlPlane,omitempty"`
 
-	// version is the API server's version when it last answered.
+	// version is the lowest that the API server and the control-plane Nodes had when it last answered.
 	// +optional
 	Version string `json:"version,omitempty"`
 
-	// versions repeats version in the form of Cluster API's contract.
+	// versions lists all of theirs, lowest first.
 	// +optional
 	// +listType=map
 	// +listMapKey=version

@@ -192,6 +192,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - architecture
                 x-kubernetes-list-type: map
+              nodeupVersion:
+                description: |-
+                  nodeupVersion is the kOps version that the binaries in nodeup are of, such as 1.37.0.
+                  No node is made while the store's is another.
+                maxLength: 64
+                type: string
               stateStore:
                 description: stateStore is the kOps state store that holds the cluster.
                 properties:
@@ -215,6 +221,10 @@ spec:
             - clusterName
             - stateStore
             type: object
+            x-kubernetes-validations:
+            - message: 'nodeup and nodeupVersion go together: say which kOps version
+                those binaries are of'
+              rule: has(self.nodeup) == has(self.nodeupVersion)
           status:
             description: status is what the manager last saw.
             properties:
@@ -312,11 +322,11 @@ spec:
                   applied.
                 type: string
               version:
-                description: version is the API server's version when it last answered.
+                description: version is the lowest that the API server and the control-plane
+                  Nodes had when it last answered.
                 type: string
               versions:
-                description: versions repeats version in the form of Cluster API's
-                  contract.
+                description: versions lists all of theirs, lowest first.
                 items:
                   description: StatusVersion groups version-related status information.
                   properties:

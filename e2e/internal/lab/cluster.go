@@ -65,6 +65,7 @@ func GenerateTemplate(ctx context.Context, name string) (*Template, error) {
 	nodeup, nodeupErr := published(nodeupPath)
 	agent, agentErr := published(agentPath)
 	t.ControlPlane.Spec.Nodeup, t.ControlPlane.Spec.Agent = nodeup.Binary(), agent.Binary()
+	t.ControlPlane.Spec.NodeupVersion = kopsVersion
 	t.ControlPlane.Spec.KubernetesReleaseURL = ReleaseURL
 	return t, errors.Join(nodeupErr, agentErr)
 }

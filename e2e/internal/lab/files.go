@@ -16,9 +16,10 @@ const (
 	// ReleaseURL holds Kubernetes releases, laid out as the official ones are.
 	ReleaseURL = FilesURL + "/release"
 
-	kopsPath   = "kops/1.37.0"
-	nodeupPath = kopsPath + "/linux/" + runtime.GOARCH + "/nodeup.xz"
-	agentPath  = "capkops/" + Version + "/capkops-agent-linux-" + runtime.GOARCH
+	kopsVersion = "1.37.0"
+	kopsPath    = "kops/" + kopsVersion
+	nodeupPath  = kopsPath + "/linux/" + runtime.GOARCH + "/nodeup.xz"
+	agentPath   = "capkops/" + Version + "/capkops-agent-linux-" + runtime.GOARCH
 )
 
 // kOps wants the digests of both, whichever the nodes have.
