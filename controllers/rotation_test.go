@@ -2,6 +2,7 @@ package controllers_test
 
 import (
 	"encoding/json"
+	"errors"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -12,6 +13,8 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/internal/testenv"
 )
 
 func TestRotationNamesTheMachinesThatAreBehind(t *testing.T) {
@@ -27,6 +30,10 @@ func TestRotationNamesTheMachinesThatAreBehind(t *testing.T) {
 	f.Expect(err).NotTo(HaveOccurred())
 	f.Eventually(safe).Should(is(metav1.ConditionFalse, controlplanev1.CAStagedReason, "kops update cluster", "veteran"))
 	f.Expect(f.store.ApplyCA()).To(Succeed())
+	f.Eventually(safe).Should(is(metav1.ConditionFalse, controlplanev1.CAStagedReason, "the control plane does not trust it yet"))
+	snapshot, err := bootstrap.Read(f.ctx, bootstrap.Source{StateStore: f.store.URL(), ClusterName: f.store.ClusterName})
+	f.Expect(err).NotTo(HaveOccurred())
+	f.Expect(api.Trust(testenv.StandIn{CACert: snapshot.Cluster().CACertificates})).To(Succeed())
 	recruit := f.plainWorker("recruit")
 	f.boot(recruit)
 	f.Eventually(safe).Should(HaveField("Message", HaveSuffix("do not promote it yet: these lack the staged CA, so upgrade or replace them: veteran")))
@@ -40,8 +47,7 @@ func TestRotationNamesTheMachinesThatAreBehind(t *testing.T) {
 	})
 	f.Eventually(safe).Should(is(metav1.ConditionTrue, controlplanev1.CAStagedReason, "safe to promote"))
 
-	// This API server is never rolled.
-	f.supplyKubeconfigInPlace()
+	// This API server keeps the certificate that it has.
 	f.Expect(f.store.PromoteCA(staged)).To(Succeed())
 	f.Expect(f.store.ApplyCA()).To(Succeed())
 	f.Eventually(safe).Should(is(metav1.ConditionFalse, controlplanev1.CAPromotedReason, "still uses CA "+old, "recruit, veteran"))
@@ -56,8 +62,20 @@ func TestRotationNamesTheMachinesThatAreBehind(t *testing.T) {
 	f.Expect(f.latest(n)()).NotTo(HaveField("Annotations", HaveKey(node.PlanAnnotation)))
 }
 
-// supplyKubeconfigInPlace makes the generated kubeconfig the user's own, so that it keeps the old CA's certificate.
-func (f *fixture) supplyKubeconfigInPlace() {
-	secret := &corev1.Secret{ObjectMeta: f.meta("main-kubeconfig")}
-	f.change(secret, func() { secret.OwnerReferences, secret.Annotations = nil, nil })
+func TestPromotingTooEarlyKeepsTheWorkingKubeconfig(t *testing.T) {
+	f := adopted(t, cloudStore)
+	safe := f.condition(f.controlPlane, controlplanev1.CARotationSafeCondition)
+	f.Eventually(safe).Should(isTrue())
+	kubeconfig := f.data(&corev1.Secret{ObjectMeta: f.meta("main-kubeconfig")})
+	working, err := kubeconfig()
+	f.Expect(err).NotTo(HaveOccurred())
+
+	f.setPaused(true)
+	f.Eventually(safe).Should(is(metav1.ConditionUnknown, controlplanev1.CAUnknownReason, "paused"))
+	staged, err := f.store.StageCA()
+	f.Expect(errors.Join(err, f.store.PromoteCA(staged), f.store.ApplyCA())).To(Succeed())
+	f.Consistently(kubeconfig).Should(Equal(working))
+	f.setPaused(false)
+	f.Eventually(safe).Should(is(metav1.ConditionFalse, controlplanev1.CAPromotedReason))
+	f.Consistently(kubeconfig).Should(Equal(working))
 }

@@ -82,7 +82,7 @@ func StartAPIServer(opts Options) (_ *APIServer, err error) {
 	if s.Config, err = s.Env.Start(); err != nil {
 		return nil, fmt.Errorf("starting etcd and kube-apiserver: %w", err)
 	}
-	if err := s.trust(opts.StandIns); err != nil {
+	if err := s.Trust(opts.StandIns...); err != nil {
 		return nil, err
 	}
 	s.Kubeconfig = s.Env.KubeConfig
@@ -146,7 +146,7 @@ func (s *APIServer) Restart() error {
 	if err := server.Start(); err != nil {
 		return err
 	}
-	return s.trust(s.standIns)
+	return s.Trust(s.standIns...)
 }
 
 // Stop ends everything that StartAPIServer started and removes its files.

@@ -47,8 +47,8 @@ func (s *APIServer) serveAs(standIns []StandIn) error {
 	return nil
 }
 
-// trust adds to the client CA file, which the API server reloads.
-func (s *APIServer) trust(standIns []StandIn) error {
+// Trust has the API server accept clients of more CAs. It reloads them by itself.
+func (s *APIServer) Trust(standIns ...StandIn) error {
 	path := s.Env.ControlPlane.GetAPIServer().Configure().Get("client-ca-file").Get(nil)[0]
 	file, err := os.OpenFile(path, os.O_APPEND|os.O_WRONLY, 0)
 	if err != nil {

@@ -92,7 +92,7 @@ func reportCertificates(s *scope, expiry, now time.Time) {
 	switch left := expiry.Sub(now); {
 	case left <= 0:
 		mark(s, bootstrapv1.CertificatesValidCondition, metav1.ConditionFalse, bootstrapv1.CertificatesExpiredReason,
-			"the node's certificates expired at "+date+": reboot the host, which renews them, or replace the Machine")
+			"the node's certificates expired at "+date+": replace the Machine, since its agent can no longer be reached")
 	case left <= expiryWarning:
 		mark(s, bootstrapv1.CertificatesValidCondition, metav1.ConditionFalse, bootstrapv1.CertificatesExpiringReason,
 			"the node's certificates expire at "+date+": "+mend)

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/owned"
 	"github.com/capkops/capkops/controllers/internal/problem"
+	"github.com/capkops/capkops/controllers/internal/rotation"
 	"github.com/capkops/capkops/controllers/internal/workload"
 )
 
@@ -115,6 +117,7 @@ func (r *Reconciler) keepGenerated(ctx context.Context, s *scope, name string, e
 	case !s.controlPlane.Spec.ControlPlaneEndpoint.IsValid():
 		return problem.New(controlplanev1.EndpointUnknownReason,
 			"the store does not say where the API server is, as with dns: none behind a load balancer: set spec.controlPlaneEndpoint, and spec.apiAddresses for the nodes")
+	case remaining > 0 && r.wouldBeLockedOut(s, existing):
 	case remaining < r.KubeconfigLifetime*2/3 || existing.Annotations[issuedForAnnotation] != issuedFor(s):
 		kubeconfig, err := generate(s, now.Add(-clockSkew), now.Add(r.KubeconfigLifetime))
 		if err != nil {
@@ -137,6 +140,15 @@ func (r *Reconciler) keepGenerated(ctx context.Context, s *scope, name string, e
 	}
 	s.kubeconfig = existing.Data[secret.KubeconfigDataName]
 	return nil
+}
+
+// wouldBeLockedOut keeps a working kubeconfig when a CA is promoted before the control plane trusts it.
+func (r *Reconciler) wouldBeLockedOut(s *scope, existing *corev1.Secret) bool {
+	kubeconfig, key := existing.Data[secret.KubeconfigDataName], client.ObjectKeyFromObject(s.controlPlane)
+	r.probes.Track(r.background, key, kubeconfig)
+	probe, ca := r.probes.Get(key, kubeconfig), s.view.Cluster.CA
+	accepted := rotation.KeypairsOf(ca).IDs(probe.Value.ClientCAs)
+	return probe.Pending() || probe.Err == nil && len(accepted) > 0 && !slices.Contains(accepted, ca.Applied)
 }
 
 func issuedFor(s *scope) string {

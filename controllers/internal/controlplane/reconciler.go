@@ -65,7 +65,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, opt
 			return workload.Probe(ctx, kubeconfig)
 		},
 		Same: func(a, b workload.ControlPlane) bool {
-			return slices.Equal(a.Versions, b.Versions) && a.Certificate.Equal(b.Certificate)
+			return slices.Equal(a.Versions, b.Versions) && slices.Equal(a.ClientCAs, b.ClientCAs) && a.Certificate.Equal(b.Certificate)
 		},
 		Changed:  r.probeNews.Announce,
 		Interval: r.RefreshInterval,
@@ -101,6 +101,8 @@ type scope struct {
 	storeErr error
 	// kubeconfig is nil until there is one that can be used.
 	kubeconfig []byte
+	// probe is the API server's latest answer.
+	probe poll.Result[workload.ControlPlane]
 }
 
 func (s *scope) owner() owned.Owner {
@@ -128,7 +130,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		// Also while paused: a node that is in hand then must still be able to finish.
 		r.Stores.Track(r.background, controlPlane)
 	}
-	if isPaused, patched, err := paused.EnsurePausedCondition(ctx, r.Client, cluster, controlPlane); err != nil || isPaused || patched {
+	isPaused, patched, err := paused.EnsurePausedCondition(ctx, r.Client, cluster, controlPlane)
+	if err != nil || patched {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 
@@ -137,6 +140,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, err
 	}
 	patchOptions := []patch.Option{patch.WithOwnedConditions{Conditions: ownedConditions}}
+	if isPaused {
+		markRotationUnknown(controlPlane, "it is not followed while the Cluster or its control plane is paused")
+		return ctrl.Result{}, patcher.Patch(ctx, controlPlane, patchOptions...)
+	}
 	err = r.reconcile(ctx, &scope{controlPlane: controlPlane, cluster: cluster})
 	if err == nil {
 		patchOptions = append(patchOptions, patch.WithStatusObservedGeneration{})

@@ -2,7 +2,6 @@ package controlplane
 
 import (
 	"context"
-	"errors"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/cluster-api/util/conditions"
@@ -14,23 +13,26 @@ import (
 
 // reportRotation never leaves an old answer standing: someone may promote a CA on its word.
 func (r *Reconciler) reportRotation(ctx context.Context, s *scope) {
-	var cluster rotation.Cluster
-	err := s.storeErr
-	if err == nil {
-		key := client.ObjectKeyFromObject(s.cluster)
-		err = r.Workload.Do(ctx, key, func(ctx context.Context, remote client.Client) (err error) {
-			cluster, err = rotation.Gather(ctx, r.Client, remote, key, s.view.Cluster.CA, s.controlPlane.Status.ServingKeypairID)
-			return err
-		})
-		if err != nil {
-			err = errors.New("the Nodes cannot be read: the Available condition says why")
+	if s.storeErr != nil {
+		markRotationUnknown(s.controlPlane, s.storeErr.Error())
+		return
+	}
+	key := client.ObjectKeyFromObject(s.cluster)
+	if s.probe.Pending() || s.probe.Err != nil || r.Workload.Do(ctx, key, func(ctx context.Context, remote client.Client) error {
+		cluster, err := rotation.Gather(ctx, r.Client, remote, key, s.view.Cluster.CA)
+		if err == nil {
+			cluster.Serving = s.controlPlane.Status.ServingKeypairID
+			cluster.Accepting = rotation.KeypairsOf(s.view.Cluster.CA).IDs(s.probe.Value.ClientCAs)
+			conditions.Set(s.controlPlane, rotation.Judge(cluster))
 		}
+		return err
+	}) != nil {
+		markRotationUnknown(s.controlPlane, "the workload cluster cannot be read just now: the Available condition says why")
 	}
-	condition := metav1.Condition{Type: controlplanev1.CARotationSafeCondition, Status: metav1.ConditionUnknown, Reason: controlplanev1.CAUnknownReason}
-	if err != nil {
-		condition.Message = err.Error()
-	} else {
-		condition = rotation.Judge(cluster)
-	}
-	conditions.Set(s.controlPlane, condition)
+}
+
+func markRotationUnknown(controlPlane *controlplanev1.KopsManagedControlPlane, why string) {
+	conditions.Set(controlPlane, metav1.Condition{
+		Type: controlplanev1.CARotationSafeCondition, Status: metav1.ConditionUnknown, Reason: controlplanev1.CAUnknownReason, Message: why,
+	})
 }

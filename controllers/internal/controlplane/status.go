@@ -79,12 +79,13 @@ func (r *Reconciler) reportAPIServer(s *scope) {
 	}
 
 	r.probes.Track(r.background, key, s.kubeconfig)
-	switch probe := r.probes.Get(key, s.kubeconfig); {
+	s.probe = r.probes.Get(key, s.kubeconfig)
+	switch probe := s.probe; {
 	case probe.Pending():
 		r.markProblem(s, controlplanev1.AvailableCondition, problem.Wait(controlplanev1.WaitingForAPIServerReason, "the API server is being asked for its version"))
 	case probe.Err != nil:
 		r.markProblem(s, controlplanev1.AvailableCondition, problem.New(controlplanev1.APIServerUnreachableReason,
-			"the API server does not answer (%v): let the management cluster reach it, or correct spec.controlPlaneEndpoint", probe.Err))
+			"the API server cannot be used (%v): check the route to it, spec.controlPlaneEndpoint and the kubeconfig", probe.Err))
 	default:
 		status.Version, status.Versions = probe.Value.Versions[0], nil
 		for _, version := range probe.Value.Versions {

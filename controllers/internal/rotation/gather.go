@@ -12,7 +12,6 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
-	"github.com/capkops/capkops/controllers/internal/adopted"
 	"github.com/capkops/capkops/internal/authority"
 )
 
@@ -37,9 +36,18 @@ func (k Keypairs) id(fingerprint string) string {
 	return "distrusted"
 }
 
+// IDs gives the keypair ID for each fingerprint.
+func (k Keypairs) IDs(fingerprints []string) []string {
+	var ids []string
+	for _, fingerprint := range fingerprints {
+		ids = append(ids, k.id(fingerprint))
+	}
+	return ids
+}
+
 // Gather reads, from caches, where each of a Cluster's workers stands.
-func Gather(ctx context.Context, management, workload client.Reader, cluster client.ObjectKey, ca bootstrap.CA, serving string) (Cluster, error) {
-	c := Cluster{Primary: ca.Primary, Applied: ca.Applied, AppliedTrust: ca.AppliedTrust, Serving: serving}
+func Gather(ctx context.Context, management, workload client.Reader, cluster client.ObjectKey, ca bootstrap.CA) (Cluster, error) {
+	c := Cluster{Primary: ca.Primary, Applied: ca.Applied, AppliedTrust: ca.AppliedTrust}
 	for _, keypair := range ca.Trusted {
 		c.Trusted = append(c.Trusted, keypair.ID)
 	}
@@ -63,10 +71,10 @@ func Gather(ctx context.Context, management, workload client.Reader, cluster cli
 	keypairs := KeypairsOf(ca)
 	for i := range machines.Items {
 		machine := &machines.Items[i]
-		if !machine.Spec.Bootstrap.ConfigRef.IsDefined() || !adopted.HasBooted(machine) || !machine.DeletionTimestamp.IsZero() {
+		if !machine.Spec.Bootstrap.ConfigRef.IsDefined() || machine.Spec.Bootstrap.DataSecretName == nil || !machine.DeletionTimestamp.IsZero() {
 			continue
 		}
-		// An agent knows best. Without one, a node that was never upgraded is as it was born.
+		// An agent knows best. Without one, a node that was never upgraded is as its data says.
 		said := found[machine.Status.NodeRef.Name]
 		if said == "" && !metav1.HasAnnotation(machine.ObjectMeta, node.ConfigurationAnnotation) {
 			said = born[*machine.Spec.Bootstrap.DataSecretName]
@@ -74,6 +82,9 @@ func Gather(ctx context.Context, management, workload client.Reader, cluster cli
 		c.Workers = append(c.Workers, keypairs.worker(machine.Name, said))
 	}
 	for _, pool := range pools.Items {
+		if name := pool.Spec.Template.Spec.Bootstrap.DataSecretName; name != nil {
+			c.Workers = append(c.Workers, keypairs.worker(pool.Name, born[*name]))
+		}
 		for _, ref := range pool.Status.NodeRefs {
 			c.Workers = append(c.Workers, keypairs.worker(pool.Name+"/"+ref.Name, found[ref.Name]))
 		}
@@ -87,9 +98,6 @@ func (k Keypairs) worker(name, annotation string) Worker {
 	if json.Unmarshal([]byte(annotation), &said) != nil || said.Issuer == "" {
 		return worker
 	}
-	worker.Issuer = k.id(said.Issuer)
-	for _, fingerprint := range said.Trusted {
-		worker.Trusted = append(worker.Trusted, k.id(fingerprint))
-	}
+	worker.Issuer, worker.Trusted = k.id(said.Issuer), k.IDs(said.Trusted)
 	return worker
 }

@@ -26,10 +26,12 @@ type Cluster struct {
 	Applied      string
 	// Serving issued the API server's certificate. It is empty if that is not known.
 	Serving string
-	Workers []Worker
+	// Accepting is what the API server accepts clients of. It is empty if that is not known.
+	Accepting []string
+	Workers   []Worker
 }
 
-// Worker is a booted node. One of which nothing is known has no Authorities, and so is never safe.
+// Worker is a node, or data that one may yet boot from. One of which nothing is known has no Authorities, and so is never safe.
 type Worker struct {
 	Name string
 	node.Authorities
@@ -53,6 +55,8 @@ func Judge(c Cluster) metav1.Condition {
 	rotating := len(c.Trusted) > 1
 	if rotating && unapplied {
 		obstacles = append(obstacles, "run kops update cluster --yes and roll the control plane")
+	} else if len(c.Accepting) > 0 && !subset(staged, c.Accepting) {
+		obstacles = append(obstacles, "the control plane does not trust it yet, so run kops update cluster --yes and roll it")
 	} else if rotating && c.Serving != "" && c.Serving != c.Primary {
 		obstacles = append(obstacles, "the control plane still uses CA "+c.Serving+", so roll it")
 	}

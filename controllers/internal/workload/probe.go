@@ -12,10 +12,12 @@ import (
 	"slices"
 
 	"github.com/blang/semver/v4"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
+
+	"github.com/capkops/capkops/internal/authority"
 )
 
 // ControlPlane is what a cluster's API server says of itself.
@@ -24,6 +26,9 @@ type ControlPlane struct {
 	Versions []string
 	// Certificate is the one that it served.
 	Certificate *x509.Certificate
+	// ClientCAs are the fingerprints of every CA that one of its API servers has ever accepted
+	// clients of. It is empty if the kubeconfig may not read that.
+	ClientCAs []string
 }
 
 // Probe asks the API server that the kubeconfig names.
@@ -35,8 +40,23 @@ func Probe(ctx context.Context, kubeconfig []byte) (ControlPlane, error) {
 	}
 	config.UserAgent = userAgent
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return certificateNoter{next, &found} })
-	found.Versions, err = versions(ctx, config)
-	return found, err
+	core, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return found, err
+	}
+	if found.Versions, err = versions(ctx, core); apierrors.IsUnauthorized(err) {
+		return found, fmt.Errorf("%s rejects the kubeconfig's credentials, as it does when their CA is not trusted", config.Host)
+	} else if err != nil {
+		return found, fmt.Errorf("%s: %w", config.Host, steady(err))
+	}
+	published, err := core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, "extension-apiserver-authentication", metav1.GetOptions{})
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		return found, nil
+	} else if err != nil {
+		return found, fmt.Errorf("%s: %w", config.Host, steady(err))
+	}
+	found.ClientCAs = authority.Fingerprints([]byte(published.Data["client-ca-file"]))
+	return found, nil
 }
 
 type certificateNoter struct {
@@ -53,27 +73,25 @@ func (n certificateNoter) RoundTrip(request *http.Request) (*http.Response, erro
 }
 
 // versions counts the control-plane Nodes too, since a request reaches only one API server.
-func versions(ctx context.Context, config *rest.Config) ([]string, error) {
-	core, err := corev1client.NewForConfig(config)
+func versions(ctx context.Context, core *corev1client.CoreV1Client) ([]string, error) {
+	body, err := core.RESTClient().Get().AbsPath("/version").DoRaw(ctx)
 	if err != nil {
 		return nil, err
 	}
-	body, err := core.RESTClient().Get().AbsPath("/version").DoRaw(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", config.Host, steady(err))
-	}
 	var info version.Info
 	if err := json.Unmarshal(body, &info); err != nil {
-		return nil, fmt.Errorf("%s does not answer as an API server does", config.Host)
-	}
-	nodes, err := core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: "node-role.kubernetes.io/control-plane", ResourceVersion: "0"})
-	if err != nil {
-		return nil, fmt.Errorf("%s: listing Nodes: %w", config.Host, steady(err))
+		return nil, errors.New("it does not answer as an API server does")
 	}
 	reported := []string{info.GitVersion}
-	for _, node := range nodes.Items {
-		if node.Status.NodeInfo.KubeletVersion != "" {
-			reported = append(reported, node.Status.NodeInfo.KubeletVersion)
+	for _, role := range []string{"control-plane", "api-server"} {
+		nodes, err := core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: "node-role.kubernetes.io/" + role, ResourceVersion: "0"})
+		if err != nil {
+			return nil, fmt.Errorf("listing Nodes: %w", err)
+		}
+		for _, node := range nodes.Items {
+			if node.Status.NodeInfo.KubeletVersion != "" {
+				reported = append(reported, node.Status.NodeInfo.KubeletVersion)
+			}
 		}
 	}
 	return releases(reported)
