@@ -3,6 +3,7 @@ package nodeconfig
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +12,8 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/yaml"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/bootstrap/internal/problem"
@@ -99,6 +102,16 @@ func kubeletFault(kubelet, changes document) string {
 			return why
 		}
 	}
+	if why := valueFault(changes); why != "" {
+		return why
+	}
+	reservesCPU := slices.ContainsFunc([]string{"kubeReserved", "systemReserved"}, func(key string) bool {
+		reserved, _ := kubelet[key].(map[string]any)
+		return reserved["cpu"] != nil
+	})
+	if changes.text("cpuManagerPolicy") == "static" && !reservesCPU {
+		return "cpuManagerPolicy static needs a cpu in kubeReserved or systemReserved"
+	}
 	const high, low = "imageGCHighThresholdPercent", "imageGCLowThresholdPercent"
 	if h, l := kubelet.numberOr(high, 85), kubelet.numberOr(low, 80); touched(high, low) && l >= h {
 		return fmt.Sprintf("make %s (%d) less than %s (%d)", low, l, high, h)
@@ -109,6 +122,32 @@ func kubeletFault(kubelet, changes document) string {
 	}
 	return ""
 }
+
+// valueFault repeats the CRD's rules for a spec that comes from a file, and adds what they cannot say.
+func valueFault(changes document) string {
+	for _, choice := range [][]string{
+		{"cpuManagerPolicy", "none", "static"},
+		{"topologyManagerPolicy", "none", "best-effort", "restricted", "single-numa-node"},
+	} {
+		if value := changes.text(choice[0]); value != "" && !slices.Contains(choice[1:], value) {
+			return fmt.Sprintf("make %s one of %q, not %q", choice[0], choice[1:], value)
+		}
+	}
+	if changes.numberOr("maxPods", 1) < 1 || changes.numberOr("containerLogMaxFiles", 2) < 2 {
+		return "make maxPods at least 1, and containerLogMaxFiles at least 2"
+	}
+	if size := changes.text("containerLogMaxSize"); size != "" && !isQuantity(size) {
+		return fmt.Sprintf("write containerLogMaxSize like 10Mi, not %q", size)
+	}
+	return ""
+}
+
+func isQuantity(text string) bool {
+	_, err := resource.ParseQuantity(text)
+	return err == nil
+}
+
+var evictionSignal = regexp.MustCompile(`^((memory|allocatableMemory|pid)\.available|(nodefs|imagefs|containerfs)\.(available|inodesFree))$`)
 
 func evictionFault(kubelet document) string {
 	signals := map[string][]string{}
@@ -122,10 +161,11 @@ func evictionFault(kubelet document) string {
 		}
 		for item := range strings.SplitSeq(kubelet.text(list.key), ",") {
 			signal, value, _ := strings.Cut(item, list.separator)
-			if strings.TrimSpace(signal) == "" || strings.TrimSpace(value) == "" {
+			signal, value = strings.TrimSpace(signal), strings.TrimSpace(value)
+			if !evictionSignal.MatchString(signal) || value == "" || list.separator == "<" && !isQuantity(strings.TrimSuffix(value, "%")) {
 				return fmt.Sprintf("write each item of %s like %s, not %q", list.key, list.example, item)
 			}
-			signals[list.key] = append(signals[list.key], strings.TrimSpace(signal))
+			signals[list.key] = append(signals[list.key], signal)
 		}
 	}
 	for _, signal := range signals["evictionSoft"] {
