@@ -115,7 +115,7 @@ func TestRollback(t *testing.T) {
 	c := newCluster(t)
 	machine := c.addMaintainable("workers", 1, lab.OldKubernetesVersion)[0]
 	name, uid := machine.Name, c.node(g, machine.Name).UID
-	const files = "sha256sum /usr/local/bin/kube{let,ctl} /etc/sysconfig/kubelet /var/lib/kubelet/kubelet.conf /lib/systemd/system/kubelet.service " +
+	const files = "sha256sum /usr/local/bin/kubelet /etc/sysconfig/kubelet /var/lib/kubelet/kubelet.conf /lib/systemd/system/kubelet.service " +
 		"/opt/kops/bin/nodeup /opt/kops/conf/kube_env.yaml /etc/capkops/agent.json /etc/capkops/nodeup/igconfig/node/*/nodeupconfig.yaml"
 	old := c.run(g, name, files)
 	aimAt := func(version string) {
@@ -161,7 +161,7 @@ func TestReboot(t *testing.T) {
 	c.annotateNode(name, node.RebootAnnotation, "kernel")
 	g.Eventually(func() string {
 		return c.waitForControlPlane(controlplanev1.MaintainingCondition, metav1.ConditionTrue).Message
-	}).Should(And(ContainSubstring("web-"), ContainSubstring("budget")))
+	}).Should(And(ContainSubstring("web-"), ContainSubstring("PodDisruptionBudget "+c.name+"/web")))
 	g.Expect(c.node(g, name).Spec.Unschedulable).To(BeTrue())
 	g.Expect(c.boots(g, name)).To(Equal("1"))
 
