@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	storeVersion   = "v1.32.0"
+	storeVersion   = "v1.34.0"
 	singleMachines = 200
 	rest           = 2 * time.Second
 )

@@ -71,8 +71,8 @@ func (r *Releases) serve(w http.ResponseWriter, request *http.Request) {
 	}
 }
 
-// NodeupVersion is the kOps version of the linked release's stores.
-const NodeupVersion = "1.37.0"
+// NodeupVersion is the kOps version in the expected outputs of the linked release.
+const NodeupVersion = "1.37.0-beta.1"
 
 // NodeupDigests are the digests of nodeup in the linked kOps's expected outputs. A Source that
 // has them needs no server for nodeup.
