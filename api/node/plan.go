@@ -55,6 +55,8 @@ type Body struct {
 	ReportKey []byte `json:"reportKey"`
 	// Configuration, if set, is what to upgrade the node to.
 	Configuration *Configuration `json:"configuration,omitempty"`
+	// Packages, if set, changes the node's packages. It does not go with a Configuration.
+	Packages *Packages `json:"packages,omitempty"`
 	// Reboot has the node reboot once.
 	Reboot bool `json:"reboot,omitempty"`
 }
@@ -95,4 +97,8 @@ type Report struct {
 	Sequence uint64 `json:"sequence"`
 	State    State  `json:"state"`
 	Reason   string `json:"reason,omitempty"`
+	// PackagesChanged says that the Body's Packages stand, even if the reboot after them has failed.
+	PackagesChanged bool `json:"packagesChanged,omitempty"`
+	// Culprit is the package whose step failed, if any.
+	Culprit string `json:"culprit,omitempty"`
 }

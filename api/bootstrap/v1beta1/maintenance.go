@@ -115,6 +115,8 @@ type MaintenanceRecord struct {
 	Sequence uint64 `json:"sequence,omitempty"`
 	// Owns lists what the manager set and must therefore remove.
 	Owns MaintenanceMarks `json:"owns,omitzero"`
+	// Packages are those on the node.
+	Packages PackageRecord `json:"packages,omitzero"`
 }
 
 // MaintenanceMarks are what keeps pods and other controllers off a node.
@@ -153,6 +155,8 @@ type MaintenanceRun struct {
 	NodeUID  types.UID `json:"nodeUID"`
 	// Target is set for an upgrade.
 	Target MaintenanceTarget `json:"target,omitzero"`
+	// Packages is set for a change of packages.
+	Packages *PackageRun `json:"packages,omitempty"`
 	// Step, StartBy and BodySHA256 are those of the latest plan.
 	Step       node.Step   `json:"step"`
 	StartBy    metav1.Time `json:"startBy,omitzero"`

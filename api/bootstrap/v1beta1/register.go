@@ -18,6 +18,8 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&KopsConfig{}, &KopsConfigList{},
 		&KopsConfigTemplate{}, &KopsConfigTemplateList{},
 		&KopsMaintenancePolicy{}, &KopsMaintenancePolicyList{},
+		&KopsPackage{}, &KopsPackageList{},
+		&KopsPackageBundle{}, &KopsPackageBundleList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -60,6 +60,11 @@ type KopsManagedControlPlaneSpec struct {
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:Pattern=`^https?://[^\s]+$`
 	KubernetesReleaseURL string `json:"kubernetesReleaseURL,omitempty"`
+
+	// packageBundleName is the active KopsPackageBundle, in this namespace. The manager never changes it.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	PackageBundleName string `json:"packageBundleName,omitempty"`
 }
 
 // StateStore locates a kOps state store.
@@ -102,7 +107,8 @@ type Binary struct {
 
 // KopsManagedControlPlaneStatus is what the manager last saw of the kOps cluster.
 type KopsManagedControlPlaneStatus struct {
-	// conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining and Paused.
+	// conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining,
+	// PackageBundleUpToDate and Paused.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -139,6 +145,10 @@ type KopsManagedControlPlaneStatus struct {
 	// that kops-controller signs with. It is empty if that certificate is not from a trusted one.
 	// +optional
 	ServingKeypairID string `json:"servingKeypairID,omitempty"`
+
+	// newerPackageBundleName is the newest bundle of the active one's series, if that is another.
+	// +optional
+	NewerPackageBundleName string `json:"newerPackageBundleName,omitempty"`
 
 	// observedGeneration is the latest generation that was reconciled without error.
 	// +optional

@@ -198,6 +198,11 @@ spec:
                   No node is made while the store's is another.
                 maxLength: 64
                 type: string
+              packageBundleName:
+                description: packageBundleName is the active KopsPackageBundle, in
+                  this namespace. The manager never changes it.
+                maxLength: 253
+                type: string
               stateStore:
                 description: stateStore is the kOps state store that holds the cluster.
                 properties:
@@ -229,8 +234,9 @@ spec:
             description: status is what the manager last saw.
             properties:
               conditions:
-                description: conditions are Available, StoreReadable, KubeconfigReady,
-                  SigningKeyReady, CARotationSafe, Maintaining and Paused.
+                description: |-
+                  conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining,
+                  PackageBundleUpToDate and Paused.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -306,6 +312,10 @@ spec:
               kopsVersion:
                 description: kopsVersion is the version of kOps that last applied
                   the cluster.
+                type: string
+              newerPackageBundleName:
+                description: newerPackageBundleName is the newest bundle of the active
+                  one's series, if that is another.
                 type: string
               observedGeneration:
                 description: observedGeneration is the latest generation that was

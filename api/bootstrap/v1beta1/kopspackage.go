@@ -1,0 +1,150 @@
+package v1beta1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// PackageFinalizer holds a KopsPackage until its package has left the nodes.
+const PackageFinalizer = "kops.cluster.x-k8s.io/package"
+
+// LatestVersion asks for the highest stable version that suits each node.
+const LatestVersion = "latest"
+
+// KopsPackageSpec asks for one package of the active bundle.
+type KopsPackageSpec struct {
+	// clusterName is the Cluster, in this namespace, whose Machines are selected.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="clusterName cannot be changed: make another KopsPackage for another Cluster"
+	ClusterName string `json:"clusterName"`
+
+	// packageName is the package's name in the bundle.
+	// +required
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="packageName cannot be changed: delete this KopsPackage and make another"
+	PackageName PackageName `json:"packageName"`
+
+	// version is one in the bundle. Empty or latest is the highest stable one that suits each
+	// node, and never downgrades.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:XValidation:rule="self.matches('^(latest|[0-9]+[.][0-9]+[.][0-9]+(-[-.0-9A-Za-z]+)?)?$')",message="must be latest or a whole version without a leading v, such as 1.10.0"
+	Version string `json:"version,omitempty"`
+
+	// selector picks Machines by label. If it is empty it picks all of the Cluster's.
+	// +optional
+	Selector metav1.LabelSelector `json:"selector,omitempty,omitzero"`
+
+	// values fill the package's templates. They are not secret.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=64
+	Values map[string]PackageText `json:"values,omitempty"`
+}
+
+// PackageState is where a KopsPackage stands.
+type PackageState string
+
+const (
+	// PackageInstalled means that every selected node has the package, and no other does.
+	PackageInstalled PackageState = "Installed"
+	// PackageProgressing means that nodes are in hand or wait for their turn.
+	PackageProgressing PackageState = "Progressing"
+	// PackageUninstalling means the same of a KopsPackage that is being deleted.
+	PackageUninstalling PackageState = "Uninstalling"
+	// PackageBlocked means that what is asked cannot be done until someone mends it.
+	PackageBlocked PackageState = "Blocked"
+	// PackageFailed means that a run failed, and the package goes to no other running node.
+	PackageFailed PackageState = "Failed"
+)
+
+// Reasons of a KopsPackage's Ready condition, beside its states.
+const (
+	PackageClusterNotFoundReason    = "ClusterNotFound"
+	PackageClusterUnreachableReason = "ClusterUnreachable"
+	PackageSelectorInvalidReason    = "SelectorInvalid"
+	PackageNoActiveBundleReason     = "NoActiveBundle"
+	PackageNotInBundleReason        = "PackageNotInBundle"
+	PackageVersionNotInBundleReason = "VersionNotInBundle"
+	PackageVersionUnsuitableReason  = "VersionUnsuitable"
+	PackageValuesInvalidReason      = "ValuesInvalid"
+	PackageInvalidReason            = "PackageInvalid"
+	PackageRequestsConflictReason   = "RequestsConflict"
+	PackageDependencyMissingReason  = "DependencyMissing"
+	PackageDependencyCycleReason    = "DependencyCycle"
+	PackagePathConflictReason       = "PathConflict"
+	PackageStillNeededReason        = "StillNeeded"
+	PackageNodeUnsupportedReason    = "NodeUnsupported"
+)
+
+// KopsPackageStatus is where the package stands on the nodes.
+type KopsPackageStatus struct {
+	// conditions are Ready.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// state is Installed, Progressing, Uninstalling, Blocked or Failed.
+	// +optional
+	State PackageState `json:"state,omitempty"`
+
+	// targetVersion is what the nodes should have, as "1.10.0 (latest)". Where they differ, it lists each.
+	// +optional
+	TargetVersion string `json:"targetVersion,omitempty"`
+
+	// currentVersion is what they have. Where they differ, it lists each.
+	// +optional
+	CurrentVersion string `json:"currentVersion,omitempty"`
+
+	// selectedNodes is how many Machines are selected.
+	// +optional
+	SelectedNodes int32 `json:"selectedNodes"`
+
+	// doneNodes is how many of them are as asked.
+	// +optional
+	DoneNodes int32 `json:"doneNodes"`
+
+	// detail names the cause of the state, and the mend.
+	// +optional
+	Detail string `json:"detail,omitempty"`
+
+	// observedGeneration is the generation that this status is about.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+}
+
+// KopsPackage asks for one package on the Machines that it selects.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:path=kopspackages,shortName=kpkg,scope=Namespaced,categories=cluster-api
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.spec.clusterName`
+// +kubebuilder:printcolumn:name="Package",type=string,JSONPath=`.spec.packageName`
+// +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.state`
+// +kubebuilder:printcolumn:name="Target",type=string,JSONPath=`.status.targetVersion`
+// +kubebuilder:printcolumn:name="Current",type=string,JSONPath=`.status.currentVersion`
+// +kubebuilder:printcolumn:name="Done",type=integer,JSONPath=`.status.doneNodes`
+// +kubebuilder:printcolumn:name="Selected",type=integer,JSONPath=`.status.selectedNodes`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Detail",type=string,priority=1,JSONPath=`.status.detail`
+type KopsPackage struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// spec says which package, and where.
+	// +required
+	Spec KopsPackageSpec `json:"spec"`
+
+	// status is where it stands.
+	// +optional
+	Status KopsPackageStatus `json:"status,omitempty,omitzero"`
+}
+
+// KopsPackageList is a list of KopsPackages.
+// +kubebuilder:object:root=true
+type KopsPackageList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []KopsPackage `json:"items"`
+}

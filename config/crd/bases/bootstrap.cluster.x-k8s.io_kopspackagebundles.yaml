@@ -1,0 +1,422 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  labels:
+    clusterctl.cluster.x-k8s.io/move: ""
+  name: kopspackagebundles.bootstrap.cluster.x-k8s.io
+spec:
+  group: bootstrap.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: KopsPackageBundle
+    listKind: KopsPackageBundleList
+    plural: kopspackagebundles
+    shortNames:
+    - kpb
+    singular: kopspackagebundle
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.series
+      name: Series
+      type: string
+    - jsonPath: .spec.version
+      name: Version
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          KopsPackageBundle is a catalogue of node software that never changes. A KopsManagedControlPlane
+          in its namespace makes it the active one.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: spec is the catalogue.
+            properties:
+              packages:
+                description: packages are what a KopsPackage may ask for.
+                items:
+                  description: BundlePackage is a piece of software in all its versions.
+                  properties:
+                    name:
+                      description: name is what a KopsPackage asks for.
+                      maxLength: 53
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'the agent reports a component of this name itself:
+                          choose another'
+                        rule: '!(self in [''agent'', ''containerd'', ''kubelet'',
+                          ''nodeup'', ''runc''])'
+                    versions:
+                      description: versions may be in any order.
+                      items:
+                        description: PackageVersion is one version of a package.
+                        properties:
+                          artifacts:
+                            description: artifacts are downloads. If any names an
+                              architecture, the version suits only those named.
+                            items:
+                              description: PackageArtifact is a file or an archive
+                                to download.
+                              properties:
+                                architecture:
+                                  description: architecture, if set, is the only one
+                                    that gets this.
+                                  enum:
+                                  - amd64
+                                  - arm64
+                                  type: string
+                                archive:
+                                  description: archive says that the download is to
+                                    be unpacked.
+                                  properties:
+                                    format:
+                                      description: format is the archive's.
+                                      enum:
+                                      - tar
+                                      - tar.gz
+                                      - zip
+                                      type: string
+                                    maxBytes:
+                                      description: maxBytes bounds the unpacked files
+                                        together.
+                                      format: int64
+                                      maximum: 17179869184
+                                      minimum: 1
+                                      type: integer
+                                    stripComponents:
+                                      description: stripComponents drops so many leading
+                                        folders from each name.
+                                      format: int32
+                                      maximum: 16
+                                      minimum: 0
+                                      type: integer
+                                  required:
+                                  - format
+                                  - maxBytes
+                                  type: object
+                                mode:
+                                  description: mode is the file's, in octal. The default
+                                    is "0755".
+                                  pattern: ^[0-7]{3,4}$
+                                  type: string
+                                path:
+                                  description: path is the file's, or the folder into
+                                    which the archive is unpacked.
+                                  maxLength: 512
+                                  pattern: ^(/\.?[-A-Za-z0-9_@+:][-A-Za-z0-9_@+:.]*)+$
+                                  type: string
+                                sha256:
+                                  description: sha256 is the digest, in hex, of the
+                                    file as it is downloaded.
+                                  pattern: ^[0-9a-fA-F]{64}$
+                                  type: string
+                                urls:
+                                  description: urls are mirrors, tried in order.
+                                  items:
+                                    maxLength: 1024
+                                    pattern: ^https?://[^\s]+$
+                                    type: string
+                                  maxItems: 8
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              required:
+                              - path
+                              - sha256
+                              - urls
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'an archive holds its own modes: leave mode
+                                  out'
+                                rule: '!has(self.mode) || !has(self.archive)'
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          disruption:
+                            description: disruption is what it takes to install, change
+                              or remove this version. The default is Drain.
+                            enum:
+                            - None
+                            - Drain
+                            - Reboot
+                            type: string
+                          files:
+                            description: files are written as root.
+                            items:
+                              description: PackageFile is a file whose text is in
+                                the bundle.
+                              properties:
+                                architecture:
+                                  description: architecture, if set, is the only one
+                                    that gets this.
+                                  enum:
+                                  - amd64
+                                  - arm64
+                                  type: string
+                                content:
+                                  description: content is written as it is.
+                                  maxLength: 65536
+                                  type: string
+                                mode:
+                                  description: mode is in octal. The default is "0644".
+                                  pattern: ^[0-7]{3,4}$
+                                  type: string
+                                path:
+                                  description: path is the file's.
+                                  maxLength: 512
+                                  pattern: ^(/\.?[-A-Za-z0-9_@+:][-A-Za-z0-9_@+:.]*)+$
+                                  type: string
+                                template:
+                                  description: |-
+                                    template is written with each {{ values.NAME }}, {{ values.NAME | json }} and
+                                    {{ values.NAME | shell }} replaced. It may not be among systemd's files.
+                                  maxLength: 65536
+                                  type: string
+                              required:
+                              - path
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set content or template, not both
+                                rule: '!has(self.content) || !has(self.template)'
+                            maxItems: 32
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          health:
+                            description: health runs after the units start, until
+                              it succeeds or its timeout passes.
+                            properties:
+                              run:
+                                description: run is given to bash, with errexit, nounset
+                                  and pipefail. It is never a template.
+                                maxLength: 16384
+                                minLength: 1
+                                pattern: ^[^\x00]*$
+                                type: string
+                              timeoutSeconds:
+                                description: timeoutSeconds is 60 by default.
+                                format: int32
+                                maximum: 600
+                                minimum: 1
+                                type: integer
+                            required:
+                            - run
+                            type: object
+                          install:
+                            description: |-
+                              install runs once the files are in place, before the units start. It runs again at each
+                              change, and when a rollback returns to this version.
+                            properties:
+                              run:
+                                description: run is given to bash, with errexit, nounset
+                                  and pipefail. It is never a template.
+                                maxLength: 16384
+                                minLength: 1
+                                pattern: ^[^\x00]*$
+                                type: string
+                              timeoutSeconds:
+                                description: timeoutSeconds is 60 by default.
+                                format: int32
+                                maximum: 600
+                                minimum: 1
+                                type: integer
+                            required:
+                            - run
+                            type: object
+                          kubernetes:
+                            description: kubernetes bounds the kubelets that the version
+                              suits.
+                            properties:
+                              max:
+                                description: max is the newest, with all its patch
+                                  releases.
+                                pattern: ^1\.(0|[1-9][0-9]{0,2})$
+                                type: string
+                              min:
+                                description: min is the oldest, such as "1.33".
+                                pattern: ^1\.(0|[1-9][0-9]{0,2})$
+                                type: string
+                            type: object
+                          requires:
+                            description: requires names the packages that must be
+                              on the node first. Each needs a KopsPackage.
+                            items:
+                              description: PackageRequirement is a package that another
+                                needs.
+                              properties:
+                                minVersion:
+                                  description: minVersion is the oldest that will
+                                    do.
+                                  maxLength: 63
+                                  pattern: ^(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}(-(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*)(\.(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*))*)?$
+                                  type: string
+                                name:
+                                  description: name is the package's.
+                                  maxLength: 53
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                          uninstall:
+                            description: uninstall runs when the package leaves the
+                              node, after the units stop and before the files go.
+                            properties:
+                              run:
+                                description: run is given to bash, with errexit, nounset
+                                  and pipefail. It is never a template.
+                                maxLength: 16384
+                                minLength: 1
+                                pattern: ^[^\x00]*$
+                                type: string
+                              timeoutSeconds:
+                                description: timeoutSeconds is 60 by default.
+                                format: int32
+                                maximum: 600
+                                minimum: 1
+                                type: integer
+                            required:
+                            - run
+                            type: object
+                          units:
+                            description: units are written to /etc/systemd/system,
+                              started in this order and stopped in reverse.
+                            items:
+                              description: PackageUnit is a systemd unit.
+                              properties:
+                                architecture:
+                                  description: architecture, if set, is the only one
+                                    that gets this.
+                                  enum:
+                                  - amd64
+                                  - arm64
+                                  type: string
+                                content:
+                                  description: 'content is the unit file. It is never
+                                    a template: give it values through an EnvironmentFile.'
+                                  maxLength: 16384
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: name is the unit's, such as exporter.service.
+                                  maxLength: 128
+                                  pattern: ^[A-Za-z0-9][-A-Za-z0-9_.@]*\.(service|socket|timer|path|mount|slice|target)$
+                                  type: string
+                                start:
+                                  description: start, which is true by default, enables
+                                    and starts the unit. It must then stay active.
+                                  type: boolean
+                              required:
+                              - content
+                              - name
+                              type: object
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          values:
+                            description: values are those that a KopsPackage may give
+                              to the templates.
+                            items:
+                              description: PackageValue declares a value for the templates.
+                              properties:
+                                default:
+                                  description: default is used if the KopsPackage
+                                    gives none. Without a default it must give one.
+                                  maxLength: 1024
+                                  pattern: ^[^\p{Cc}\p{Zl}\p{Zp}]*$
+                                  type: string
+                                name:
+                                  description: name is the key in a KopsPackage's
+                                    values.
+                                  pattern: ^[A-Za-z][A-Za-z0-9_]{0,62}$
+                                  type: string
+                                pattern:
+                                  description: pattern is an RE2 expression for the
+                                    whole value. The default allows letters, digits
+                                    and _.,:/@=+-
+                                  maxLength: 256
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            maxItems: 64
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                          version:
+                            description: version with a pre-release part is never
+                              the latest.
+                            maxLength: 63
+                            pattern: ^(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}(-(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*)(\.(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*))*)?$
+                            type: string
+                        required:
+                        - version
+                        type: object
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - version
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - versions
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              series:
+                description: series groups the bundles that succeed one another. Those
+                  without one form a series too.
+                maxLength: 63
+                type: string
+              version:
+                description: version orders the bundles of a series.
+                maxLength: 63
+                pattern: ^(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}(-(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*)(\.(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*))*)?$
+                type: string
+            required:
+            - version
+            type: object
+            x-kubernetes-validations:
+            - message: 'a bundle cannot be changed: make another with a higher version'
+              rule: self == oldSelf
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources: {}
