@@ -173,6 +173,7 @@ func decodeBody(content []byte, reference node.BodyReference) (node.Body, error)
 	if len(body.ReportKey) == 0 {
 		return body, errors.New("its body has no report key")
 	}
+	body.Reboot = body.Reboot || (body.Packages != nil && body.Packages.Reboot)
 	return body, nil
 }
 

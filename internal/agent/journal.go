@@ -56,6 +56,11 @@ type record struct {
 	// Successor is the digest of the new agent, once only its trial is left to do.
 	Successor        string `json:"successor,omitempty"`
 	SuccessorStarted bool   `json:"successorStarted,omitempty"`
+
+	// Touched are the packages that a rollback must undo. The others are as in node.Report.
+	Touched         []touchedPackage `json:"touched,omitempty"`
+	PackagesChanged bool             `json:"packagesChanged,omitempty"`
+	Culprit         string           `json:"culprit,omitempty"`
 }
 
 func (r record) waiting() bool {
@@ -71,7 +76,7 @@ func (r record) is(run string, uid types.UID) bool { return r.Plan.Run == run &&
 func (r *record) enter(state node.State, reason string) {
 	r.State, r.Reason = state, presentable(reason)
 	if !r.waiting() && !r.underWay() {
-		r.Body = node.Body{ReportKey: r.Body.ReportKey}
+		r.Body, r.Touched = node.Body{ReportKey: r.Body.ReportKey}, nil
 	}
 }
 

@@ -181,6 +181,7 @@ func (m *machine) boot(ctx context.Context, p *process, powerCut bool) {
 	}
 	m.start(host.ContainerdUnit)
 	m.start(host.KubeletUnit)
+	m.startEnabledUnits()
 	if m.disk.Exists(holdPath) {
 		m.record("nodeup held")
 	}

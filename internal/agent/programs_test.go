@@ -60,6 +60,8 @@ func (p *process) Run(ctx context.Context, c host.Command) (host.Output, error) 
 		return host.Linux{}.Run(ctx, c)
 	case c.Path == "systemctl":
 		return p.systemctl(c.Args)
+	case c.Path == "bash":
+		return p.script(c)
 	case c.Path == "journalctl":
 		return host.Output{Stdout: `E1225 07:00:00.000000 9 run.go:72] "command failed" err="` + kubeletComplaint + "\"\nkubelet.service: Failed with result 'exit-code'.\n"}, nil
 	case c.Path == "ctr":
@@ -73,6 +75,7 @@ func (p *process) Run(ctx context.Context, c host.Command) (host.Output, error) 
 
 func (p *process) systemctl(args []string) (out host.Output, err error) {
 	if args[0] == "show" {
+		p.packageUnit(args)
 		p.locked(func() {
 			u, state := p.units[args[2]], "inactive"
 			if u.active && u.crashing {
@@ -92,6 +95,7 @@ func (p *process) systemctl(args []string) (out host.Output, err error) {
 	switch {
 	case line == p.refuseToRun:
 		return host.Output{Stderr: "Access denied"}, errors.New("exit status 1")
+	case p.packageUnit(args):
 	case args[0] == "stop" && args[1] == host.KubeletUnit:
 		p.locked(func() { p.units[host.KubeletUnit].active = false })
 	case args[0] == "restart":

@@ -45,6 +45,7 @@ func statusAnnotations(r record, objection string) (map[string]string, error) {
 		return annotations, nil
 	}
 	report := node.Report{Format: node.Format, Run: r.Plan.Run, Sequence: r.Plan.Sequence, State: r.State, Reason: r.Reason}
+	report.PackagesChanged, report.Culprit = r.PackagesChanged, r.Culprit
 	sealed, err := plan.SealReport(report, r.Body.ReportKey)
 	annotations[node.AppliedAnnotation] = sealed
 	return annotations, err

@@ -21,7 +21,10 @@ func (a *agent) reboot(ctx context.Context, r record) {
 	default:
 		limited, cancel := context.WithTimeout(ctx, a.Timing.Reboot)
 		defer cancel()
-		if err = a.awaitHealth(limited, expectation{since: r.Began, settle: a.Timing.Settle, patient: true}); err != nil {
+		if err = a.awaitHealth(limited, expectation{since: r.Began, settle: a.Timing.Settle, patient: true}); err == nil {
+			err = runSteps(ctx, a.jobFor(r).afterReboot)
+		}
+		if err != nil {
 			err = fmt.Errorf("the host rebooted, but %w", err)
 		}
 	}
@@ -30,6 +33,7 @@ func (a *agent) reboot(ctx context.Context, r record) {
 	}
 	a.journal.note(func(r *record) {
 		if err != nil {
+			r.Culprit = culpritOf(err)
 			r.enter(state, err.Error())
 		} else {
 			r.enter(node.StateSucceeded, "")

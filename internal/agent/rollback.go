@@ -17,7 +17,10 @@ const holdPath = "/run/capkops/hold-nodeup"
 
 // abandon turns the run into a rollback. If that cannot be written, Applying on disk leads to one as well.
 func (a *agent) abandon(cause error) {
-	a.journal.note(func(r *record) { r.enter(node.StateRollingBack, cause.Error()) })
+	a.journal.note(func(r *record) {
+		r.Culprit = culpritOf(cause)
+		r.enter(node.StateRollingBack, cause.Error())
+	})
 }
 
 // rollBack puts the old files back, which needs no API server, and then judges the result.
@@ -30,14 +33,20 @@ func (a *agent) rollBack(ctx context.Context) {
 			a.journal.note(func(r *record) { r.enter(state, r.Reason+fmt.Sprintf(format, args...)) })
 		}
 	}
+	restore, judge := a.restore, func() error {
+		return a.awaitHealth(limited, expectation{since: time.Now(), settle: a.Timing.Settle})
+	}
+	if r.Body.Packages != nil {
+		restore, judge = a.restorePackages, func() error { return a.revivePackages(ctx, r) }
+	}
 	if r.Mixed {
-		if err := a.restore(limited); err != nil {
+		if err := restore(limited); err != nil {
 			end(node.StateBroken, "; and the old files could not all be restored: %v: mend that and reboot, or replace the Machine", err)
 			return
 		}
 		a.journal.note(func(r *record) { r.Mixed = false })
 	}
-	err := a.awaitHealth(limited, expectation{since: time.Now(), settle: a.Timing.Settle})
+	err := judge()
 	_, unconfirmed := errors.AsType[unconfirmedError](err)
 	switch {
 	case err == nil:
@@ -85,7 +94,8 @@ func Recover(ctx context.Context, h host.Host) error {
 		return err
 	}
 	bootID, err := h.BootID()
-	if r := j.get(); err != nil || !r.Mixed || r.BootID == bootID {
+	// Packages are left to the agent: their commands need a running system, and their own files.
+	if r := j.get(); err != nil || !r.Mixed || r.BootID == bootID || r.Body.Packages != nil {
 		return err
 	}
 	// A Served node's nodeup would fetch the configuration that is being undone.

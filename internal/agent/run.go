@@ -25,7 +25,12 @@ type job struct {
 	prepare []step
 	// saved covers all that apply may change.
 	saved backup.Set
-	apply []step
+	// found and allowance, if set, add to the saved files and to the time for apply what only prepare can tell.
+	found     func() []string
+	allowance func() time.Duration
+	apply     []step
+	// afterReboot checks the result in the new boot, when it can no longer be undone.
+	afterReboot []step
 	// afterwards is housekeeping once the result stands. It may fail or be missed.
 	afterwards []step
 }
@@ -34,6 +39,9 @@ func (a *agent) jobFor(r record) job {
 	var j job
 	if r.Body.Configuration != nil {
 		(&upgrade{agent: a, to: r.Body.Configuration}).addTo(&j)
+	}
+	if r.Body.Packages != nil {
+		(&packageChange{agent: a, to: r.Body.Packages}).addTo(&j)
 	}
 	return j
 }
@@ -102,9 +110,11 @@ var errSuperseded = errors.New("a later plan came")
 // advance takes a run that has not begun as far as its plan allows.
 func (a *agent) advance(ctx context.Context, r record) {
 	inHand := func(current record) bool { return current.is(r.Plan.Run, r.Plan.NodeUID) && current.waiting() }
+	var err error
 	settle := func(state node.State, reason string) {
 		a.journal.note(func(current *record) {
 			if inHand(*current) {
+				current.Culprit = culpritOf(err)
 				current.enter(state, reason)
 			}
 		})
@@ -121,7 +131,7 @@ func (a *agent) advance(ctx context.Context, r record) {
 
 	// Apply prepares again, which costs only a check of digests unless something has been lost since.
 	j := a.jobFor(r)
-	err := a.prepare(preparation, r, j)
+	err = a.prepare(preparation, r, j)
 	if err == nil && r.Plan.Step == node.StepApply {
 		if err = a.begin(preparation, j, inHand); err == nil {
 			a.apply(ctx, j)
@@ -168,11 +178,13 @@ func (a *agent) begin(ctx context.Context, j job, inHand func(record) bool) erro
 	if err != nil {
 		return err
 	}
+	if j.found != nil {
+		j.saved.Files = append(j.saved.Files, j.found()...)
+	}
 	if len(j.apply) > 0 {
 		if err := runSteps(ctx, []step{
 			{"setting space aside", func(context.Context) error { return a.journal.reserve() }},
-			// The nodeup that ran at boot may still be retrying, and would write over the upgrade.
-			{"stopping nodeup", func(ctx context.Context) error { return a.Host.Systemctl(ctx, "stop", host.NodeupUnit) }},
+			{"stopping nodeup", a.stopNodeup},
 			{"saving the old files", func(context.Context) error { return a.saved.Save(j.saved) }},
 		}); err != nil {
 			return err
@@ -193,6 +205,15 @@ func (a *agent) begin(ctx context.Context, j job, inHand func(record) bool) erro
 		}
 		return checkStartBy(r.Plan)
 	})
+}
+
+// stopNodeup ends the nodeup that ran at boot, which may still be retrying and would write over an
+// upgrade. A new node gets its packages while that nodeup may have work left.
+func (a *agent) stopNodeup(ctx context.Context) error {
+	if a.journal.get().Body.Configuration == nil {
+		return nil
+	}
+	return a.Host.Systemctl(ctx, "stop", host.NodeupUnit)
 }
 
 // catchUp reads the Node afresh, so that a run does not begin in an outage or on a plan that has been cancelled.
@@ -224,7 +245,11 @@ func (a *agent) apply(ctx context.Context, j job) {
 	if len(j.apply) == 0 {
 		return
 	}
-	limited, cancel := context.WithTimeout(ctx, a.Timing.Apply)
+	limit := a.Timing.Apply
+	if j.allowance != nil {
+		limit += j.allowance()
+	}
+	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	err := runSteps(limited, j.apply)
 	if err == nil {
@@ -246,7 +271,7 @@ func (a *agent) apply(ctx context.Context, j job) {
 // conclude lets the new files stand.
 func (a *agent) conclude(ctx context.Context, j job) error {
 	err := a.journal.commit(func(r *record) error {
-		r.Mixed = false
+		r.Mixed, r.PackagesChanged = false, r.Body.Packages != nil
 		if r.Body.Reboot {
 			r.enter(node.StateRebooting, "")
 		} else {

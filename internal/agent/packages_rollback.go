@@ -1,0 +1,73 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/capkops/capkops/internal/agent/installed"
+)
+
+// touchedPackage is a package that a run has begun to change. Old is zero for one that is new, and
+// New for one that is being removed.
+type touchedPackage struct {
+	Old installed.Package `json:"old,omitzero"`
+	New installed.Package `json:"new,omitzero"`
+}
+
+// restorePackages is restore for a change of packages. It leaves the kubelet running, and may be repeated.
+func (a *agent) restorePackages(ctx context.Context) error {
+	ctx = context.WithoutCancel(ctx)
+	var folders []string
+	for _, t := range slices.Backward(a.journal.get().Touched) {
+		folders = append(folders, t.New.Folders...)
+		limited, cancel := context.WithTimeout(ctx, a.Timing.Rollback+t.New.Uninstall.Timeout)
+		err := a.stopUnits(limited, t.New)
+		if t.Old.Name == "" {
+			err = errors.Join(err, a.runScript(limited, "uninstall", t.New.Uninstall, t.New, ""))
+		}
+		if cancel(); err != nil {
+			klog.ErrorS(err, "Rolling back regardless", "package", t.New.Name)
+		}
+	}
+	return retry(ctx, a.Timing.Rollback/3, a.Timing.Retry, func(ctx context.Context) error {
+		return errors.Join(restoreFiles(a.Host), a.removeFolders(folders), a.Host.Systemctl(ctx, "daemon-reload"))
+	})
+}
+
+// revivePackages starts the packages whose files are back, each after those that it needs, and judges the node.
+func (a *agent) revivePackages(ctx context.Context, r record) error {
+	var removed, replaced []touchedPackage
+	for _, t := range r.Touched {
+		if t.New.Name == "" {
+			removed = slices.Insert(removed, 0, t)
+		} else if t.Old.Name != "" {
+			replaced = append(replaced, t)
+		}
+	}
+	for _, t := range slices.Concat(replaced, removed) {
+		// It may have been unwell before the run, so this alone does not take the node out of service.
+		if err := a.revive(context.WithoutCancel(ctx), t); err != nil {
+			a.journal.note(func(r *record) {
+				r.enter(r.State, fmt.Sprintf("%s; %s %s is not well either: %v", r.Reason, t.Old.Name, t.Old.Version, err))
+			})
+		}
+	}
+	if !r.Body.Packages.KeepReady {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.Timing.Rollback)
+	defer cancel()
+	return a.awaitHealth(ctx, expectation{since: time.Now(), settle: a.Timing.Settle})
+}
+
+func (a *agent) revive(ctx context.Context, t touchedPackage) error {
+	ctx, cancel := context.WithTimeout(ctx, a.Timing.Rollback+t.Old.Install.Timeout+t.Old.Health.Timeout)
+	defer cancel()
+	err := a.runScript(ctx, "install", t.Old.Install, t.Old, t.New.Version)
+	return errors.Join(err, a.startPackage(ctx, t.Old))
+}

@@ -1,0 +1,214 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/archive"
+	"github.com/capkops/capkops/internal/agent/fetch"
+	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/installed"
+)
+
+func (c *packageChange) readList(context.Context) (err error) {
+	if c.journal.get().Body.Configuration != nil {
+		return errors.New("a run cannot both upgrade the node and change its packages")
+	}
+	c.arriving = installed.List{}
+	c.before, err = installed.Read(c.Host.Disk)
+	return err
+}
+
+// stage downloads a package and lists all that it will write, while the node still serves.
+func (c *packageChange) stage(ctx context.Context, p node.Package) error {
+	if len(validation.IsQualifiedName(node.ComponentAnnotationPrefix+p.Name)) > 0 || node.IsBuiltInComponent(p.Name) {
+		return errors.New("its name is invalid, or that of a component which the agent reports itself")
+	}
+	if old, present := c.before[p.Name]; present && old.Digest == p.Digest {
+		return nil
+	}
+	claims := c.newClaims(p)
+	for _, artifact := range p.Artifacts {
+		if err := c.download(ctx, artifact.Artifact); err != nil {
+			return err
+		}
+		if err := claims.artifact(artifact); err != nil {
+			return err
+		}
+	}
+	for _, file := range p.Files {
+		if err := claims.file(file.Path); err != nil {
+			return err
+		}
+	}
+	c.arriving[p.Name] = claims.Package
+	return nil
+}
+
+func (c *packageChange) download(ctx context.Context, artifact node.Artifact) error {
+	settings, err := readSettings(c.Host.Disk)
+	if err != nil {
+		return err
+	}
+	if !sha256Pattern.MatchString(artifact.SHA256) {
+		return fmt.Errorf("the artefact %q needs a SHA-256 in lower-case hex", artifact.URLs)
+	}
+	fetcher := fetch.Fetcher{Disk: c.Host.Disk, Transport: fetch.NewTransport(settings.Proxy), Stall: c.Timing.Stall, Pause: c.Timing.Retry}
+	return fetcher.Fetch(ctx, artifact, stagedDownload(artifact), nil)
+}
+
+// claims collects the paths of one package, and refuses those that are not free.
+type claims struct {
+	installed.Package
+	change *packageChange
+	// owners holds the files that stay or arrive, and freed those that the run removes or replaces.
+	owners map[string]string
+	freed  map[string]bool
+	// folders holds those that exist for packages, and whether this one has listed them.
+	folders map[string]bool
+}
+
+func (c *packageChange) newClaims(p node.Package) *claims {
+	cl := &claims{Package: describe(p), change: c, owners: map[string]string{}, freed: map[string]bool{}, folders: map[string]bool{}}
+	for name, other := range c.before {
+		leaves := slices.Contains(c.to.Remove, name) ||
+			slices.ContainsFunc(c.to.Install, func(p node.Package) bool { return p.Name == name && p.Digest != other.Digest })
+		cl.learn(other, leaves)
+	}
+	for _, other := range c.arriving {
+		cl.learn(other, false)
+	}
+	return cl
+}
+
+func (cl *claims) learn(other installed.Package, leaves bool) {
+	for _, file := range other.Files {
+		if leaves {
+			cl.freed[file] = true
+		} else {
+			cl.owners[file] = other.Name
+		}
+	}
+	for _, folder := range other.Folders {
+		cl.folders[folder] = false
+	}
+}
+
+func (cl *claims) artifact(artifact node.PackageArtifact) error {
+	if artifact.Archive == (node.Archive{}) {
+		return cl.file(artifact.Path)
+	}
+	c, files := cl.change, len(cl.Files)
+	err := archive.Walk(c.Host.Path(stagedDownload(artifact.Artifact)), artifact.Archive, func(entry archive.Entry, content io.Reader) error {
+		if err := c.checkNoLinkBetween(artifact.Path, entry); err != nil {
+			return err
+		}
+		if entry.Kind == archive.Folder {
+			return cl.folder(c.realFolder(artifact.Path + "/" + entry.Name))
+		}
+		if _, err := io.Copy(io.Discard, content); err != nil {
+			return err
+		}
+		return cl.file(artifact.Path + "/" + entry.Name)
+	})
+	if err == nil && len(cl.Files) == files {
+		err = errors.New("it holds no file: check its stripComponents")
+	}
+	if err != nil {
+		return fmt.Errorf("the archive for %s: %w", artifact.Path, err)
+	}
+	return nil
+}
+
+func (cl *claims) file(given string) error {
+	c := cl.change
+	if !path.IsAbs(given) || path.Clean(given) != given || path.Base(given) == host.TempName {
+		return fmt.Errorf("%q is not a plain absolute path", given)
+	}
+	file := path.Join(c.realFolder(path.Dir(given)), path.Base(given))
+	if err := cl.folder(path.Dir(file)); err != nil {
+		return err
+	}
+	_, isFolder := cl.folders[file]
+	switch owner, taken := cl.owners[file]; {
+	case taken:
+		return fmt.Errorf("%s belongs to package %s: give one of them another path", given, owner)
+	case isFolder:
+		return fmt.Errorf("%s is a package's folder: give the file another path", given)
+	case cl.freed[file]:
+	case c.Host.Exists(file), path.Dir(given)+"/" == unitDir && len(c.Host.Glob(host.InUnitDirs(host.Literal(path.Base(file)))...)) > 0:
+		return fmt.Errorf("%s is on the node already and no package put it there: choose another path", given)
+	}
+	cl.owners[file], cl.Files = cl.Name, append(cl.Files, file)
+	return nil
+}
+
+func (cl *claims) folder(folder string) error {
+	disk := cl.change.Host.Disk
+	listed, forPackages := cl.folders[folder]
+	if listed || folder == "/" {
+		return nil
+	}
+	if slices.Contains([]string{stateDir, path.Dir(node.AgentSettingsPath), host.NodeupCache}, folder) {
+		return fmt.Errorf("%s belongs to capkops: choose another path", folder)
+	}
+	if err := cl.folder(path.Dir(folder)); err != nil {
+		return err
+	}
+	info, err := os.Lstat(disk.Path(folder))
+	if _, taken := cl.owners[folder]; taken || (err == nil && !info.IsDir()) {
+		return fmt.Errorf("%s is needed as a folder and is not one: choose another path", folder)
+	}
+	if forPackages || err != nil {
+		cl.folders[folder], cl.Folders = true, append(cl.Folders, folder)
+	}
+	return nil
+}
+
+// realFolder follows links such as /lib, so that a file has only one name.
+func (c *packageChange) realFolder(folder string) string {
+	if c.Host.Exists(folder) || folder == "/" {
+		return c.Host.Resolve(folder)
+	}
+	return path.Join(c.realFolder(path.Dir(folder)), path.Base(folder))
+}
+
+// checkNoLinkBetween keeps an entry from leaving its folder through a link that the host has.
+func (c *packageChange) checkNoLinkBetween(folder string, entry archive.Entry) error {
+	name := entry.Name
+	if entry.Kind != archive.Folder {
+		name = path.Dir(name)
+	}
+	for ; name != "."; name = path.Dir(name) {
+		if info, err := os.Lstat(c.Host.Path(folder + "/" + name)); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+			return fmt.Errorf("%s/%s is a symbolic link on this node, which an archive may not follow", folder, name)
+		}
+	}
+	return nil
+}
+
+// savedPatterns cover the files of each package that changes, and the links that enable its units.
+func (c *packageChange) savedPatterns() []string {
+	patterns := []string{installed.Path}
+	for _, name := range slices.Concat(c.to.Remove, slices.Sorted(maps.Keys(c.arriving))) {
+		for _, file := range slices.Concat(c.before[name].Files, c.arriving[name].Files) {
+			patterns = append(patterns, host.Literal(file), host.Literal(path.Dir(file))+"/"+host.TempName)
+			if unit, isUnit := strings.CutPrefix(file, unitDir); isUnit {
+				patterns = append(patterns, unitDir+"*/"+host.Literal(unit))
+			}
+		}
+	}
+	slices.Sort(patterns)
+	return slices.Compact(patterns)
+}
