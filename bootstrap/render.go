@@ -54,6 +54,11 @@ func (g *Group) Render(request Request) (*Node, error) {
 		PreCommands: request.Spec.PreNodeupCommands, PostCommands: request.Spec.PostNodeupCommands,
 		KopsScript: part.Script, Nodeup: g.nodeup, Agent: configuration.Agent,
 	}
+	if request.AwaitPackages {
+		if boot.Files, err = g.filesAwaitingPackages(request); err != nil {
+			return nil, err
+		}
+	}
 	if host := request.Host; host != nil {
 		if err := host.check(g.state.BareMetal()); err != nil {
 			return nil, err
@@ -114,6 +119,17 @@ func (g *Group) Describe(request Request) (*Node, error) {
 		Authorities:   node.Authorities{Issuer: g.authorities.Issuer, Trusted: slices.Clone(g.authorities.Trusted)},
 		Configuration: configuration, Warnings: slices.Clone(g.warnings),
 	}, nil
+}
+
+func (g *Group) filesAwaitingPackages(request Request) ([]node.File, error) {
+	if request.Spec.ConfigSource != bootstrapv1.ConfigSourceServed {
+		request.Spec.Taints = append(slices.Clip(request.Spec.Taints), bootstrapv1.Taint{Key: node.PackagesTaint, Effect: "NoSchedule"})
+	}
+	tainted, err := g.Describe(request)
+	if err != nil {
+		return nil, err
+	}
+	return tainted.Configuration.Files, nil
 }
 
 func (g *Group) part(spec bootstrapv1.KopsConfigSpec) userdata.Part {

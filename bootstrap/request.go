@@ -29,6 +29,9 @@ type Request struct {
 	Host *Host
 	// Agent is nil for a node without capkops-agent.
 	Agent *Agent
+	// AwaitPackages has a Pinned node register with [node.PackagesTaint]. Only the user data changes:
+	// the taint is no part of what the node should be.
+	AwaitPackages bool
 }
 
 // Host is a bare-metal machine's identity.

@@ -49,6 +49,7 @@ rules:
   resources:
   - kopsconfigs/finalizers
   - kopsmaintenancepolicies/status
+  - kopspackages/status
   verbs:
   - update
 - apiGroups:
@@ -61,11 +62,20 @@ rules:
   - bootstrap.cluster.x-k8s.io
   resources:
   - kopsmaintenancepolicies
+  - kopspackages
   verbs:
   - delete
   - get
   - list
   - patch
+  - watch
+- apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  resources:
+  - kopspackagebundles
+  verbs:
+  - get
+  - list
   - watch
 - apiGroups:
   - cluster.x-k8s.io

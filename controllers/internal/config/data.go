@@ -174,6 +174,9 @@ func (r *Reconciler) render(ctx context.Context, s *scope) (*bootstrap.Node, err
 	if err != nil {
 		return nil, err
 	}
+	if err := r.awaitPackages(ctx, s, blueprint); err != nil {
+		return nil, err
+	}
 	var rendered *bootstrap.Node
 	if blueprint.BareMetal {
 		rendered, err = r.renderBareMetal(ctx, s, blueprint)

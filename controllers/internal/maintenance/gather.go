@@ -34,7 +34,7 @@ func (p *pass) gather(ctx context.Context) error {
 	}
 	p.workload = client.WithFieldOwner(workload, fieldOwner)
 
-	p.world = &decide.World{Now: p.Clock.Now(), Paused: annotations.IsPaused(p.cluster, p.controlPlane)}
+	p.world = &decide.World{Now: p.Clock.Now(), Paused: annotations.IsPaused(p.cluster, p.controlPlane), Packages: p.packages}
 	if text, ok := p.controlPlane.Annotations[ledgerAnnotation]; ok {
 		if err := json.Unmarshal([]byte(text), &p.world.Ledger); err != nil {
 			return problem.New(controlplanev1.MaintenanceStalledReason,
@@ -94,6 +94,7 @@ func (p *pass) gatherMachines(ctx context.Context) error {
 	byName := make(map[string]*corev1.Node, len(nodes.Items))
 	for i := range nodes.Items {
 		byName[nodes.Items[i].Name] = &nodes.Items[i]
+		p.tainted = p.tainted || decide.Tainted(&nodes.Items[i])
 	}
 
 	fresh := sets.New(p.world.Ledger.Names()...)

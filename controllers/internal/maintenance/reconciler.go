@@ -25,6 +25,7 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/adopted"
 	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
+	"github.com/capkops/capkops/controllers/internal/packages"
 	"github.com/capkops/capkops/controllers/internal/problem"
 )
 
@@ -83,6 +84,9 @@ type pass struct {
 	// workload has no cache.
 	workload client.Client
 	world    *decide.World
+	// packages is nil if the cluster has no KopsPackage. tainted says that a Node awaits some.
+	packages *packages.Catalogue
+	tainted  bool
 	// work holds what was resolved for each Machine that may start.
 	work map[string]work
 	next time.Duration
@@ -96,12 +100,24 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if p == nil {
 		r.attentive.Delete(req.NamespacedName)
 		r.strays.Delete(req.NamespacedName)
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+		if client.IgnoreNotFound(err) == nil {
+			err = r.packagesWithoutCluster(ctx, req.NamespacedName)
+		}
+		return ctrl.Result{}, err
 	}
 
 	r.attentive.Store(req.NamespacedName, true)
+	if err := p.openPackages(ctx); apierrors.IsConflict(err) {
+		return ctrl.Result{RequeueAfter: settleDelay}, nil
+	} else if err != nil {
+		return ctrl.Result{}, err
+	}
 	if err := p.gather(ctx); errors.Is(err, clustercache.ErrClusterNotConnected) {
-		return ctrl.Result{}, p.stall(ctx, "the workload cluster's API server cannot be reached; maintenance goes on when it can")
+		err = errors.Join(p.packagesWithoutNodes(ctx), p.stall(ctx, "the workload cluster's API server cannot be reached; maintenance goes on when it can"))
+		if err != nil {
+			return ctrl.Result{}, err
+		}
+		return ctrl.Result{RequeueAfter: p.next}, nil
 	} else if damaged := problem.From(err); damaged != nil {
 		return ctrl.Result{}, p.stall(ctx, damaged.Message)
 	} else if err != nil {
@@ -175,6 +191,7 @@ func (p *pass) act(ctx context.Context) error {
 			try(p.advance(ctx, m))
 		default:
 			try(p.store(ctx, m, p.world.AtRest(m)))
+			try(p.admit(ctx, m))
 		}
 	}
 
@@ -210,5 +227,5 @@ func (p *pass) quiet() bool {
 			return false
 		}
 	}
-	return len(p.world.Policies) == 0 && len(p.world.Ledger.Names()) == 0 && p.next == 0
+	return len(p.world.Policies) == 0 && len(p.world.Ledger.Names()) == 0 && p.next == 0 && p.packages == nil && !p.tainted
 }

@@ -23,7 +23,7 @@ import (
 
 // report writes where things stand to the control plane, the policies and the MachineDeployments.
 func (p *pass) report(ctx context.Context) error {
-	errs := []error{p.tolerate(p.setCondition(ctx, p.world.Condition()))}
+	errs := []error{p.tolerate(p.setCondition(ctx, p.world.Condition())), p.reportPackages(ctx)}
 	for _, policy := range p.world.Policies {
 		errs = append(errs, p.tolerate(p.reportPolicy(ctx, policy)))
 	}

@@ -62,6 +62,8 @@ func (p *pass) vet(ctx context.Context, m *decide.Machine, request decide.Reques
 	switch request.Kind {
 	case bootstrapv1.MaintenanceUpgrade:
 		verdict, err = p.vetUpgrade(ctx, m, request)
+	case bootstrapv1.MaintenancePackages:
+		p.work[m.Name] = work{body: decide.PackagesBody(m)}
 	case bootstrapv1.MaintenanceReboot:
 		p.work[m.Name] = work{body: node.Body{Reboot: true}}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
@@ -50,6 +51,9 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Optio
 			key := client.ObjectKey{Namespace: policy.GetNamespace(), Name: policy.(*bootstrapv1.KopsMaintenancePolicy).Spec.ClusterName}
 			return key, alwaysIf(old == nil || ownersOrSpecDiffer(old, policy))
 		})).
+		Watches(&bootstrapv1.KopsPackage{}, r.handler(packageChanged)).
+		Watches(&bootstrapv1.KopsPackageBundle{}, handler.EnqueueRequestsFromMapFunc(r.clustersWithBundles),
+			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&clusterv1.MachineDeployment{}, r.handler(deploymentChanged)).
 		Watches(&clusterv1.Machine{}, r.handler(machineChanged)).
 		Watches(&bootstrapv1.KopsConfig{}, r.handler(configChanged)).
@@ -162,6 +166,8 @@ func machineChanged(old, object client.Object) (client.ObjectKey, urgency) {
 	switch {
 	case requestsDiffer(old, m) || annotationsDiffer(old, m, bootstrapv1.MaintenanceAnnotation, bootstrapv1.InPlaceUpdateAnnotation):
 		return clusterOf(m), always
+	case metav1.HasAnnotation(m.ObjectMeta, node.AwaitsPackagesAnnotation) && m.Status.NodeRef.IsDefined():
+		return clusterOf(m), always
 	case old == nil || machineNews(old.(*clusterv1.Machine), m) || !maps.Equal(old.GetLabels(), m.Labels):
 		return clusterOf(m), census
 	}
@@ -185,13 +191,14 @@ func healthDiffers(a, b *corev1.Node) bool {
 
 func nodeChanged(old client.Object, n *corev1.Node) urgency {
 	switch {
-	case requestsDiffer(old, n):
+	case requestsDiffer(old, n) || packageNews(old, n):
 		return always
 	case old == nil:
 		return census
 	case healthDiffers(old.(*corev1.Node), n) || annotationsDiffer(old, n, node.AppliedAnnotation, node.PlanAnnotation, decide.ScaleDownDisabledAnnotation):
 		return ifAttentive
-	case annotationsDiffer(old, n, node.CertificatesExpireAnnotation, node.ComponentAnnotationPrefix+"agent"):
+	case annotationsDiffer(old, n, node.CertificatesExpireAnnotation, node.ComponentAnnotationPrefix+"agent"),
+		old.(*corev1.Node).Status.NodeInfo != n.Status.NodeInfo:
 		return census
 	case n.Spec.Unschedulable:
 		// It may be in hand, and then every heartbeat counts.

@@ -87,6 +87,9 @@ func (r *Resolver) Blueprint(ctx context.Context, controlPlane *controlplanev1.K
 	return blueprint, nil
 }
 
+// AwaitPackages has the node join with the packages taint, where it can.
+func (b *Blueprint) AwaitPackages() { b.request.AwaitPackages = true }
+
 // Render makes a new node's user data. host is nil except on bare metal.
 func (b *Blueprint) Render(host *bootstrap.Host) (*bootstrap.Node, error) {
 	request := b.request

@@ -17,6 +17,10 @@ func (s *step) apply() {
 	report := s.seen.Report
 	switch report.State {
 	case node.StateSucceeded:
+		if s.run.Packages != nil && !report.PackagesChanged {
+			s.end(bootstrapv1.OutcomeFailed, "the agent reported success and said nothing of packages: upgrade the node to a newer agent")
+			return
+		}
 		s.run.Outcome = ""
 		s.enter(bootstrapv1.PhaseVerifying, "waiting for the Node to bear out the agent's report")
 	case node.StateRolledBack:
@@ -50,7 +54,7 @@ func (s *step) await() {
 		return
 	}
 	outcome, why := s.unwanted()
-	if why == "" && !s.m.Node.Spec.Unschedulable {
+	if why == "" && !s.m.Node.Spec.Unschedulable && !inService(s.run) {
 		outcome, why = bootstrapv1.OutcomePostponed, "someone uncordoned the node after its drain"
 	}
 	if why != "" {
@@ -62,7 +66,7 @@ func (s *step) await() {
 func (s *step) verify() {
 	rolledBack := s.run.Outcome == bootstrapv1.OutcomeRolledBack
 	switch doubt := s.doubt(); {
-	case rolledBack && Ready(s.m.Node):
+	case rolledBack && s.readyEnough():
 		s.end(bootstrapv1.OutcomeRolledBack, s.run.Message)
 	case !rolledBack && doubt == "":
 		s.record.Broken = ""
@@ -80,13 +84,13 @@ func (s *step) verify() {
 func (s *step) doubt() string {
 	info, heartbeat := s.m.Node.Status.NodeInfo, readyCondition(s.m.Node).LastHeartbeatTime
 	switch {
-	case !Ready(s.m.Node):
+	case !s.readyEnough():
 		return "the Node is not Ready"
 	case s.run.Target.Version != "" && info.KubeletVersion != s.run.Target.Version:
 		return fmt.Sprintf("the kubelet is at %s, not %s", quote(info.KubeletVersion), s.run.Target.Version)
-	case s.run.Request.Kind == bootstrapv1.MaintenanceReboot && info.BootID == s.run.BootID:
+	case reboots(s.run) && info.BootID == s.run.BootID:
 		return "the boot ID has not changed"
-	case heartbeat.Equal(&s.run.Heartbeat):
+	case heartbeat.Equal(&s.run.Heartbeat) && (s.run.Packages == nil || reboots(s.run)):
 		return "the kubelet has not reported since the work began"
 	}
 	return ""
@@ -110,6 +114,10 @@ func (s *step) settle() {
 	}
 	if until := s.run.SoakingSince.Add(rules.Soak); s.w.Now.Before(until) {
 		s.run.Message = "soaking until " + until.UTC().Format(time.RFC3339)
+		return
+	}
+	if s.run.Packages != nil {
+		s.end(bootstrapv1.OutcomeSucceeded, "the packages are as asked")
 		return
 	}
 	s.end(bootstrapv1.OutcomeSucceeded, "the node is Ready at "+cut(s.m.Node.Status.NodeInfo.KubeletVersion, 64))

@@ -25,7 +25,7 @@ type Slot struct {
 // Halt stops the other Machines of a rollout. It outlives the Machine that failed: otherwise a
 // health check that replaces each broken node would let a bad target through the whole fleet.
 type Halt struct {
-	// Owner is the MachineDeployment or, for what was unasked, the policy.
+	// Owner is the MachineDeployment, the package or, for what was unasked, the policy.
 	Owner   string  `json:"owner"`
 	Request Request `json:"request"`
 	Machine string  `json:"machine"`
@@ -94,6 +94,10 @@ func (w *World) take(m *Machine, runID string) {
 }
 
 func (w *World) halt(m *Machine, request Request, why string) {
+	if isPackages(request) {
+		w.haltPackages(m, why)
+		return
+	}
 	if request.Source == bootstrapv1.SourceMachine || w.halted(m, request) != nil {
 		return
 	}
@@ -113,6 +117,9 @@ func (w *World) halt(m *Machine, request Request, why string) {
 
 // halted returns the halt that stops the request for this Machine, or nil.
 func (w *World) halted(m *Machine, request Request) *Halt {
+	if isPackages(request) {
+		return w.packagesHalted(m)
+	}
 	for i, halt := range w.Ledger.Halts {
 		if halt.Request.Source == request.Source && halt.covers(m) &&
 			(request.Source != bootstrapv1.SourceMachineDeployment || halt.Request == request) {
@@ -123,6 +130,9 @@ func (w *World) halted(m *Machine, request Request) *Halt {
 }
 
 func (h Halt) covers(m *Machine) bool {
+	if isPackages(h.Request) {
+		return m.Packages.Concerns(bootstrapv1.PackageName(h.Owner))
+	}
 	if h.Request.Source == bootstrapv1.SourcePolicy {
 		return slices.ContainsFunc(m.policies, func(p *Policy) bool { return p.Name == h.Owner })
 	}
@@ -132,6 +142,8 @@ func (h Halt) covers(m *Machine) bool {
 // lifted reports whether someone has done what the halt's message asks.
 func (w *World) lifted(halt Halt) bool {
 	switch halt.Request.Source {
+	case bootstrapv1.SourcePackage:
+		return w.Packages.Revision(bootstrapv1.PackageName(halt.Owner)) != halt.Request.ID && !w.Paused
 	case bootstrapv1.SourcePolicy:
 		return !slices.ContainsFunc(w.Policies, func(p *Policy) bool {
 			return p.Name == halt.Owner && !p.Spec.Paused && p.Spec.Automatic != (bootstrapv1.MaintenanceAutomatic{})

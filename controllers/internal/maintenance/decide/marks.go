@@ -19,7 +19,7 @@ func Shielded(n *corev1.Node) bool { return n.Annotations[ScaleDownDisabledAnnot
 // shields, so that a MachineHealthCheck may replace it.
 func wanted(record *Record) bootstrapv1.MaintenanceMarks {
 	marks := bootstrapv1.MaintenanceMarks{Cordon: record.Broken != ""}
-	if record.Run != nil {
+	if record.Run != nil && !inService(record.Run) {
 		switch record.Run.Phase {
 		case bootstrapv1.PhaseDraining, bootstrapv1.PhaseApplying, bootstrapv1.PhaseVerifying:
 			return bootstrapv1.MaintenanceMarks{Cordon: true, ScaleDownDisabled: true, SkipRemediation: true}

@@ -64,7 +64,9 @@ type tally struct {
 
 // counts reports whether the Machine is unavailable. Without a policy, a node that is down for
 // some other reason stops nobody.
-func (p *Policy) counts(m *Machine) bool { return m.holds || (m.down != "" && !p.isFallback()) }
+func (p *Policy) counts(m *Machine) bool {
+	return (m.holds && !m.birth()) || (m.down != "" && !p.isFallback())
+}
 
 func (p *Policy) recount() {
 	p.all, p.domains = tally{}, map[string]*tally{}
@@ -83,7 +85,7 @@ func (p *Policy) add(m *Machine, n int) {
 		if !m.nodeDeleted() {
 			t.total += n
 		}
-		if m.holds {
+		if m.holds && !m.birth() {
 			t.holding += n
 		}
 		if p.counts(m) {
@@ -113,9 +115,17 @@ func (p *Policy) fits(t tally, value *intstr.IntOrString, m *Machine) bool {
 	return unavailable <= t.limit(value)
 }
 
+// gates are the policies that may keep the Machine's run from starting.
+func (m *Machine) gates() []*Policy {
+	if m.birth() {
+		return nil
+	}
+	return m.policies
+}
+
 // full says which limit m would exceed, or nothing.
 func (m *Machine) full() string {
-	for _, p := range m.policies {
+	for _, p := range m.gates() {
 		perDomain := p.Spec.MaxUnavailablePerFailureDomain
 		switch fits := p.fits(p.all, p.Spec.MaxUnavailable, m); {
 		case !fits && p.isFallback():
@@ -131,7 +141,7 @@ func (m *Machine) full() string {
 
 // closed says which policy has no window open, or nothing.
 func (m *Machine) closed() string {
-	for _, p := range m.policies {
+	for _, p := range m.gates() {
 		if !p.open {
 			return fmt.Sprintf("the next window of KopsMaintenancePolicy %s opens at %s", p.Name, p.opens.Format(time.RFC3339))
 		}
@@ -141,7 +151,7 @@ func (m *Machine) closed() string {
 
 // held says which policy lets nothing start, or nothing.
 func (m *Machine) held() string {
-	for _, p := range m.policies {
+	for _, p := range m.gates() {
 		if p.Invalid != nil {
 			return fmt.Sprintf("KopsMaintenancePolicy %s is invalid: %v", p.Name, p.Invalid)
 		}
@@ -180,6 +190,13 @@ func (m *Machine) Rules() Rules {
 		settleTimeouts = append(settleTimeouts, durationOr(settle.Timeout, defaultSettleTimeout))
 	}
 	rules.SettleTimeout = slices.Min(settleTimeouts)
+	if m.birth() {
+		rules.DaemonSets, rules.Workloads, rules.Soak = false, false, 0
+	}
+	// Only a drain notes which pods were ready before.
+	if run := m.Record.Run; run != nil && inService(run) {
+		rules.DaemonSets = false
+	}
 	// To give up sooner is stricter, and so is to force later.
 	switch rules.Drain = drainModesByStrictness[strictest]; rules.Drain {
 	case bootstrapv1.DrainEvict:

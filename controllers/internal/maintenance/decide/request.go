@@ -72,7 +72,7 @@ func (w *World) standing(m *Machine) []Request {
 			}
 		}
 	}
-	return append(requests, w.unasked(m)...)
+	return withPackages(m, append(requests, w.unasked(m)...))
 }
 
 func inPlaceUpdate(m *Machine) (Request, bool) {
@@ -130,6 +130,9 @@ func (m *Machine) renewal() (due, expiry time.Time) {
 // withdrawn reports whether the request's annotation is gone. One that was overwritten with
 // another ID is a second request, and the first goes on.
 func (w *World) withdrawn(m *Machine, request Request) bool {
+	if isPackages(request) {
+		return !m.Packages.Includes(m.Record.Run.Packages.Changes)
+	}
 	return !slices.ContainsFunc(w.standing(m), func(r Request) bool { return r.Kind == request.Kind && r.Source == request.Source })
 }
 

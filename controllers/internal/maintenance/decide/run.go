@@ -48,6 +48,7 @@ func (w *World) Begin(start Start, target bootstrapv1.MaintenanceTarget, bodySHA
 	s.record.Waiting = nil
 	s.record.Run = &Run{
 		ID: start.RunID, Request: start.Request, NodeName: m.Node.Name, NodeUID: m.Node.UID, Target: target, BodySHA256: bodySHA256,
+		Packages: packageRun(start),
 	}
 	s.run = s.record.Run
 	s.remember()
@@ -72,6 +73,7 @@ func (w *World) Advance(m *Machine, seen Observation) Record {
 	if m.leaving() {
 		return s.abandon()
 	}
+	s.notePackages()
 	switch s.run.Phase {
 	case bootstrapv1.PhasePreparing:
 		s.prepare()
@@ -186,12 +188,23 @@ func (s *step) prepare() {
 			s.cancel(bootstrapv1.OutcomePostponed, why)
 			return
 		}
+		if inService(s.run) {
+			s.release()
+			return
+		}
 		s.enter(bootstrapv1.PhaseDraining, "cordoning the node")
 	case state == "" && s.overdue(answerTimeout):
 		s.cancel(bootstrapv1.OutcomeFailed, fmt.Sprintf("the agent did not answer within %s%s", answerTimeout, s.hearsay()))
 	case s.overdue(prepareTimeout):
 		s.cancel(bootstrapv1.OutcomeFailed, fmt.Sprintf("the agent was not prepared within %s: %s", prepareTimeout, quote(s.seen.Report.Reason)))
 	}
+}
+
+// release lets the agent change the host.
+func (s *step) release() {
+	s.remember()
+	s.enter(bootstrapv1.PhaseApplying, "waiting for the agent to finish")
+	s.issue(node.StepApply)
 }
 
 // hearsay repeats the Node's unauthenticated annotations.
@@ -209,9 +222,7 @@ func (s *step) drain() {
 	rules := s.m.Rules()
 	switch {
 	case s.m.Node.Spec.Unschedulable && Shielded(s.m.Node) && s.seen.Remaining == 0:
-		s.remember()
-		s.enter(bootstrapv1.PhaseApplying, "waiting for the agent to finish")
-		s.issue(node.StepApply)
+		s.release()
 	case rules.Drain == bootstrapv1.DrainEvict && s.overdue(rules.DrainTimeout):
 		s.cancel(bootstrapv1.OutcomeFailed, fmt.Sprintf("the drain did not end within %s: %s", rules.DrainTimeout, s.run.Message))
 	case s.overdue(rules.DrainTimeout + defaultDrainTimeout):
@@ -236,6 +247,7 @@ func (s *step) abandon() Record {
 
 func (s *step) finish() Record {
 	s.record.Run = nil
+	s.notePackageFailures()
 	if s.run.Outcome == bootstrapv1.OutcomePostponed {
 		return s.record
 	}

@@ -53,12 +53,13 @@ type Refusal struct {
 func (w *World) Schedule(vetter Vetter) Schedule {
 	before := slices.Clone(w.Ledger.Slots)
 	w.settleLedger()
+	w.planPackages()
 
 	var s Schedule
 	rationed := &rationedVetter{Vetter: vetter, waits: map[string][]string{}}
 	for _, m := range w.queue() {
 		request := *m.Pending
-		m.Waits = cmp.Or(w.stopped(m, request), m.closed(), m.full())
+		m.Waits = cmp.Or(w.stopped(m, request), w.packagesWait(m, request), m.closed(), m.full())
 		// A person who asks for one node hears of a refusal at once, not when its turn comes.
 		news := request.Source == bootstrapv1.SourceMachine && (m.Record.Waiting == nil || m.Record.Waiting.Request != request)
 		if m.Waits != "" && (!news || w.paused(m)) {
@@ -136,7 +137,8 @@ func (m *Machine) lastTurn() time.Time {
 
 // due reports whether a standing request has yet to be carried out on the Machine.
 func (w *World) due(m *Machine, request Request) bool {
-	if carriedOut(&m.Record, request) {
+	// A change of packages stops standing once it has had its turn.
+	if !isPackages(request) && carriedOut(&m.Record, request) {
 		return false
 	}
 	d := w.Deployments[m.deploymentName()]
@@ -179,7 +181,7 @@ func (w *World) AtRest(m *Machine) Record {
 	if w.paused(m) || m.Damaged != nil {
 		return record
 	}
-	record.Waiting = nil
+	record.Waiting, record.Packages.Failures = nil, w.currentFailures(m)
 	if m.Pending != nil && (m.Pending.Source == bootstrapv1.SourceMachine || m.Pending.Source == bootstrapv1.SourceInPlaceUpdate) {
 		record.Waiting = &bootstrapv1.MaintenanceWait{Request: *m.Pending, Message: Bounded(m.Waits)}
 	}

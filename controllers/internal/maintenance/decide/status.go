@@ -105,7 +105,7 @@ func (w *World) PolicyStatus(p *Policy) bootstrapv1.KopsMaintenancePolicyStatus 
 	for _, m := range p.members {
 		status.Pending += count(m.Pending != nil)
 		status.InProgress += count(m.inHand())
-		status.Failed += count(m.broken() || w.failed(m))
+		status.Failed += count(m.broken() || w.failed(m) || len(w.currentFailures(m)) > 0)
 		state, message := m.state()
 		entry := bootstrapv1.MaintenanceNodeStatus{Machine: m.Name, Node: m.NodeName(), State: state, Message: message}
 		if m.holds && m.Busy() {
@@ -173,6 +173,7 @@ func RolloutStory(kind bootstrapv1.MaintenanceKind, rollout bootstrapv1.Maintena
 // Unchanged reports whether two records say the same. It is quick for a Machine at rest.
 func Unchanged(a, b *Record) bool {
 	return a.Broken == b.Broken && a.Sequence == b.Sequence && a.Owns == b.Owns && slices.Equal(a.Results, b.Results) &&
+		samePackages(&a.Packages, &b.Packages) &&
 		(a.Waiting == b.Waiting || equality.Semantic.DeepEqual(a.Waiting, b.Waiting)) &&
 		(a.Run == b.Run || equality.Semantic.DeepEqual(a.Run, b.Run))
 }

@@ -13,6 +13,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/packages"
 )
 
 // Short names for the records that this package works on.
@@ -32,6 +33,8 @@ type World struct {
 	Machines    []*Machine
 	Deployments map[string]*Deployment
 	Policies    []*Policy
+	// Packages is nil if the cluster has no KopsPackage.
+	Packages *packages.Catalogue
 
 	byName   map[string]*Machine
 	fallback *Policy
@@ -51,6 +54,8 @@ type Machine struct {
 	// Pending is the request that is next for the Machine, and Waits why it cannot start.
 	Pending *Request
 	Waits   string
+	// Packages is nil if the World's is.
+	Packages *packages.Plan
 
 	policies []*Policy
 	holds    bool
@@ -96,6 +101,8 @@ func (m *Machine) whyDown() string {
 		return "its Node is not Ready"
 	case m.Node.Spec.Unschedulable:
 		return "its Node is cordoned"
+	case m.awaitsPackages():
+		return "its Node is new and has yet to get its packages"
 	}
 	return ""
 }

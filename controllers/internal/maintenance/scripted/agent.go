@@ -25,7 +25,7 @@ func NewNode(name, version string) *corev1.Node {
 		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{node.ComponentAnnotationPrefix + "agent": "v1.0.0"}},
 		Spec:       corev1.NodeSpec{ProviderID: "test://" + name},
 		Status: corev1.NodeStatus{
-			NodeInfo: corev1.NodeSystemInfo{OperatingSystem: "linux", KubeletVersion: version, BootID: "first"},
+			NodeInfo: corev1.NodeSystemInfo{OperatingSystem: "linux", Architecture: "amd64", KubeletVersion: version, BootID: "first"},
 			Conditions: []corev1.NodeCondition{
 				{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()},
 				{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse},
@@ -50,6 +50,10 @@ type Agent struct {
 	// Ending and Reason are how applying ends, by default in success. StateFailed ends preparing.
 	Ending node.State
 	Reason string
+	// Culprit is the package that it blames for another ending than success.
+	Culprit string
+	// IgnoresPackages reports success without a word of them.
+	IgnoresPackages bool
 	// Idle reports its ending without touching the Node's status.
 	Idle bool
 	// OnApply is called as the host begins to change.
@@ -142,12 +146,13 @@ func (a *Agent) move(ctx context.Context, n *corev1.Node) error {
 			return err
 		}
 		a.report.State, a.report.Reason = cmp.Or(a.Ending, node.StateSucceeded), a.Reason
+		a.report.PackagesChanged, a.report.Culprit = a.body.Packages != nil && a.Ending == "" && !a.IgnoresPackages, a.Culprit
 	}
 	return nil
 }
 
 func (a *Agent) finish(ctx context.Context, n *corev1.Node) error {
-	if a.Idle {
+	if a.Idle || (a.body.Packages != nil && !a.body.Packages.Reboot) {
 		return nil
 	}
 	patch, ready := client.MergeFrom(n.DeepCopy()), &n.Status.Conditions[0]
@@ -156,7 +161,7 @@ func (a *Agent) finish(ctx context.Context, n *corev1.Node) error {
 	case a.Ending == node.StateBroken:
 		ready.Status = corev1.ConditionFalse
 	case a.Ending == node.StateRolledBack:
-	case a.body.Reboot:
+	case a.body.Reboot, a.body.Packages != nil:
 		n.Status.NodeInfo.BootID = a.report.Run
 	default:
 		n.Status.NodeInfo.KubeletVersion = a.body.Configuration.KubernetesVersion
