@@ -22,7 +22,7 @@ import (
 	"github.com/capkops/capkops/controllers/internal/owned"
 	"github.com/capkops/capkops/controllers/internal/problem"
 	"github.com/capkops/capkops/controllers/internal/rotation"
-	"github.com/capkops/capkops/controllers/internal/workload"
+	"github.com/capkops/capkops/internal/tenant"
 )
 
 const (
@@ -58,7 +58,7 @@ func (r *Reconciler) reconcileKubeconfig(ctx context.Context, s *scope) error {
 
 func useSupplied(s *scope, supplied *corev1.Secret) error {
 	kubeconfig := supplied.Data[secret.KubeconfigDataName]
-	config, err := workload.RESTConfig(kubeconfig)
+	config, err := tenant.RESTConfig(kubeconfig)
 	if err != nil {
 		return problem.New(controlplanev1.KubeconfigInvalidReason,
 			"%q in Secret %s cannot be used, because %v: supply a self-contained kubeconfig, or delete the Secret to have one made",
@@ -157,7 +157,7 @@ func issuedFor(s *scope) string {
 
 // expiry is the zero time for a kubeconfig without a readable certificate.
 func expiry(kubeconfig []byte) time.Time {
-	config, err := workload.RESTConfig(kubeconfig)
+	config, err := tenant.RESTConfig(kubeconfig)
 	if err != nil {
 		return time.Time{}
 	}

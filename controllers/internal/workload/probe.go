@@ -18,6 +18,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/capkops/capkops/internal/authority"
+	"github.com/capkops/capkops/internal/tenant"
 )
 
 // ControlPlane is what a cluster's API server says of itself.
@@ -34,7 +35,7 @@ type ControlPlane struct {
 // Probe asks the API server that the kubeconfig names.
 func Probe(ctx context.Context, kubeconfig []byte) (ControlPlane, error) {
 	var found ControlPlane
-	config, err := RESTConfig(kubeconfig)
+	config, err := tenant.RESTConfig(kubeconfig)
 	if err != nil {
 		return found, err
 	}
