@@ -188,6 +188,12 @@ type KopsConfigStatus struct {
 	// +optional
 	DataSecretName string `json:"dataSecretName,omitempty"`
 
+	// targetConfiguration is the digest of the configuration that an upgrade of the Machine would
+	// install now. It is empty while that is not known.
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	TargetConfiguration string `json:"targetConfiguration,omitempty"`
+
 	// ready repeats initialization.dataSecretCreated for readers of kOps's own KopsConfig.
 	// +optional
 	Ready bool `json:"ready,omitempty"`

@@ -420,6 +420,12 @@ spec:
                 description: ready repeats initialization.dataSecretCreated for readers
                   of kOps's own KopsConfig.
                 type: boolean
+              targetConfiguration:
+                description: |-
+                  targetConfiguration is the digest of the configuration that an upgrade of the Machine would
+                  install now. It is empty while that is not known.
+                maxLength: 64
+                type: string
             type: object
         type: object
     served: true

@@ -70,6 +70,7 @@ func (r *Reconciler) keepCurrent(ctx context.Context, s *scope) error {
 	}
 	markReady(s, s.secret.Name)
 	markUpToDate(s, rendered)
+	r.publishTarget(ctx, s, rendered)
 	return nil
 }
 

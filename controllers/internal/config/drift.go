@@ -34,6 +34,7 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	if err != nil {
 		return err
 	}
+	r.publishTarget(ctx, s, described)
 	if described.Configuration.Digest == installed {
 		reportAgent(s, blueprint.HasAgent())
 		markUpToDate(s, described)

@@ -6,10 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/clock"
@@ -58,6 +60,9 @@ type Reconciler struct {
 	// creationEvents thins out the good news in a burst, where an event for each Secret would be
 	// a third of all writes.
 	creationEvents flowcontrol.PassiveRateLimiter
+
+	summarizing sync.Mutex
+	summarized  *cache.Expiring
 }
 
 // Reconcile makes at most one status write. Cluster API's patch and paused helpers would make

@@ -52,8 +52,10 @@ func reportProblem(s *scope, err error) error {
 	case !hasData:
 		mark(s, bootstrapv1.ReadyCondition, metav1.ConditionFalse, p.Reason, p.Message)
 		conditions.Delete(s.config, bootstrapv1.UpToDateCondition)
+		s.config.Status.TargetConfiguration = ""
 	case !p.Waiting || !conditions.Has(s.config, bootstrapv1.UpToDateCondition):
 		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionUnknown, p.Reason, p.Message)
+		s.config.Status.TargetConfiguration = ""
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -39,6 +40,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, opt
 		return fmt.Errorf("indexing KopsConfigs: %w", err)
 	}
 	r.creationEvents = flowcontrol.NewTokenBucketPassiveRateLimiter(2, 50)
+	r.summarized = cache.NewExpiring()
 	mapped := handler.EnqueueRequestsFromMapFunc
 	r.controller, err = ctrl.NewControllerManagedBy(mgr).
 		For(&bootstrapv1.KopsConfig{}).

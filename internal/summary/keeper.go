@@ -1,0 +1,96 @@
+package summary
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/api/node"
+)
+
+// Annotation on a Secret holds the digest of the configuration that it sums up.
+const Annotation = node.Prefix + "summary-of"
+
+// grace covers the time between a summary being written and something referring to it.
+const grace = time.Hour
+
+// Keeper writes summaries, and deletes those that nothing refers to.
+type Keeper struct {
+	// Client should read from a cache, since Keep is called for every Machine.
+	Client client.Client
+	Clock  clock.PassiveClock
+}
+
+// Keep makes sure that the configuration has its summary. The control plane owns it, so that it
+// is moved and deleted with the cluster.
+func (k Keeper) Keep(ctx context.Context, cluster string, controlPlane *controlplanev1.KopsManagedControlPlane, in Input) error {
+	digest := in.Configuration.Digest
+	key := client.ObjectKey{Namespace: controlPlane.Namespace, Name: Name(cluster, digest)}
+	if err := k.Client.Get(ctx, key, &corev1.Secret{}, client.UnsafeDisableDeepCopy); !apierrors.IsNotFound(err) {
+		return err
+	}
+	sections, err := in.sections()
+	if err != nil {
+		return err
+	}
+	err = k.Client.Create(ctx, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: key.Namespace, Name: key.Name,
+			Labels:      map[string]string{clusterv1.ClusterNameLabel: cluster},
+			Annotations: map[string]string{Annotation: digest},
+			OwnerReferences: []metav1.OwnerReference{{
+				APIVersion: controlplanev1.GroupVersion.String(), Kind: "KopsManagedControlPlane", Name: controlPlane.Name, UID: controlPlane.UID,
+			}},
+		},
+		Type: clusterv1.ClusterSecretType, Data: sections,
+	})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("creating Secret %s: %w", key.Name, err)
+	}
+	return k.prune(ctx, key.Namespace, cluster, digest)
+}
+
+func (k Keeper) prune(ctx context.Context, namespace, cluster, newest string) error {
+	secrets, machines, configs := &corev1.SecretList{}, &clusterv1.MachineList{}, &bootstrapv1.KopsConfigList{}
+	for _, list := range []client.ObjectList{secrets, machines, configs} {
+		err := k.Client.List(ctx, list, client.InNamespace(namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster}, client.UnsafeDisableDeepCopy)
+		if err != nil {
+			return fmt.Errorf("looking for unused summaries: %w", err)
+		}
+	}
+	used := sets.New(newest)
+	for i := range secrets.Items {
+		used.Insert(secrets.Items[i].Annotations[node.ConfigurationAnnotation])
+	}
+	for i := range machines.Items {
+		used.Insert(machines.Items[i].Annotations[node.ConfigurationAnnotation])
+		if record, err := bootstrapv1.MaintenanceOf(&machines.Items[i]); err == nil && record.Run != nil {
+			used.Insert(record.Run.Target.Digest)
+		}
+	}
+	for i := range configs.Items {
+		used.Insert(configs.Items[i].Status.TargetConfiguration)
+	}
+	var errs []error
+	for i := range secrets.Items {
+		secret := &secrets.Items[i]
+		digest := secret.Annotations[Annotation]
+		if secret.Name == Name(cluster, digest) && !used.Has(digest) && k.Clock.Since(secret.CreationTimestamp.Time) > grace {
+			errs = append(errs, client.IgnoreNotFound(k.Client.Delete(ctx, secret.DeepCopy())))
+		}
+	}
+	return errors.Join(errs...)
+}
