@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/capkops/capkops/internal/cli"
+	"github.com/capkops/capkops/internal/cli/operate"
 	"github.com/capkops/capkops/internal/version"
 )
 
@@ -20,8 +21,10 @@ func main() {
 	err := rootCommand().ExecuteContext(ctx)
 	stop()
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "Error:", err)
-		os.Exit(1)
+		if err.Error() != "" {
+			fmt.Fprintln(os.Stderr, "Error:", err)
+		}
+		os.Exit(operate.ExitStatus(err))
 	}
 }
 
@@ -37,6 +40,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, command.CommandPath())
 	})
 	root.AddCommand(renderCommand())
+	root.AddCommand(operate.Commands()...)
 	return root
 }
 

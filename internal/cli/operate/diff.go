@@ -1,0 +1,181 @@
+package operate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/pmezard/go-difflib/difflib"
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/summary"
+)
+
+func diffCommand() *cobra.Command {
+	takes := kinds{kindMachine, kindNode}
+	return connected(&cobra.Command{
+		Use:   "diff (MACHINE | node/NAME)",
+		Short: "Show what an upgrade would change on a Machine",
+		Long: `Show what an upgrade would change on a Machine. Both sides come from the manager, so no access to the state store is needed.
+
+The exit status is 0 if the configuration would stay as it is, 2 if it would change, and 3 if that is not known.`,
+		Example: `  capkops diff workers-7x2kq-b4m9s
+  capkops diff node/i-0abc123def4567890 -n fleet`,
+		Args: cobra.RangeArgs(1, 2),
+	}, takes.complete, func(ctx context.Context, s *session, args []string) error {
+		k, name, err := takes.parse(args)
+		if err != nil {
+			return err
+		}
+		machine, err := s.machine(ctx, k, name)
+		if err != nil {
+			return err
+		}
+		return s.diff(ctx, machine)
+	})
+}
+
+func undecided(format string, args ...any) error {
+	return &exitError{status: exitUndecided, message: fmt.Sprintf(format, args...)}
+}
+
+func (s *session) diff(ctx context.Context, machine *clusterv1.Machine) error {
+	if configName(machine) == "" {
+		return fmt.Errorf("capkops cannot upgrade Machine %s, which has no KopsConfig of its own: replace it instead", machine.Name)
+	}
+	config := &bootstrapv1.KopsConfig{}
+	if err := s.get(ctx, configName(machine), config); err != nil {
+		return err
+	}
+	if why := whyNoTarget(config); why != "" {
+		return undecided("what an upgrade of Machine %s would install is not known: %s", machine.Name, why)
+	}
+	target := config.Status.TargetConfiguration
+	installed, err := s.installed(ctx, machine, config)
+	if err != nil {
+		return err
+	}
+	if record, err := bootstrapv1.MaintenanceOf(machine); err == nil && (record.Run != nil || record.Broken != "") {
+		s.errOut.line(yellow, "Warning: Machine %s is in maintenance or broken, so its host may differ from what was last installed", machine.Name)
+	}
+	if installed == target {
+		s.out.line(none, "Machine %s is up to date: an upgrade would install the same configuration and renew its certificates.", machine.Name)
+		return s.out.err
+	}
+
+	before, beforeErr := s.summary(ctx, machine, installed)
+	after, afterErr := s.summary(ctx, machine, target)
+	if err := cmp.Or(afterErr, beforeErr); err != nil {
+		s.out.line(none, "Machine %s has drifted: %s", machine.Name, conditionOf(config, bootstrapv1.UpToDateCondition).Message)
+		if versions := strings.TrimSpace(string(after["versions"])); versions != "" {
+			s.out.line(none, "An upgrade would install %s.", strings.ReplaceAll(versions, "\n", ", "))
+		}
+		s.out.line(yellow, "The differences cannot be shown: %v", err)
+	} else {
+		s.out.line(bold, "An upgrade would take Machine %s from configuration %.12s to %.12s.", machine.Name, installed, target)
+		printDiff(s.out, before, after, config.Spec.ConfigSource)
+	}
+	return cmp.Or[error](s.out.err, &exitError{status: exitBadNews})
+}
+
+func whyNoTarget(config *bootstrapv1.KopsConfig) string {
+	ready, upToDate := conditionOf(config, bootstrapv1.ReadyCondition), conditionOf(config, bootstrapv1.UpToDateCondition)
+	switch paused := conditionOf(config, clusterv1.PausedCondition); {
+	case paused.Status == metav1.ConditionTrue:
+		return paused.Message + ", so the manager does not follow the store"
+	case ready.Status == metav1.ConditionFalse:
+		return ready.Message
+	case upToDate.Status == metav1.ConditionUnknown && upToDate.Message != "":
+		return upToDate.Message
+	case config.Status.TargetConfiguration == "" || upToDate.ObservedGeneration != config.Generation:
+		return "the manager has yet to look at KopsConfig " + config.Name + "; try again, or run capkops doctor"
+	}
+	return ""
+}
+
+// installed returns the digest of what the node has, or nothing if it differs from the target in
+// a way that this user may not read.
+func (s *session) installed(ctx context.Context, machine *clusterv1.Machine, config *bootstrapv1.KopsConfig) (string, error) {
+	if upgradedTo := machine.Annotations[node.ConfigurationAnnotation]; upgradedTo != "" {
+		return upgradedTo, nil
+	}
+	if conditionOf(config, bootstrapv1.UpToDateCondition).Status == metav1.ConditionTrue {
+		return config.Status.TargetConfiguration, nil
+	}
+	data := &corev1.Secret{}
+	if err := s.get(ctx, config.Status.DataSecretName, data); err != nil && !lasting(err) {
+		return "", err
+	}
+	return data.Annotations[node.ConfigurationAnnotation], nil
+}
+
+func (s *session) summary(ctx context.Context, machine *clusterv1.Machine, digest string) (map[string][]byte, error) {
+	if digest == "" {
+		return nil, fmt.Errorf("the bootstrap Secret of Machine %s cannot be read, and nothing else says what the node was born with", machine.Name)
+	}
+	secret := &corev1.Secret{}
+	err := s.get(ctx, summary.Name(machine.Spec.ClusterName, digest), secret)
+	if apierrors.IsNotFound(err) || err == nil && secret.Annotations[summary.Annotation] != digest {
+		return nil, fmt.Errorf("the manager has no summary of configuration %.12s, and a digest alone does not say what is in it", digest)
+	}
+	return secret.Data, err
+}
+
+func printDiff(out *printer, before, after map[string][]byte, source bootstrapv1.ConfigSource) {
+	hidden, changed := false, false
+	show := func(sign string, c colour, mask string, lines []string) {
+		for _, line := range lines {
+			masked := summary.Fingerprint.ReplaceAllLiteralString(line, mask)
+			hidden = hidden || masked != line && c != none
+			out.line(c, "%s%s", sign, masked)
+		}
+	}
+	for _, section := range summary.Sections {
+		a, b := linesOf(before[section]), linesOf(after[section])
+		for i, hunk := range difflib.NewMatcherWithJunk(a, b, false, nil).GetGroupedOpCodes(3) {
+			if i == 0 {
+				out.line(bold, "--- installed/%s", section)
+				out.line(bold, "+++ target/%s", section)
+			}
+			first, last := hunk[0], hunk[len(hunk)-1]
+			out.line(cyan, "@@ -%s +%s @@", hunkRange(first.I1, last.I2), hunkRange(first.J1, last.J2))
+			for _, op := range hunk {
+				if op.Tag == 'e' {
+					show(" ", none, "<hidden>", a[op.I1:op.I2])
+					continue
+				}
+				show("-", red, "<hidden>", a[op.I1:op.I2])
+				show("+", green, "<hidden>", b[op.J1:op.J2])
+			}
+			changed = true
+		}
+	}
+	switch {
+	case !changed:
+		out.line(yellow, "Note: the two differ only in what their summaries leave out, such as the order of fields.")
+	case hidden:
+		out.line(yellow, "Note: <hidden> stands for contents, commands and credentials. Where two lines look alike, it is that which changes.")
+	}
+	if string(before["first-boot-commands"]) != string(after["first-boot-commands"]) {
+		out.line(yellow, "Note: an upgrade does not run commands. Replace the Machine to have them run.")
+	}
+	if source == bootstrapv1.ConfigSourceServed {
+		out.line(yellow, "Note: kops-controller hands a Served node its dockerconfig, so a change in that is not shown.")
+	}
+}
+
+func linesOf(text []byte) []string {
+	if len(text) == 0 {
+		return nil
+	}
+	return strings.Split(strings.TrimSuffix(string(text), "\n"), "\n")
+}
+
+func hunkRange(from, to int) string { return fmt.Sprintf("%d,%d", min(from+1, to), to-from) }
