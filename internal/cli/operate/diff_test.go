@@ -52,7 +52,6 @@ func TestDiffBeforeAndAfterAnUpgrade(t *testing.T) {
 		`^-kubernetes: v1.33.4\n\+kubernetes: v1.34.0\n kops: `, `^-amd64 \S+/v1.33.4/bin/linux/amd64/kubelet .*sha256:`, `^\+amd64 \S+/v1.34.0/bin/linux/amd64/kubelet `,
 		`^\+\+\+ target/nodeup-config\n@@ `, `^\+  maxPods: 77$`))
 	promised := f.diff(w)().Out
-	t.Log(promised)
 	f.Expect(f.diff(w, f.viewer())()).To(exits(2, "Kubernetes v1.34.0|another configuration", "cannot be shown: .*forbidden"))
 
 	p := f.start("upgrade", "diff-a", "--wait")
