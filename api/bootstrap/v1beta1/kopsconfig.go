@@ -173,7 +173,7 @@ type SecretKey struct {
 
 // KopsConfigStatus is what the manager last saw of a KopsConfig.
 type KopsConfigStatus struct {
-	// conditions are Ready, UpToDate, AgentConfigured, CertificatesValid and Paused.
+	// conditions are Ready, UpToDate, AgentConfigured, CertificatesValid, InfrastructureValid and Paused.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -25,6 +25,8 @@ type Group struct {
 	Role kops.InstanceGroupRole
 	// Definition is a worker group with only the fields that may reach a node unapplied.
 	Definition *kops.InstanceGroup
+	// Declared is a worker group as it stands in the store, applied or not. None of it reaches a node.
+	Declared *kops.InstanceGroup `json:"-"`
 	// Published is a worker group's applied configuration, byte for byte. Bare metal has none.
 	Published []byte
 	Applied   Applied
@@ -45,14 +47,20 @@ func (a Applied) Signer() string { return a.KeypairIDs[fi.CertificateIDCA] }
 
 var groupName = regexp.MustCompile(`^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$`)
 
-// Worker returns the worker group with a name, or the only one if name is empty.
-func (s *State) Worker(name string) (*Group, error) {
+// Workers names the worker groups, and the groups whose role cannot be read.
+func (s *State) Workers() []string {
 	var workers []string
 	for _, group := range s.Groups {
 		if group.Role == "" || group.Role == kops.InstanceGroupRoleNode {
 			workers = append(workers, group.Name)
 		}
 	}
+	return workers
+}
+
+// Worker returns the worker group with a name, or the only one if name is empty.
+func (s *State) Worker(name string) (*Group, error) {
+	workers := s.Workers()
 	switch {
 	case name == "" && len(workers) == 1:
 		name = workers[0]
@@ -110,7 +118,7 @@ func (s *State) readGroup(ctx context.Context, view *store.View, group *Group) e
 	group.Role = definition.Spec.Role
 	isWorker := group.Role == kops.InstanceGroupRoleNode
 	if isWorker {
-		group.Definition = s.narrowed(group.Name, definition.Spec)
+		group.Definition, group.Declared = s.narrowed(group.Name, definition.Spec), definition
 	}
 	if s.BareMetal() || !isWorker && group.Role != kops.InstanceGroupRoleControlPlane {
 		return nil

@@ -338,8 +338,8 @@ spec:
             description: status is what the manager last saw.
             properties:
               conditions:
-                description: conditions are Ready, UpToDate, AgentConfigured, CertificatesValid
-                  and Paused.
+                description: conditions are Ready, UpToDate, AgentConfigured, CertificatesValid,
+                  InfrastructureValid and Paused.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
