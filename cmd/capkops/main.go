@@ -39,7 +39,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, command.CommandPath())
 	})
-	root.AddCommand(renderCommand())
+	root.AddCommand(generateCommand(), renderCommand())
 	root.AddCommand(operate.Commands()...)
 	return root
 }

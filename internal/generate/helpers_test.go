@@ -1,0 +1,124 @@
+package generate_test
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/yaml"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/internal/generate"
+	"github.com/capkops/capkops/internal/infra"
+	"github.com/capkops/capkops/internal/teststore"
+)
+
+// lay makes a store of a case, with the SSH key that kOps's tests give it.
+func lay(t *testing.T, c teststore.Case) *teststore.Store {
+	g := NewWithT(t)
+	store, err := c.Lay(t.TempDir())
+	g.Expect(err).NotTo(HaveOccurred())
+	terraform, err := os.ReadFile(filepath.Join(string(c), "kubernetes.tf"))
+	g.Expect(err).NotTo(HaveOccurred())
+	if strings.Contains(string(terraform), "aws_key_pair") || strings.Contains(string(terraform), `"ssh-keys"`) {
+		key, err := os.ReadFile(filepath.Join(string(c), "id_rsa.pub"))
+		g.Expect(err).NotTo(HaveOccurred())
+		g.Expect(store.Write("pki/ssh/public/admin/1", key)).To(Succeed())
+	}
+	return store
+}
+
+func read(g *WithT, store *teststore.Store) (*bootstrap.Snapshot, [][]byte) {
+	source := bootstrap.Source{StateStore: store.URL(), ClusterName: store.ClusterName}
+	snapshot, err := bootstrap.Read(context.Background(), source)
+	g.Expect(err).NotTo(HaveOccurred())
+	keys, err := bootstrap.ReadSSHKeys(context.Background(), source)
+	g.Expect(err).NotTo(HaveOccurred())
+	return snapshot, keys
+}
+
+// manifests are a Result's objects, decoded.
+type manifests struct {
+	*generate.Result
+	kinds        []string
+	cluster      clusterv1.Cluster
+	controlPlane controlplanev1.KopsManagedControlPlane
+	managedBy    string
+	awsCluster   infra.AWSClusterSpec
+	gcpCluster   infra.GCPClusterSpec
+	deployments  []clusterv1.MachineDeployment
+	configs      map[string]bootstrapv1.KopsConfigSpec
+	aws          map[string]infra.AWSMachineSpec
+	gcp          map[string]infra.GCPMachineSpec
+}
+
+func decode[T any](g *WithT, document string) (into T) {
+	g.Expect(yaml.Unmarshal([]byte(document), &into)).To(Succeed())
+	return into
+}
+
+func specOf[T any](g *WithT, document string) T { return decode[struct{ Spec T }](g, document).Spec }
+
+func templateOf[T any](g *WithT, document string) T {
+	return specOf[struct{ Template struct{ Spec T } }](g, document).Template.Spec
+}
+
+func parse(g *WithT, result *generate.Result) manifests {
+	m := manifests{Result: result, configs: map[string]bootstrapv1.KopsConfigSpec{}, aws: map[string]infra.AWSMachineSpec{}, gcp: map[string]infra.GCPMachineSpec{}}
+	for _, document := range strings.Split(string(result.YAML), "\n---\n")[1:] {
+		object := decode[metav1.PartialObjectMetadata](g, document)
+		m.kinds = append(m.kinds, object.Kind)
+		switch object.Kind {
+		case "Cluster":
+			m.cluster = decode[clusterv1.Cluster](g, document)
+		case "KopsManagedControlPlane":
+			m.controlPlane = decode[controlplanev1.KopsManagedControlPlane](g, document)
+		case "AWSCluster":
+			m.awsCluster, m.managedBy = specOf[infra.AWSClusterSpec](g, document), object.Annotations[clusterv1.ManagedByAnnotation]
+		case "GCPCluster":
+			m.gcpCluster, m.managedBy = specOf[infra.GCPClusterSpec](g, document), object.Annotations[clusterv1.ManagedByAnnotation]
+		case "MachineDeployment":
+			m.deployments = append(m.deployments, decode[clusterv1.MachineDeployment](g, document))
+		case "KopsConfigTemplate":
+			m.configs[object.Name] = templateOf[bootstrapv1.KopsConfigSpec](g, document)
+		case "AWSMachineTemplate":
+			m.aws[object.Name] = templateOf[infra.AWSMachineSpec](g, document)
+		case "GCPMachineTemplate":
+			m.gcp[object.Name] = templateOf[infra.GCPMachineSpec](g, document)
+		}
+	}
+	return m
+}
+
+func (m manifests) group(deployment clusterv1.MachineDeployment) string {
+	return m.configs[deployment.Spec.Template.Spec.Bootstrap.ConfigRef.Name].InstanceGroup
+}
+
+func (m manifests) total(group, annotation string) (sum int64) {
+	for _, deployment := range m.deployments {
+		if m.group(deployment) == group {
+			n, _ := strconv.ParseInt(deployment.Annotations[annotation], 10, 64)
+			sum += n
+		}
+	}
+	return sum
+}
+
+// resolve turns a variable into the name that its command looks up.
+func (m manifests) resolve(value string) string {
+	i := slices.IndexFunc(m.Unset, func(v generate.Variable) bool { return value == "${"+v.Name+"}" })
+	if i < 0 {
+		return value
+	}
+	_, name, _ := strings.Cut(m.Unset[i].Lookup, ",Values=")
+	return strings.Fields(name)[0]
+}
