@@ -17,6 +17,7 @@ LDFLAGS := -s -w -X github.com/capkops/capkops/internal/version.Version=$(VERSIO
 
 # Read by tests, and not linked.
 TEST_MODULES := k8s.io/kops@v1.35.0 k8s.io/kops@v1.36.0
+TEST_MODULES += sigs.k8s.io/cluster-api-provider-aws/v2@v2.13.0 sigs.k8s.io/cluster-api-provider-gcp@v1.13.1
 
 .PHONY: help build test test-race bench demo generate verify lint presubmit image release test-e2e clean
 
@@ -26,12 +27,12 @@ help: ## List the targets.
 build: ## Build the CLI, the manager and the agent into bin/.
 	@hack/progress.sh "Building capkops" go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
-test: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/shellcheck ## Run the unit and integration tests. RUN=regexp picks some.
+test: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/clusterctl $(TOOLS)/shellcheck ## Run the unit and integration tests. RUN=regexp picks some.
 	@cd / && "$(CURDIR)/hack/progress.sh" "Fetching the sources that tests compare with" go mod download $(TEST_MODULES)
 	@hack/progress.sh "Compiling" go build ./...
 	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" go test -ldflags '-s -w' -timeout 30m -run '$(value RUN)' ./...
 
-test-race: $(TOOLS)/kops $(TOOLS)/cluster-api-core ## Run the controllers' tests under the race detector, which needs a C compiler.
+test-race: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/clusterctl ## Run the controllers' tests under the race detector, which needs a C compiler.
 	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" CGO_ENABLED=1 hack/progress.sh "Testing for races" \
 	  go test -race -p 1 -timeout 30m -run '$(value RUN)' ./controllers/...
 

@@ -24,6 +24,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/config"
 	"github.com/capkops/capkops/controllers/internal/controlplane"
+	"github.com/capkops/capkops/controllers/internal/infrastructure"
 	"github.com/capkops/capkops/controllers/internal/inplace"
 	"github.com/capkops/capkops/controllers/internal/maintenance"
 	"github.com/capkops/capkops/controllers/internal/metrics"
@@ -125,8 +126,10 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed
 			return err
 		}
 	}
+	infrastructureClusters := &infrastructure.Reconciler{Client: cached, Live: live, WatchFilter: options.WatchFilter}
 	return errors.Join(
 		mgr.Add(&metrics.Fleet{Client: cached, Clusters: clusters, LastRead: stores.LastRead}),
+		infrastructureClusters.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
 		maintainer.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
 		controlPlanes.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
 		configs.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ConfigConcurrency}),

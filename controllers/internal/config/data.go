@@ -187,6 +187,9 @@ func (r *Reconciler) render(ctx context.Context, s *scope) (*bootstrap.Node, err
 	if err != nil {
 		return nil, err
 	}
+	if err := r.checkInfrastructure(ctx, s, rendered.InstanceGroup); err != nil {
+		return nil, err
+	}
 	reportAgent(s, blueprint.HasAgent())
 	return rendered, r.recordVersion(ctx, s, version)
 }

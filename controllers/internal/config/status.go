@@ -121,6 +121,8 @@ func needsAttention(condition metav1.Condition) bool {
 	switch condition.Type {
 	case bootstrapv1.ReadyCondition, bootstrapv1.CertificatesValidCondition:
 		return condition.Status == metav1.ConditionFalse && !strings.HasPrefix(condition.Reason, "WaitingFor")
+	case bootstrapv1.InfrastructureValidCondition:
+		return condition.Status == metav1.ConditionFalse
 	case bootstrapv1.UpToDateCondition:
 		// A store that is down is told once, on the control plane, and not on each of its Machines.
 		return condition.Reason == bootstrapv1.DriftedReason || condition.Reason == bootstrapv1.SecretConflictReason

@@ -1,0 +1,141 @@
+package infrastructure_test
+
+import (
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/controllers/internal/infrastructure"
+	"github.com/capkops/capkops/internal/launch"
+	"github.com/capkops/capkops/internal/teststore"
+)
+
+// mistake is a change to generated manifests, and what the check must say of it.
+type mistake struct {
+	// machine and cluster are merge patches of the specs.
+	machine, cluster string
+	change           func(*infrastructure.Subject, *launch.Group)
+	fatal            bool
+	// says is empty if the check must find nothing.
+	says string
+}
+
+func served(s *infrastructure.Subject, _ *launch.Group) { s.Served = true }
+
+func TestAWSMistakes(t *testing.T) {
+	const group = "under spec.additionalTags put `kops.k8s.io/instancegroup: \"nodes\"`"
+	const profile = "`iamInstanceProfile: nodes.minimal.example.com`"
+	withProviders(t).mistakes(awsStore, "AWS", []mistake{
+		{},
+		{machine: "additionalTags: {kops.k8s.io/instancegroup: null}", says: group},
+		{machine: "additionalTags: {kops.k8s.io/instancegroup: null}", change: served, fatal: true, says: group},
+		{machine: "additionalTags: {kops.k8s.io/instancegroup: other}", change: served, fatal: true, says: group},
+		{machine: "additionalTags: {kops.k8s.io/instancegroup: null}", cluster: "additionalTags: {kops.k8s.io/instancegroup: nodes}", change: served},
+		{machine: "additionalTags: {kubernetes.io/cluster/minimal.example.com: null}"},
+		{
+			machine: "additionalTags: {kubernetes.io/cluster/minimal.example.com: null}", says: "`kubernetes.io/cluster/minimal.example.com: \"owned\"`",
+			change: func(s *infrastructure.Subject, _ *launch.Group) { s.Cluster.Name = "main" },
+		},
+		{machine: "additionalTags: {k8s.io/cluster-autoscaler/node-template/label/node-role.kubernetes.io/node: null}", says: "node-role.kubernetes.io/node: \"\"`"},
+		{machine: "additionalTags: {Name: nodes}", says: "remove Name"},
+		{machine: "iamInstanceProfile: null", fatal: true, says: profile},
+		{machine: "iamInstanceProfile: other", says: profile},
+		{machine: "cloudInit: null", fatal: true, says: "insecureSkipSecretsManager: true"},
+		{machine: "cloudInit: null", change: func(_ *infrastructure.Subject, g *launch.Group) { g.AWS.StockRole = false }, says: "insecureSkipSecretsManager: true"},
+		{machine: "ignition: {version: '3.4'}", fatal: true, says: "remove spec.ignition"},
+		{machine: "instanceMetadataOptions: {httpEndpoint: disabled}", fatal: true, says: "`httpEndpoint: enabled`"},
+		{machine: "instanceMetadataOptions: null", says: "`httpTokens: required`"},
+		{machine: "additionalSecurityGroups: null", fatal: true, says: "`- id: <ID of nodes.minimal.example.com>`"},
+		{machine: "additionalSecurityGroups: [{filters: [{name: group-name, values: [nodes]}]}]", says: "that filters name"},
+		{machine: "privateDnsName: {hostnameType: resource-name}"},
+		{
+			machine: "privateDnsName: {hostnameType: resource-name}", fatal: true, says: "hostnameType: ip-name",
+			change: func(_ *infrastructure.Subject, g *launch.Group) { g.AWS.IPBasedNodeNames = true },
+		},
+		{machine: "ami: null", says: "ami: {id: <ID of "},
+		{machine: "ami: {id: '${AWS_AMI}'}", fatal: true, says: "--set AWS_AMI=VALUE"},
+		{cluster: "region: eu-test-2", fatal: true, says: "`region: us-test-1`"},
+		{change: func(_ *infrastructure.Subject, g *launch.Group) { g.AWS, g.GCE = nil, &launch.GCE{} }, fatal: true, says: "its own cloud"},
+		{
+			change: func(s *infrastructure.Subject, _ *launch.Group) {
+				s.Cluster.Spec.InfrastructureRef = clusterv1.ContractVersionedObjectReference{}
+			}, fatal: true, says: "of kind AWSCluster",
+		},
+	})
+}
+
+func TestGCEMistakes(t *testing.T) {
+	const (
+		cluster = "{key: cluster-name, value: \"minimal-gce.example.com\"}"
+		group   = "{key: kops-k8s-io-instance-group-name, value: \"nodes\"}"
+		another = "additionalMetadata: [" + cluster + ", {key: kops-k8s-io-instance-group-name, value: other}]"
+	)
+	withProviders(t).mistakes(gceStore, "GCP", []mistake{
+		{},
+		{machine: "additionalMetadata: [" + group + "]", fatal: true, says: cluster},
+		{machine: "additionalMetadata: [" + cluster + "]", fatal: true, says: group},
+		{machine: another, says: group},
+		{machine: another, change: served, fatal: true, says: group},
+		{machine: "shieldedInstanceConfig: null"},
+		{machine: "shieldedInstanceConfig: {virtualizedTrustedPlatformModule: Disabled}", fatal: true, says: "`virtualizedTrustedPlatformModule: Enabled`"},
+		{machine: "additionalNetworkTags: [web]", fatal: true, says: "`- minimal-gce-example-com-k8s-io-role-node`"},
+		{machine: "serviceAccounts: {email: other@example.com}", says: "email: default"},
+		{machine: "subnet: null", says: "`subnet: us-test1-minimal-gce-example-com`"},
+		{machine: "image: null", says: "`image: https://"},
+		{machine: "ipForwarding: Disabled", says: "`ipForwarding: Enabled`"},
+		{
+			change: func(_ *infrastructure.Subject, g *launch.Group) { g.GCE.AliasRange, g.GCE.AliasSize = "pods", "/24" },
+			says:   "`- {subnetworkRangeName: pods, ipCidrRange: /24}`",
+		},
+		{cluster: "project: other", fatal: true, says: "`project: testproject`"},
+		{cluster: "region: other", fatal: true, says: "`region: us-test1`"},
+		{cluster: "network: {name: other}", says: "`name: minimal-gce-example-com`"},
+		{cluster: "failureDomains: null", fatal: true, says: "`failureDomain: us-test1-a`"},
+		{change: func(s *infrastructure.Subject, _ *launch.Group) { s.Cluster.Name = "a.b" }, fatal: true, says: "name the Cluster a-b"},
+	})
+}
+
+// mistakes checks objects that the API server has validated and given their defaults.
+func (f *fixture) mistakes(store *teststore.Store, prefix string, mistakes []mistake) {
+	f.generate(store)
+	snapshot, err := bootstrap.Read(f.ctx, bootstrap.Source{StateStore: store.URL(), ClusterName: store.ClusterName})
+	f.Expect(err).NotTo(HaveOccurred())
+	spec, _, err := unstructured.NestedMap(f.object(prefix+"MachineTemplate").Object, "spec", "template", "spec")
+	f.Expect(err).NotTo(HaveOccurred())
+	create := func(kind string, spec any, patch string) clusterv1.ContractVersionedObjectReference {
+		object := f.object(prefix + "Cluster").DeepCopy()
+		object.Object["spec"] = spec
+		object.SetKind(kind)
+		object.SetName("")
+		object.SetGenerateName(strings.ToLower(kind) + "-")
+		f.Expect(api.Client.Create(f.ctx, object, strict)).To(Succeed())
+		if patch != "" {
+			f.patch(object, "spec:\n  "+patch)
+		}
+		return clusterv1.ContractVersionedObjectReference{APIGroup: object.GroupVersionKind().Group, Kind: kind, Name: object.GetName()}
+	}
+
+	for i, m := range mistakes {
+		subject := infrastructure.Subject{Cluster: &clusterv1.Cluster{}}
+		subject.Cluster.Namespace, subject.Cluster.Name = f.namespace, f.object("Cluster").GetName()
+		subject.Cluster.Spec.InfrastructureRef = create(prefix+"Cluster", f.object(prefix + "Cluster").Object["spec"], m.cluster)
+		subject.Machine.InfrastructureRef = create(prefix+"Machine", spec, m.machine)
+		group, err := snapshot.Launch("nodes", nil)
+		f.Expect(err).NotTo(HaveOccurred())
+		if m.change != nil {
+			m.change(&subject, group)
+		}
+		report, err := infrastructure.Check(f.ctx, api.Client, subject, group)
+		f.Expect(err).NotTo(HaveOccurred())
+		if m.says == "" {
+			f.Expect(report).To(BeZero(), "mistake %d", i)
+			continue
+		}
+		f.Expect(report).To(And(HaveField("CannotJoin", m.fatal), HaveField("Message", ContainSubstring(m.says))), "mistake %d", i)
+		f.Expect(strings.Count(report.Message, "\n* ")).To(Equal(1), report.Message)
+	}
+}

@@ -1,0 +1,61 @@
+package testenv
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+)
+
+// Provider is an infrastructure provider whose CRDs a test can install. None of its programs run.
+type Provider struct {
+	module, sum string
+	// contract is the value of the label cluster.x-k8s.io/v1beta1, which its kustomization adds.
+	contract string
+	plurals  []string
+}
+
+// The releases that capkops is checked against.
+var (
+	AWSProvider = Provider{
+		module: "sigs.k8s.io/cluster-api-provider-aws/v2@v2.13.0", sum: "h1:yQz7GBrIkPLuEJ5MXNuZ/6eUssTJK8reUnZ6t5QIPnU=",
+		contract: "v1beta1_v1beta2", plurals: []string{"awsclusters", "awsmachines", "awsmachinetemplates", "awsmachinepools"},
+	}
+	GCPProvider = Provider{
+		module: "sigs.k8s.io/cluster-api-provider-gcp@v1.13.1", sum: "h1:l4zdwsHFwcA8CP5P4NPar9fUu5kMwucKhp2IQBHduJs=",
+		contract: "v1beta1", plurals: []string{"gcpclusters", "gcpmachines", "gcpmachinetemplates"},
+	}
+)
+
+// InstallProvider downloads the provider's module, and installs its CRDs.
+func (s *APIServer) InstallProvider(provider Provider) error {
+	download := exec.Command("go", "mod", "download", "-json", provider.module)
+	download.Dir = os.TempDir() // Outside this module, so that go.sum stays as it is.
+	out, err := download.Output()
+	if err != nil {
+		return fmt.Errorf("%s: %w: %s", download, err, out)
+	}
+	var module struct{ Dir, Sum string }
+	if err := json.Unmarshal(out, &module); err != nil {
+		return fmt.Errorf("%s: %w", download, err)
+	}
+	if module.Sum != provider.sum {
+		return fmt.Errorf("%s has the checksum %s, not %s", provider.module, module.Sum, provider.sum)
+	}
+	files := envtest.CRDInstallOptions{ErrorIfPathMissing: true}
+	for _, plural := range provider.plurals {
+		files.Paths = append(files.Paths, filepath.Join(module.Dir, "config/crd/bases", placeholderGroup+"_"+plural+".yaml"))
+	}
+	if err := envtest.ReadCRDFiles(&files); err != nil {
+		return err
+	}
+	for _, crd := range files.CRDs {
+		crd.Labels = map[string]string{"cluster.x-k8s.io/v1beta1": provider.contract}
+	}
+	_, err = envtest.InstallCRDs(s.Config, envtest.CRDInstallOptions{CRDs: files.CRDs, MaxTime: 2 * time.Minute})
+	return err
+}
