@@ -25,13 +25,17 @@ import (
 	"github.com/capkops/capkops/internal/teststore"
 )
 
-// kopsControllerAnswer builds a bare-metal worker's configuration with the code that kops-controller runs.
-func kopsControllerAnswer(t *testing.T, store *teststore.MetalStore) *commands.BootstrapData {
+func kopsBuilder(store *teststore.MetalStore) *commands.ConfigBuilder {
 	featureflag.ParseFlags("Metal")
-	builder := commands.ConfigBuilder{
+	return &commands.ConfigBuilder{
 		Clientset:   vfsclientset.NewVFSClientset(vfs.Context, must(vfs.Context.BuildVfsPath(store.URL()))),
 		ClusterName: store.ClusterName, InstanceGroupName: teststore.MetalGroup,
 	}
+}
+
+// kopsControllerAnswer builds a bare-metal worker's configuration with the code that kops-controller runs.
+func kopsControllerAnswer(t *testing.T, store *teststore.MetalStore) *commands.BootstrapData {
+	builder := kopsBuilder(store)
 	// Left to make its own, kOps would ignore the repository and ask the public release hosts.
 	builder.AssetBuilder = assets.NewAssetBuilder(vfs.Context, must(builder.GetCluster(t.Context())).Spec.Assets, false)
 	return must(builder.GetBootstrapData(t.Context()))
@@ -129,4 +133,28 @@ func TestBareMetalThroughRealKopsCommands(t *testing.T) {
 
 	check(store.Write(teststore.KopsVersion, []byte("1.36.1")))
 	g.Expect(failure(t, from, "", served)).To(beProblem(bootstrapv1.KopsVersionUnsupportedReason, "bare-metal", "1.36.1", "1.37.0"))
+}
+
+// BenchmarkBesideKops uses bare metal, the only cloud for which kOps's builder needs no cloud account.
+func BenchmarkBesideKops(b *testing.B) {
+	server := releases(b)
+	b.Setenv("KOPS_BASE_URL", server.URL+"/kops/1.37.0")
+	store := metal(b, teststore.MetalOptions{Releases: server})
+	from := source(&store.Store)
+	b.Run("GetBootstrapData", func(b *testing.B) {
+		for b.Loop() {
+			must(kopsBuilder(store).GetBootstrapData(b.Context()))
+		}
+	})
+	b.Run("ReadAndRender", func(b *testing.B) {
+		for b.Loop() {
+			must(tryRender(b, from, "", bootstrap.Request{Agent: someAgent()}))
+		}
+	})
+	b.Run("Render", func(b *testing.B) {
+		group := onlyGroup(b, from)
+		for b.Loop() {
+			must(group.Render(bootstrap.Request{Agent: someAgent()}))
+		}
+	})
 }
