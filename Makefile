@@ -45,9 +45,10 @@ demo: build $(TOOLS)/kops $(TOOLS)/cluster-api-core ## Show the provider at work
 	@hack/progress.sh "Building the demo" go build -ldflags '-s -w' -o $(TOOLS)/demo ./hack/demo
 	@assets="$$(hack/api-server-assets.sh)"; KUBEBUILDER_ASSETS="$$assets" exec $(TOOLS)/demo $(if $(filter 1,$(KEEP)),--keep)
 
-generate: $(TOOLS)/controller-gen ## Remake deep copies, CRDs and RBAC.
+generate: $(TOOLS)/controller-gen ## Remake deep copies, CRDs, RBAC and the field reference.
 	$(TOOLS)/controller-gen object crd paths=./api/... output:crd:dir=config/crd/bases
 	$(TOOLS)/controller-gen rbac:roleName=manager paths=./controllers/... output:rbac:dir=config/rbac
+	go run ./hack/manual
 
 verify: ## Fail if generated files or go.mod are out of date.
 	hack/verify-generated.sh

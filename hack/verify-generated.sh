@@ -4,13 +4,13 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 digests() {
-  git ls-files -z --cached --others --exclude-standard api config | xargs -0 git hash-object --
+  git ls-files -z --cached --others --exclude-standard api config docs | xargs -0 git hash-object --
 }
 
 before=$(digests)
 make --no-print-directory generate
 if [[ $(digests) != "$before" ]]; then
-  git status --short api config >&2
+  git status --short api config docs >&2
   echo "Generated files were out of date: commit what 'make generate' has just written." >&2
   exit 1
 fi
