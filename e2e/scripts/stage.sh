@@ -47,7 +47,7 @@ cp --remove-destination bin/tools/{kops,kops-controller,clusterctl,cluster-api-c
 
 rm -rf "$state/src"
 mkdir "$state/src"
-cp -r e2e/scripts e2e/images hack/image-archive.sh "$state/src"
+cp -r e2e/scripts e2e/images hack/image-archive.sh README.md "$state/src"
 cp -r "$(module sigs.k8s.io/kind hack/tools)/images/base/files" "$state/src/images/kind/upstream"
 install -m 644 -t "$state/manifests" e2e/manifests/*.yaml "$(module k8s.io/kops)/k8s/crds/kops.k8s.io_hosts.yaml" \
   "$(module github.com/cert-manager/cert-manager)"/deploy/crds/cert-manager.io_{issuers,certificates}.yaml
@@ -61,4 +61,4 @@ bin/tools/kustomize build "$cluster_api/core/config/default" |
     >"$core/core-components.yaml"
 
 PLATFORMS=linux/$arch DIST=$state/repository IMAGE=lab.invalid/capkops-manager RELEASE_URL=http://10.77.0.1:8080/capkops/$version \
-  hack/release.sh $version
+  make --silent release VERSION=$version

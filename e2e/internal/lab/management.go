@@ -11,6 +11,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capkops/capkops/internal/testmanual"
 )
 
 // The Deployments of capkops and of Cluster API's core.
@@ -68,11 +70,13 @@ func createKind(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return writeFiles(filepath.Dir(clusterctlConfig), map[string][]byte{filepath.Base(clusterctlConfig): []byte(`providers:
-  - name: kops
-    type: BootstrapProvider
-    url: /lab/repository/bootstrap-kops/` + Version + `/bootstrap-components.yaml
-  - name: cluster-api
+	readme, err := os.ReadFile("/lab/src/README.md")
+	if err != nil {
+		return err
+	}
+	documented := strings.Join(testmanual.Page{Text: string(readme)}.Blocks("yaml"), "")
+	providers := strings.NewReplacer("/path/to/capkops/dist", "/lab/repository", "v0.1.0", Version).Replace(documented)
+	return writeFiles(filepath.Dir(clusterctlConfig), map[string][]byte{filepath.Base(clusterctlConfig): []byte(providers + `  - name: cluster-api
     type: CoreProvider
     url: /lab/repository/cluster-api/latest/core-components.yaml
 cert-manager:
