@@ -240,6 +240,37 @@ func TestOthersMarksStay(t *testing.T) {
 	f.Expect(f.controlPlaneNow().Annotations).To(HaveKeyWithValue(blockMoveAnnotation, "mine"))
 }
 
+func TestAFinishedRequestDoesNotDefeatAWithdrawal(t *testing.T) {
+	f := newFixture(t)
+	w := f.worker()
+	f.annotate(w.machine(), node.RebootAnnotation, "january")
+	f.settle()
+	w.HoldAt = node.StatePreparing
+	f.annotate(w.node(), node.RebootAnnotation, "march")
+	f.settle()
+	f.unannotate(w.node(), node.RebootAnnotation)
+	w.HoldAt = ""
+	f.settle()
+	f.Expect(w.Applied).To(HaveLen(1))
+	w.expectInService()
+}
+
+func TestASoakingNodeIsKeptFromHealthChecks(t *testing.T) {
+	f := newFixture(t)
+	w := f.worker()
+	f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{Settle: bootstrapv1.MaintenanceSettle{Soak: &metav1.Duration{Duration: time.Hour}}})
+	f.annotate(w.node(), node.RebootAnnotation, "one")
+	f.settle()
+	w.setReady(corev1.ConditionUnknown)
+	f.after(10 * time.Minute)
+	f.Expect(w.phase()).To(Equal(bootstrapv1.PhaseSettling))
+	f.Expect(w.cordoned()).To(BeFalse())
+	f.Expect(w.machine().Annotations).To(HaveKey(clusterv1.MachineSkipRemediationAnnotation))
+	f.after(2 * time.Hour)
+	f.Expect(w.record()).To(ended(bootstrapv1.OutcomeUnsettled, "not Ready"))
+	f.Expect(w.machine().Annotations).NotTo(HaveKey(clusterv1.MachineSkipRemediationAnnotation))
+}
+
 func TestACordonSetInMidRunStays(t *testing.T) {
 	f := newFixture(t)
 	w := f.worker()

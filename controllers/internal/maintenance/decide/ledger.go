@@ -109,6 +109,9 @@ func (w *World) halt(m *Machine, request Request, why string) {
 	case bootstrapv1.SourceInPlaceUpdate:
 		mend = "upgrade this Machine by annotation, or delete it, to go on"
 	}
+	if run := m.Record.Run; run != nil && run.Phase == bootstrapv1.PhaseUnresponsive {
+		mend = "delete the Machine if its agent stays silent; then " + mend
+	}
 	halt.Message = fmt.Sprintf("%s halted at Machine %s (%s): %s", Describe(request), m.Name, why, mend)
 	if !w.lifted(halt) {
 		w.Ledger.Halts = append(w.Ledger.Halts, halt)

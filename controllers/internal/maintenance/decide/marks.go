@@ -16,15 +16,18 @@ const ScaleDownDisabledAnnotation = "cluster-autoscaler.kubernetes.io/scale-down
 func Shielded(n *corev1.Node) bool { return n.Annotations[ScaleDownDisabledAnnotation] == "true" }
 
 // wanted returns the marks that a record calls for. An unresponsive or broken node loses its
-// shields, so that a MachineHealthCheck may replace it.
+// shields, so that a MachineHealthCheck may replace it. Until then they stay: a node that was
+// replaced before its run had failed would halt nothing.
 func wanted(record *Record) bootstrapv1.MaintenanceMarks {
 	marks := bootstrapv1.MaintenanceMarks{Cordon: record.Broken != ""}
-	if record.Run != nil && !inService(record.Run) {
-		switch record.Run.Phase {
+	if run := record.Run; run != nil {
+		switch run.Phase {
 		case bootstrapv1.PhaseDraining, bootstrapv1.PhaseApplying, bootstrapv1.PhaseVerifying:
-			return bootstrapv1.MaintenanceMarks{Cordon: true, ScaleDownDisabled: true, SkipRemediation: true}
+			return bootstrapv1.MaintenanceMarks{Cordon: marks.Cordon || !inService(run), ScaleDownDisabled: true, SkipRemediation: true}
+		case bootstrapv1.PhaseSettling:
+			marks.ScaleDownDisabled, marks.SkipRemediation = true, true
 		case bootstrapv1.PhaseUnresponsive:
-			marks.Cordon = true
+			marks.Cordon = marks.Cordon || !inService(run)
 		}
 	}
 	return marks

@@ -128,12 +128,16 @@ func (m *Machine) renewal() (due, expiry time.Time) {
 }
 
 // withdrawn reports whether the request's annotation is gone. One that was overwritten with
-// another ID is a second request, and the first goes on.
+// a new ID is a second request, and the first goes on.
 func (w *World) withdrawn(m *Machine, request Request) bool {
 	if isPackages(request) {
 		return !m.Packages.Includes(m.Record.Run.Packages.Changes)
 	}
-	return !slices.ContainsFunc(w.standing(m), func(r Request) bool { return r.Kind == request.Kind && r.Source == request.Source })
+	return !slices.ContainsFunc(w.standing(m), func(r Request) bool {
+		// The Machine and its Node each have an annotation, and one may be left from long ago.
+		leftOver := r != request && r.Source == bootstrapv1.SourceMachine && carriedOut(&m.Record, r)
+		return r.Kind == request.Kind && r.Source == request.Source && !leftOver
+	})
 }
 
 // carriedOut reports whether the request has had its one turn.
