@@ -38,6 +38,8 @@ func (c change) beyondAgent() string {
 	switch {
 	case !equality.Semantic.DeepEqual(claimed, c.to):
 		return "of a KopsConfigTemplate, only kubelet, files, dockerConfig and maxUserDataBytes change in place"
+	case cpuManagerPolicy(c.from) != cpuManagerPolicy(c.to):
+		return "a kubelet does not start with the checkpoint of another cpuManagerPolicy"
 	case c.from.Agent == bootstrapv1.AgentSkip:
 		return "the nodes have no agent"
 	case c.fromVersion == c.toVersion:
@@ -51,6 +53,13 @@ func (c change) beyondAgent() string {
 		return fmt.Sprintf("the control plane is at %q, not yet at %s", c.controlPlaneVersion, c.toVersion)
 	}
 	return cmp.Or(decide.CloudRefusal(c.cloud), decide.VersionRefusal(c.fromVersion, c.toVersion))
+}
+
+func cpuManagerPolicy(spec bootstrapv1.KopsConfigSpec) string {
+	if spec.Kubelet == nil {
+		return ""
+	}
+	return spec.Kubelet.CPUManagerPolicy
 }
 
 // canUpdateMachineSet fails when it cannot tell, because Cluster API keeps an answer for a day.

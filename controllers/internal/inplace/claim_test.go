@@ -23,6 +23,7 @@ func TestWhatIsClaimed(t *testing.T) {
 		"a version taken away": {func(c *change) { c.toVersion = "" }, false},
 		"past the API server":  {func(c *change) { c.toVersion, c.controlPlaneVersion = "v1.33.1", "v1.33.0" }, false},
 		"taints":               {func(c *change) { c.to.Taints = []bootstrapv1.Taint{{Key: "a"}} }, false},
+		"the CPU manager":      {func(c *change) { c.to.Kubelet = &bootstrapv1.KubeletSettings{CPUManagerPolicy: "static"} }, false},
 		"commands":             {func(c *change) { c.to.PreNodeupCommands = []string{"true"} }, false},
 		"another group":        {func(c *change) { c.to.InstanceGroup = "other" }, false},
 		"another source":       {func(c *change) { c.to.ConfigSource = bootstrapv1.ConfigSourceServed }, false},
