@@ -102,6 +102,21 @@ func TestANewNodeStaysTaintedWithoutItsPackages(t *testing.T) {
 	f.Expect(f.applied()).To(HaveExactElements(1, 1))
 }
 
+func TestABrokenNewNodeCanBeMended(t *testing.T) {
+	f := newFixture(t)
+	w, asked := f.worker().markNew().taint(), f.want("a")
+	w.Ending = node.StateBroken
+	f.activate("1.0.0", bootstrapv1.DisruptionDrain)
+	f.settle()
+	f.Expect(w.record().Broken).NotTo(BeEmpty())
+
+	w.Ending = ""
+	w.cordon(false)
+	f.annotate(asked, node.RetryAnnotation, "1")
+	f.settle()
+	w.expectAdmitted()
+}
+
 func TestNoNodeIsStranded(t *testing.T) {
 	f := newFixture(t)
 	for _, w := range []*worker{f.worker().markNew().taint(), f.worker().taint()} {

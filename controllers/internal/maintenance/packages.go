@@ -28,9 +28,6 @@ import (
 // +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopspackages,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopspackages/status,verbs=update
 
-// vanishedAfter is how long a cluster must be unreachable before a deleted KopsPackage stops waiting for it.
-const vanishedAfter = 30 * time.Minute
-
 // listPackages asks the API server only if the cache has some, so that a cluster without any pays nothing.
 func (r *Reconciler) listPackages(ctx context.Context, cluster client.ObjectKey) (found []bootstrapv1.KopsPackage, err error) {
 	for _, reader := range []client.Reader{r.Client, r.Live} {
@@ -200,7 +197,7 @@ func (p *pass) packagesWithoutNodes(ctx context.Context) error {
 	if !down && !vanished {
 		return nil
 	}
-	vanished = vanished || p.Clock.Since(available.LastTransitionTime.Time) >= vanishedAfter
+	vanished = vanished || p.Clock.Since(available.LastTransitionTime.Time) >= decide.VanishedAfter
 	var errs []error
 	for _, wish := range p.packages.Wishes {
 		if wish.Deleting() && vanished {

@@ -16,6 +16,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
 )
 
 // activate makes and activates a bundle of that version, with the packages a and b at it too.
@@ -141,6 +142,31 @@ func TestAFailedPackageHaltsAndIsNotRetried(t *testing.T) {
 	f.expectIdle()
 }
 
+func TestAHaltedPackageHoldsNoDependency(t *testing.T) {
+	f := newFixture(t)
+	failing, other := f.worker(), f.worker()
+	f.create(&bootstrapv1.KopsPackageBundle{
+		ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "needs"},
+		Spec: bootstrapv1.KopsPackageBundleSpec{Version: "1.0.0", Packages: []bootstrapv1.BundlePackage{
+			{Name: "a", Versions: []bootstrapv1.PackageVersion{{Version: "1.0.0", Requires: []bootstrapv1.PackageRequirement{{Name: "b"}}}}},
+			{Name: "b", Versions: []bootstrapv1.PackageVersion{{Version: "1.0.0"}}},
+		}},
+	})
+	f.patch(f.controlPlaneNow(), `{"spec":{"packageBundleName":"needs"}}`)
+	b := f.want("b")
+	f.settle()
+	failing.Ending = node.StateRolledBack
+	f.want("a")
+	f.settle()
+	f.Expect(f.packageStatus("a").State).To(Equal(bootstrapv1.PackageFailed))
+
+	failing.Ending = ""
+	f.delete(b)
+	f.settle()
+	f.Expect(other.record().Packages.Installed).To(BeEmpty())
+	f.Expect(f.gone(b)).To(BeTrue())
+}
+
 func TestAFailureIsForgottenWithItsBundle(t *testing.T) {
 	f := newFixture(t)
 	w := f.worker()
@@ -219,6 +245,12 @@ func TestWhatHasVanishedHoldsNoFinalizer(t *testing.T) {
 	for name, vanish := range map[string]func(*fixture, *worker){
 		"Node":    func(f *fixture, w *worker) { f.delete(w.node()) },
 		"Machine": func(f *fixture, w *worker) { f.delete(w.machine()) },
+		"host": func(f *fixture, w *worker) {
+			f.patchStatus(w.node(), `{"conditions":[{"type":"Ready","status":"Unknown","lastTransitionTime":%q}]}`, f.clock.Now().UTC().Format(time.RFC3339))
+			f.after(decide.VanishedAfter / 2)
+			f.Expect(f.packageStatus("a").State).NotTo(BeEmpty())
+			f.clock.Step(decide.VanishedAfter / 2)
+		},
 		"Cluster": func(f *fixture, _ *worker) { f.delete(f.cluster) },
 		"API server": func(f *fixture, _ *worker) {
 			f.reconciler.Clusters = clustercache.NewFakeEmptyClusterCache()
@@ -226,7 +258,7 @@ func TestWhatHasVanishedHoldsNoFinalizer(t *testing.T) {
 				f.clock.Now().UTC().Format(time.RFC3339))
 			f.settle()
 			f.Expect(f.packageStatus("a")).To(stands(bootstrapv1.PackageBlocked, 0, 1, "cannot be reached"))
-			f.clock.Step(vanishedAfter)
+			f.clock.Step(decide.VanishedAfter)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

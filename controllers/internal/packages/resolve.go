@@ -101,6 +101,9 @@ func (c *Catalogue) aim(e *entry, name Name, n Node) {
 	}
 	if i := slices.IndexFunc(n.Record.Failures, func(f bootstrapv1.PackageFailure) bool { return f.Name == name && f.Revision == c.revisions[name] }); i >= 0 {
 		e.problem = problem.New(failedReason, "%s: %s", n.Record.Failures[i].Message, Mend)
+		if e.leaving {
+			e.problem.Message += ". If the uninstall command is at fault, install a mended version with another KopsPackage, and delete that too"
+		}
 	}
 	switch {
 	case e.problem != nil || (!e.arriving() && !e.leaving):

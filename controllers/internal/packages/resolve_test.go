@@ -77,6 +77,16 @@ func isBlocked(reason, detail string) types.GomegaMatcher {
 	return And(HaveField("Status.State", bootstrapv1.PackageBlocked), HaveField("Reason", reason), HaveField("Status.Detail", ContainSubstring(detail)))
 }
 
+func TestStatusHidesNothingBehindInstalled(t *testing.T) {
+	g := NewWithT(t)
+	newer := offer{"a": {v("1.10.0")}}.to(ask("a"))
+	n := after(newer, bare())
+	g.Expect(standing(offer{"a": {v("1.9.0")}}.to(ask("a")), "a", n).Status).
+		To(And(HaveField("State", bootstrapv1.PackageInstalled), HaveField("Detail", ContainSubstring("keeps 1.10.0"))))
+	g.Expect(newer.Wishes[0].Standing([]Progress{{Machine: "m", Plan: newer.Resolve(n), Broken: true, Activity: "broken"}}).Status).
+		To(And(HaveField("DoneNodes", BeZero()), HaveField("Detail", "Machine m: broken")))
+}
+
 func TestLatest(t *testing.T) {
 	g := NewWithT(t)
 	tooNew, tooOld, arm, fits := v("3.0.0"), v("2.5.0"), v("2.0.0"), v("1.10.0")

@@ -19,6 +19,8 @@ type Progress struct {
 	InHand []bootstrapv1.PackageChange
 	// Activity says what its run is doing, or what it waits for.
 	Activity string
+	// Broken says that a change of packages left it out of service, and Vanished that its host has long been silent.
+	Broken, Vanished bool
 }
 
 // Standing is where a KopsPackage stands.
@@ -46,6 +48,8 @@ type tally struct {
 	Standing
 	current, targets map[bootstrapv1.SemanticVersion]bool
 	rank, alike      int
+	// aside is said if nothing else is.
+	aside string
 }
 
 // Standing judges the KopsPackage by all of the cluster's Machines that are not on their way out.
@@ -58,7 +62,9 @@ func (w *Wish) Standing(machines []Progress) Standing {
 		t.note(rankBlocked, w.problem.Reason, "", w.problem.Message)
 	}
 	for _, m := range machines {
-		t.count(m)
+		if !m.Vanished || !w.Deleting() {
+			t.count(m)
+		}
 	}
 	status := &t.Status
 	switch {
@@ -76,8 +82,11 @@ func (w *Wish) Standing(machines []Progress) Standing {
 	if t.alike > 0 {
 		status.Detail += fmt.Sprintf(" (and %d more)", t.alike)
 	}
-	if t.rank == rankNone && status.SelectedNodes == 0 {
-		status.Detail = "the selector picks no Machine"
+	if status.SelectedNodes == 0 {
+		t.aside = "the selector picks no Machine"
+	}
+	if t.rank == rankNone {
+		status.Detail = t.aside
 	}
 	status.CurrentVersion, status.TargetVersion = list(t.current), t.target()
 	t.Reason = cmp.Or(t.Reason, string(status.State))
@@ -94,23 +103,31 @@ func (t *tally) count(m Progress) {
 		t.Status.SelectedNodes++
 	}
 	if ours {
-		t.Gone = false
-		if e.installed != nil {
-			t.current[e.installed.Version] = true
-		}
-		if e.target != "" {
-			t.targets[e.target] = true
-		}
+		t.noteVersions(m, e)
 	}
 	switch {
 	case ours && e.problem != nil:
 		t.noteProblem(m, e.problem)
 	case ours && inHand:
 		t.note(rankInHand, "", m.Machine, m.Activity)
-	case ours && (e.installed == nil || e.arriving() || e.leaving):
+	case ours && (e.installed == nil || e.arriving() || e.leaving || m.Broken):
 		t.note(rankWaiting, "", m.Machine, m.Activity)
 	case selected:
 		t.Status.DoneNodes++
+	}
+}
+
+func (t *tally) noteVersions(m Progress, e *entry) {
+	t.Gone = false
+	if e.installed != nil {
+		t.current[e.installed.Version] = true
+	}
+	if e.target == "" {
+		return
+	}
+	t.targets[e.target] = true
+	if e.to == nil {
+		t.aside = fmt.Sprintf("Machine %s keeps %s, which the active bundle does not offer it, and takes no new values: to change that, ask for a version by number", m.Machine, e.target)
 	}
 }
 

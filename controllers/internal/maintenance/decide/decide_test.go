@@ -105,6 +105,24 @@ func TestLimits(t *testing.T) {
 	}
 }
 
+// storeDown has every upgrade wait.
+type storeDown struct{ approve }
+
+func (storeDown) Vet(_ *Machine, request Request) Verdict {
+	if request.Kind == bootstrapv1.MaintenanceUpgrade {
+		return Verdict{Waits: "the store is down"}
+	}
+	return Verdict{}
+}
+
+func TestWaitingUpgradesHoldUpNoReboot(t *testing.T) {
+	machines := asking(maxWaitsPerDeployment + 2)
+	for _, m := range machines[:len(machines)-1] {
+		m.Annotations[node.UpgradeAnnotation] = "one"
+	}
+	NewWithT(t).Expect(world(machines).Schedule(storeDown{}).Starts).To(ConsistOf(HaveField("Request.Kind", bootstrapv1.MaintenanceReboot)))
+}
+
 func TestANodeThatKeepsAskingStarvesNoOther(t *testing.T) {
 	machines := asking(2)
 	machines[0].Record.Results = []bootstrapv1.MaintenanceResult{{Time: stamp(epoch)}}

@@ -3,7 +3,9 @@ package decide
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +17,9 @@ import (
 
 // maxBirths bounds the ledger, and the reads of one pass, in a large scale-up.
 const maxBirths = 100
+
+// VanishedAfter is how long a cluster or a host must be silent before a deleted KopsPackage stops waiting for it.
+const VanishedAfter = 30 * time.Minute
 
 func packagesRequest(id string) Request {
 	return Request{Kind: bootstrapv1.MaintenancePackages, Source: bootstrapv1.SourcePackage, ID: id}
@@ -39,11 +44,31 @@ func (w *World) planPackages() {
 			n.Joined, n.Architecture, n.KubeletVersion = true, m.Node.Status.NodeInfo.Architecture, m.Node.Status.NodeInfo.KubeletVersion
 		}
 		// A halt spares nodes that serve. One that is kept from serving has nothing to lose by trying.
-		if m.Record.Run == nil && !m.awaitsPackages() {
-			n.Halts = halts
+		if !m.awaitsPackages() {
+			n.Halts = haltsBeside(m.Record.Run, halts)
 		}
 		m.Packages = w.Packages.Resolve(n)
 	}
+}
+
+// haltsBeside leaves out the packages of a run, which a halt stops and must not seem to withdraw.
+func haltsBeside(run *Run, halts map[packages.Name]string) map[packages.Name]string {
+	if run == nil || run.Packages == nil {
+		return halts
+	}
+	others := maps.Clone(halts)
+	for _, change := range run.Packages.Changes {
+		delete(others, change.Name)
+	}
+	return others
+}
+
+// vanishesAt is when a host that has fallen silent counts as gone, or zero.
+func (m *Machine) vanishesAt() time.Time {
+	if m.Node == nil || readyCondition(m.Node).Status != corev1.ConditionUnknown {
+		return time.Time{}
+	}
+	return readyCondition(m.Node).LastTransitionTime.Add(VanishedAfter)
 }
 
 // Tainted reports whether the Node has the taint that keeps workloads off until its packages are in.
@@ -232,6 +257,10 @@ func (w *World) PackageProgress() []packages.Progress {
 		p := packages.Progress{Machine: m.Name, Plan: m.Packages, Activity: cmp.Or(m.Waits, m.down, "its turn has not come")}
 		if m.Busy() {
 			_, p.Activity = m.state()
+		}
+		p.Vanished = !m.vanishesAt().IsZero() && !w.Now.Before(m.vanishesAt())
+		if results := m.Record.Results; m.Record.Broken != "" && len(results) > 0 {
+			p.Broken = isPackages(results[len(results)-1].Request)
 		}
 		if run := m.Record.Run; run != nil && run.Packages != nil {
 			p.InHand = run.Packages.Changes

@@ -56,7 +56,7 @@ func (w *World) Schedule(vetter Vetter) Schedule {
 	w.planPackages()
 
 	var s Schedule
-	rationed := &rationedVetter{Vetter: vetter, waits: map[string][]string{}}
+	rationed := &rationedVetter{Vetter: vetter, waits: map[kindred][]string{}}
 	for _, m := range w.queue() {
 		request := *m.Pending
 		m.Waits = cmp.Or(w.stopped(m, request), w.packagesWait(m, request), m.closed(), m.full())
@@ -88,11 +88,22 @@ func (w *World) Schedule(vetter Vetter) Schedule {
 type rationedVetter struct {
 	Vetter
 	vetted int
-	waits  map[string][]string
+	waits  map[kindred][]string
+}
+
+// kindred requests are likely to wait for the same thing.
+type kindred struct {
+	deployment, loneMachine string
+	kind                    bootstrapv1.MaintenanceKind
+	source                  bootstrapv1.MaintenanceSource
 }
 
 func (r *rationedVetter) Vet(m *Machine, request Request) Verdict {
-	waits := r.waits[m.deploymentName()]
+	key := kindred{deployment: m.deploymentName(), kind: request.Kind, source: request.Source}
+	if key.deployment == "" {
+		key.loneMachine = m.Name
+	}
+	waits := r.waits[key]
 	if len(waits) >= maxWaitsPerDeployment {
 		return Verdict{Waits: waits[0]}
 	}
@@ -101,7 +112,7 @@ func (r *rationedVetter) Vet(m *Machine, request Request) Verdict {
 	}
 	verdict := r.Vetter.Vet(m, request)
 	if verdict.Waits != "" {
-		r.waits[m.deploymentName()] = append(waits, verdict.Waits)
+		r.waits[key] = append(waits, verdict.Waits)
 	}
 	return verdict
 }
@@ -186,7 +197,7 @@ func (w *World) AtRest(m *Machine) Record {
 		record.Waiting = &bootstrapv1.MaintenanceWait{Request: *m.Pending, Message: Bounded(m.Waits)}
 	}
 	// Someone has mended the node and uncordoned it.
-	if record.Broken != "" && m.Node != nil && m.down == "" {
+	if record.Broken != "" && m.Node != nil && Ready(m.Node) && !m.Node.Spec.Unschedulable && !m.leaving() {
 		record.Broken, record.Owns.Cordon = "", false
 	}
 	return record
@@ -198,6 +209,9 @@ func (w *World) Wake() time.Time {
 	for _, m := range w.Machines {
 		if due, _ := m.renewal(); due.After(w.Now) {
 			wake = earliest(wake, due)
+		}
+		if at := m.vanishesAt(); w.Packages != nil && at.After(w.Now) {
+			wake = earliest(wake, at)
 		}
 		if m.Pending != nil {
 			for _, p := range m.policies {
