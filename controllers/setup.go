@@ -84,7 +84,7 @@ func NewManager(ctx context.Context, restConfig *rest.Config, managerOptions ctr
 		return nil, err
 	}
 	managerOptions.Cache.DefaultTransform = cache.TransformStripManagedFields()
-	managerOptions.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Secret{}: {Label: ofClusters}}
+	managerOptions.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Secret{}: {Label: ofClusters, Transform: shrinkSecret}}
 
 	mgr, err := ctrl.NewManager(restConfig, managerOptions)
 	if err != nil {
@@ -94,6 +94,13 @@ func NewManager(ctx context.Context, restConfig *rest.Config, managerOptions ctr
 		return nil, fmt.Errorf("setting up the controllers, which need the CRDs of Cluster API and capkops: %w", err)
 	}
 	return mgr, nil
+}
+
+func shrinkSecret(object any) (any, error) {
+	if secret, ok := object.(*corev1.Secret); ok && config.IsDataSecret(secret) {
+		owned.Shrink(secret)
+	}
+	return cache.TransformStripManagedFields()(object)
 }
 
 func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed, options Options) error {

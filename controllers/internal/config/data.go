@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -24,6 +23,12 @@ import (
 )
 
 const dataKey = "value"
+
+// IsDataSecret reports whether a Secret holds a KopsConfig's bootstrap data.
+func IsDataSecret(secret *corev1.Secret) bool {
+	controller := metav1.GetControllerOfNoCopy(secret)
+	return controller != nil && controller.Kind == kind.Kind && metav1.HasAnnotation(secret.ObjectMeta, node.ConfigurationAnnotation)
+}
 
 func (r *Reconciler) reconcileData(ctx context.Context, s *scope) error {
 	if slices.ContainsFunc(s.config.Spec.Files, func(file bootstrapv1.File) bool { return file.ContentFrom != nil }) {
@@ -129,7 +134,7 @@ func (r *Reconciler) writeSecret(ctx context.Context, s *scope, rendered *bootst
 		}
 	}
 
-	changed := !bytes.Equal(s.secret.Data[dataKey], rendered.UserData)
+	changed := !owned.Holds(s.secret, content.Data)
 	if changed && s.machine != nil {
 		if err := r.confirmUnused(ctx, s); err != nil {
 			return err

@@ -11,10 +11,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/clock"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/labels"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -38,6 +40,7 @@ const (
 	staleRetry = 250 * time.Millisecond
 	// problemRetry looks again at what no watch covers, such as a user's Secret or a missing CRD.
 	problemRetry = 10 * time.Second
+	wakingTime   = 5 * time.Second
 )
 
 var kind = bootstrapv1.GroupVersion.WithKind("KopsConfig")
@@ -63,6 +66,8 @@ type Reconciler struct {
 
 	summarizing sync.Mutex
 	summarized  *cache.Expiring
+	// unpaused holds when each Cluster was first seen to be no longer paused.
+	unpaused *cache.Expiring
 }
 
 // Reconcile makes at most one status write. Cluster API's patch and paused helpers would make
@@ -81,8 +86,11 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 
 	before := config.Status.DeepCopy()
-	err = errors.Join(r.reconcile(ctx, s), r.writeStatus(ctx, s, before))
-	switch {
+	err = r.reconcile(ctx, s)
+	if s.waiting && meta.IsStatusConditionTrue(before.Conditions, clusterv1.PausedCondition) && r.isWaking(s.cluster) {
+		return ctrl.Result{RequeueAfter: wakingTime}, err
+	}
+	switch err = errors.Join(err, r.writeStatus(ctx, s, before)); {
 	case err == nil:
 		return ctrl.Result{RequeueAfter: s.requeueAfter}, nil
 	case apierrors.IsConflict(err) || errors.Is(err, workload.ErrBusy):
@@ -90,6 +98,17 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	default:
 		return ctrl.Result{}, err
 	}
+}
+
+// isWaking reports whether the Cluster was unpaused a moment ago. Its control plane is about to catch
+// up, and a status for each of its Machines that says so would only delay their Secrets.
+func (r *Reconciler) isWaking(cluster *clusterv1.Cluster) bool {
+	key := fmt.Sprint(cluster.UID, cluster.Generation)
+	since, seen := r.unpaused.Get(key)
+	if !seen {
+		r.unpaused.Set(key, r.Clock.Now(), time.Hour)
+	}
+	return !seen || r.Clock.Since(since.(time.Time)) < wakingTime
 }
 
 func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {

@@ -32,6 +32,8 @@ type scope struct {
 	// current is what a new node would be, if the running one is just that.
 	current *bootstrap.Node
 
+	// waiting says that there is no data yet, for want of something that is on its way.
+	waiting      bool
 	requeueAfter time.Duration
 }
 

@@ -50,6 +50,7 @@ func reportProblem(s *scope, err error) error {
 	hasData := s.secret != nil || s.machine != nil && adopted.HasBooted(s.machine) || s.config.Status.DataSecretName != "" && s.config.Status.DataSecretName != s.config.Name
 	switch {
 	case !hasData:
+		s.waiting = p.Waiting
 		mark(s, bootstrapv1.ReadyCondition, metav1.ConditionFalse, p.Reason, p.Message)
 		conditions.Delete(s.config, bootstrapv1.UpToDateCondition)
 		s.config.Status.TargetConfiguration = ""

@@ -40,7 +40,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, opt
 		return fmt.Errorf("indexing KopsConfigs: %w", err)
 	}
 	r.creationEvents = flowcontrol.NewTokenBucketPassiveRateLimiter(2, 50)
-	r.summarized = cache.NewExpiring()
+	r.summarized, r.unpaused = cache.NewExpiring(), cache.NewExpiring()
 	mapped := handler.EnqueueRequestsFromMapFunc
 	r.controller, err = ctrl.NewControllerManagedBy(mgr).
 		For(&bootstrapv1.KopsConfig{}).

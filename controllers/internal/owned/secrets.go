@@ -78,10 +78,18 @@ func (s Secrets) Create(ctx context.Context, owner Owner, name string, content C
 // Update gives the Secret the content, and mends its owner reference and label. With no content
 // it only mends. It writes nothing if nothing would change, and reports whether it wrote.
 func (s Secrets) Update(ctx context.Context, owner Owner, secret *corev1.Secret, content Content) (bool, error) {
-	before := secret.DeepCopy()
+	before, same := secret.ObjectMeta.DeepCopy(), content.Data == nil || Holds(secret, content.Data)
 	owner.fill(secret, content)
-	if equality.Semantic.DeepEqual(before, secret) {
+	if same && equality.Semantic.DeepEqual(*before, secret.ObjectMeta) {
 		return false, nil
+	}
+	if isShrunken(secret) {
+		// If this is of another version than the cache's, the update fails as a conflict.
+		whole := &corev1.Secret{}
+		if err := s.Live.Get(ctx, client.ObjectKeyFromObject(secret), whole); err != nil {
+			return false, fmt.Errorf("reading Secret %s: %w", secret.Name, err)
+		}
+		secret.Data = whole.Data
 	}
 	if err := s.Client.Update(ctx, secret); err != nil {
 		return false, fmt.Errorf("updating Secret %s: %w", secret.Name, err)
