@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -68,6 +69,16 @@ func kubeadmCommand(b *bench, namespace, _ string) (*exec.Cmd, error) {
 		fmt.Sprint("--clustercache-client-qps=", qps), fmt.Sprint("--clustercache-client-burst=", burst)), nil
 }
 
+// agent stands for the one that a released manager knows, so that the user data is as long.
+func agent() (binaries []controlplanev1.Binary) {
+	for _, architecture := range []string{"amd64", "arm64"} {
+		binaries = append(binaries, controlplanev1.Binary{
+			Architecture: architecture, SHA256: strings.Repeat("a", 64), URLs: []string{"https://releases.invalid/v0.1.0/capkops-agent-linux-" + architecture},
+		})
+	}
+	return binaries
+}
+
 // createCluster makes a paused Cluster with what each of the contenders needs of one.
 func (b *bench) createCluster(ctx context.Context, c contender, namespace, name string) (*clusterv1.Cluster, error) {
 	cluster, controlPlane := testenv.NewCluster(namespace, name, controlplanev1.KopsManagedControlPlaneSpec{
@@ -76,6 +87,7 @@ func (b *bench) createCluster(ctx context.Context, c contender, namespace, name 
 		ControlPlaneEndpoint: b.api.Endpoint(),
 		Nodeup:               teststore.NodeupDigests(),
 		NodeupVersion:        teststore.NodeupVersion,
+		Agent:                agent(),
 	})
 	cluster.Spec.Paused, cluster.Spec.ControlPlaneEndpoint = new(true), b.api.Endpoint()
 	if c.name != "kubeadm" {

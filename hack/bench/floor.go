@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 
 	"golang.org/x/sync/errgroup"
@@ -43,17 +44,9 @@ func runFloor(ctx context.Context, namespace string) error {
 	if err := c.List(ctx, configs, client.InNamespace(namespace)); err != nil {
 		return err
 	}
-	clusters, err := c.Watch(ctx, &clusterv1.ClusterList{}, client.InNamespace(namespace))
-	if err != nil {
+	if err := awaitUnpause(ctx, c, namespace); err != nil {
 		return err
 	}
-	fmt.Println(floorReady)
-	for event := range clusters.ResultChan() {
-		if cluster, ok := event.Object.(*clusterv1.Cluster); ok && !*cluster.Spec.Paused {
-			break
-		}
-	}
-	clusters.Stop()
 
 	data := make([]byte, floorBytes)
 	_, _ = rand.Read(data) // It never fails.
@@ -67,6 +60,25 @@ func runFloor(ctx context.Context, namespace string) error {
 	}
 	<-ctx.Done()
 	return nil
+}
+
+func awaitUnpause(ctx context.Context, c client.WithWatch, namespace string) error {
+	clusters, err := c.Watch(ctx, &clusterv1.ClusterList{}, fromAnyVersion(namespace))
+	if err != nil {
+		return err
+	}
+	defer clusters.Stop()
+	fmt.Println(floorReady)
+	for event := range clusters.ResultChan() {
+		cluster, ok := event.Object.(*clusterv1.Cluster)
+		if !ok {
+			return fmt.Errorf("watching the Clusters: %v", event.Object)
+		}
+		if !*cluster.Spec.Paused {
+			return nil
+		}
+	}
+	return errors.New("the watch of the Clusters ended")
 }
 
 func writeLeast(ctx context.Context, c client.Client, config *bootstrapv1.KopsConfig, data []byte) error {

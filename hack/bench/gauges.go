@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
@@ -26,10 +27,15 @@ type progress struct {
 	ended       atomic.Bool
 }
 
+// fromAnyVersion spares a watch the wait for a cache that has yet to see the latest write of any kind.
+func fromAnyVersion(namespace string) client.ListOption {
+	return &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+}
+
 func watchProgress(ctx context.Context, c client.WithWatch, kind schema.GroupVersionKind, namespace string) (*progress, error) {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind)
-	watch, err := c.Watch(ctx, list, client.InNamespace(namespace))
+	watch, err := c.Watch(ctx, list, fromAnyVersion(namespace))
 	if err != nil {
 		return nil, err
 	}

@@ -150,6 +150,9 @@ func (t *trial) burst(ctx context.Context) (sample, error) {
 	if err := errors.Join(writesErr, usageErr); err != nil {
 		return sample{}, err
 	}
+	if t.configs.ready.Load() > 0 {
+		return sample{}, errors.New("it began while the Clusters were paused")
+	}
 	started := time.Now()
 	for _, cluster := range t.paused {
 		if err := t.api.Client.Patch(ctx, cluster, client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"paused":false}}`))); err != nil {
