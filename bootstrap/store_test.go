@@ -26,8 +26,9 @@ import (
 
 func TestCleanStoreURL(t *testing.T) {
 	g := NewWithT(t)
+	g.Expect(bootstrap.CleanStoreURL(" S3://bucket//a/b/\r\n")).To(Equal("s3://bucket/a/b"))
 	for raw, want := range map[string]string{
-		"s3://bucket/": "s3://bucket", " S3://bucket//a/b/\r\n": "s3://bucket/a/b", "/srv/state/": "file:///srv/state",
+		"s3://bucket/": "s3://bucket", "/srv/state/": "file:///srv/state",
 		"file:///srv//state": "file:///srv/state", "gs://b/p": "gs://b/p", "azureblob://account/container/": "azureblob://account/container",
 		"do://b": "do://b", "hos://b": "hos://b", "scw://b": "scw://b", "linode://b": "linode://b", "swift://b": "swift://b",
 	} {

@@ -41,7 +41,7 @@ func TestBursts(t *testing.T) {
 	t.Run("a dead store and a dead API server hold up no other cluster", func(t *testing.T) {
 		silent, err := net.Listen("tcp", "127.0.0.1:0")
 		NewWithT(t).Expect(err).NotTo(HaveOccurred())
-		defer silent.Close()
+		defer func() { _ = silent.Close() }()
 		deadStore := newBurst(t, api, store, "dead", "store", api.Endpoint())
 		deadStore.s3.SetFault(teststore.Hang)
 		deadServer := newBurst(t, api, store, "dead", "server", clusterv1.APIEndpoint{Host: "127.0.0.1", Port: int32(silent.Addr().(*net.TCPAddr).Port)})
@@ -212,7 +212,7 @@ func (c *chaos) midRead(change func() error) {
 
 func (c *chaos) updateCluster() {
 	c.midRead(func() error {
-		return c.store.Set(teststore.WorkerConfig("nodes"), 100+c.random.IntN(100), "KubeletConfig", "maxPods")
+		return c.store.Set(teststore.WorkerConfig("nodes"), 100+c.random.Int64N(100), "KubeletConfig", "maxPods")
 	})
 	c.add(2)
 }

@@ -28,7 +28,7 @@ func TestSignerMustUseTheAppliedCA(t *testing.T) {
 	g.Expect(probeSigner(t.Context(), node.Signer{Address: address, CA: other})).To(MatchError(ContainSubstring("signs with another CA")))
 
 	controller.Close()
-	m := startMachine(t)
+	m := newMachine(t).powerOn()
 	body := m.goodUpgrade()
 	body.Configuration.Signer = node.Signer{Address: address, CA: own}
 	r := m.newRun(body)

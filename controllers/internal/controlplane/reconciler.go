@@ -116,7 +116,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	if err != nil || !controlPlane.DeletionTimestamp.IsZero() || r.WatchFilter != "" && !labels.HasWatchLabel(controlPlane, r.WatchFilter) {
+	if apierrors.IsNotFound(err) || !controlPlane.DeletionTimestamp.IsZero() || r.WatchFilter != "" && !labels.HasWatchLabel(controlPlane, r.WatchFilter) {
 		r.Stores.Forget(req.NamespacedName)
 		r.probes.Forget(req.NamespacedName)
 		return ctrl.Result{}, nil

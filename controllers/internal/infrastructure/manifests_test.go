@@ -47,8 +47,10 @@ func (f *fixture) flavour(name string, store *teststore.Store, variables ...stri
 	home := f.t.TempDir()
 	command := exec.Command("clusterctl", "generate", "cluster", "main", "--from", filepath.Join(templates, "cluster-template-"+name+".yaml"),
 		"--target-namespace", f.namespace, "--worker-machine-count", "1", "--kubeconfig", api.KubeconfigPath())
-	command.Env = append(variables, "HOME="+home, "XDG_CONFIG_HOME="+home, "CLUSTERCTL_DISABLE_VERSIONCHECK=true",
-		"KOPS_STATE_STORE="+store.URL(), "KOPS_CLUSTER_NAME="+store.ClusterName, "KOPS_INSTANCE_GROUP=nodes")
+	command.Env = append([]string{
+		"HOME=" + home, "XDG_CONFIG_HOME=" + home, "CLUSTERCTL_DISABLE_VERSIONCHECK=true",
+		"KOPS_STATE_STORE=" + store.URL(), "KOPS_CLUSTER_NAME=" + store.ClusterName, "KOPS_INSTANCE_GROUP=nodes",
+	}, variables...)
 	var stderr bytes.Buffer
 	command.Stderr = &stderr
 	out, err := command.Output()

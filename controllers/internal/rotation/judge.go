@@ -53,11 +53,12 @@ func Judge(c Cluster) metav1.Condition {
 		return w.Issuer != "" && !slices.Contains(c.Trusted, w.Issuer)
 	})
 	rotating := len(c.Trusted) > 1
-	if rotating && unapplied {
+	switch {
+	case rotating && unapplied:
 		obstacles = append(obstacles, "run kops update cluster --yes and roll the control plane")
-	} else if len(c.Accepting) > 0 && !subset(staged, c.Accepting) {
+	case len(c.Accepting) > 0 && !subset(staged, c.Accepting):
 		obstacles = append(obstacles, "the control plane does not trust it yet, so run kops update cluster --yes and roll it")
-	} else if rotating && c.Serving != "" && c.Serving != c.Primary {
+	case rotating && c.Serving != "" && c.Serving != c.Primary:
 		obstacles = append(obstacles, "the control plane still uses CA "+c.Serving+", so roll it")
 	}
 

@@ -57,7 +57,7 @@ func Walk(name string, how node.Archive, visit func(Entry, io.Reader) error) err
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	w := &walker{how: how, visit: visit, seen: map[string]member{}}
 	switch how.Format {
 	case "tar":

@@ -71,7 +71,7 @@ func (st status) run(ctx context.Context, s *session) error {
 		}
 		return !st.watch, cmp.Or(s.out.err, retry.tolerate(err))
 	})
-	if st.watch && ctx.Err() != nil {
+	if interrupted := ctx.Err() != nil; st.watch && interrupted {
 		return nil
 	}
 	return err
