@@ -5,6 +5,7 @@ package e2e
 import (
 	"crypto/ed25519"
 	"fmt"
+	"strconv"
 	"testing"
 	"time"
 
@@ -57,7 +58,9 @@ func testUpgradePinned(c *cluster, machine clusterv1.Machine) {
 	g.Expect(c.run(g, name, "sha256sum /proc/$(systemctl show -P MainPID capkops-agent)/exe")).To(HavePrefix(newAgent.SHA256))
 	c.t.Log("The kubelet was down for (ms):", c.run(g, name,
 		"echo $((($(systemctl show -P ActiveEnterTimestampMonotonic kubelet) - $(systemctl show -P ActiveExitTimestampMonotonic kubelet)) / 1000))"))
-	c.t.Log("The agent's memory:", c.run(g, name, "grep VmRSS /proc/$(systemctl show -P MainPID capkops-agent)/status"))
+	memoryKiB := c.run(g, name, "grep VmRSS /proc/$(systemctl show -P MainPID capkops-agent)/status | tr -dc 0-9")
+	c.t.Log("The agent's memory (KiB):", memoryKiB)
+	g.Expect(strconv.Atoi(memoryKiB)).To(BeNumerically("<", 30<<10))
 
 	c.annotateDeployment("pinned", node.VersionAnnotation, lab.OldKubernetesVersion)
 	c.waitForConfig(machine, bootstrapv1.UpToDateCondition, metav1.ConditionFalse)

@@ -87,6 +87,9 @@ func (a *agent) accept(ctx context.Context, n *kube.Node, sealed string) error {
 	}
 	var body node.Body
 	if !current.is(p.Run, p.NodeUID) {
+		if err := a.finishRestoring(current); err != nil {
+			return err
+		}
 		if body, err = a.readBody(ctx, p.Body); err != nil {
 			return err
 		}

@@ -51,12 +51,16 @@ type record struct {
 	// Began and BootID say when the host began to change.
 	Began  time.Time `json:"began,omitzero"`
 	BootID string    `json:"bootID,omitempty"`
+	// Modules are nodeup's kernel modules, as they were then.
+	Modules []string `json:"modules,omitempty"`
 	// Mixed is true while the host may hold both old and new files.
 	Mixed bool `json:"mixed,omitempty"`
 	// Successor is the digest of the new agent, once only its trial is left to do.
 	Successor        string `json:"successor,omitempty"`
 	SuccessorStarted bool   `json:"successorStarted,omitempty"`
 
+	// Bystanders are the units of other packages that ran when a change of packages began.
+	Bystanders []string `json:"bystanders,omitempty"`
 	// Touched are the packages that a rollback must undo. The others are as in node.Report.
 	Touched         []touchedPackage `json:"touched,omitempty"`
 	PackagesChanged bool             `json:"packagesChanged,omitempty"`
@@ -76,7 +80,7 @@ func (r record) is(run string, uid types.UID) bool { return r.Plan.Run == run &&
 func (r *record) enter(state node.State, reason string) {
 	r.State, r.Reason = state, presentable(reason)
 	if !r.waiting() && !r.underWay() {
-		r.Body, r.Touched = node.Body{ReportKey: r.Body.ReportKey}, nil
+		r.Body, r.Touched, r.Bystanders = node.Body{ReportKey: r.Body.ReportKey}, nil, nil
 	}
 }
 

@@ -86,6 +86,18 @@ func restoreFiles(h host.Host) error {
 	return errors.Join(discardStaged(h.Disk), savedFiles(h.Disk).Restore())
 }
 
+// finishRestoring comes before a new run, which would discard the files that a failed rollback has yet to put back.
+func (a *agent) finishRestoring(r record) error {
+	if !r.Mixed {
+		return nil
+	}
+	if err := restoreFiles(a.Host); err != nil {
+		return fmt.Errorf("the old files of run %s still cannot be restored: %w: mend that, or replace the Machine", r.Plan.Run, err)
+	}
+	a.journal.note(func(r *record) { r.Mixed = false })
+	return nil
+}
+
 // Recover runs at boot, before the kubelet, containerd and nodeup. It undoes an upgrade that the
 // last boot left unfinished.
 func Recover(ctx context.Context, h host.Host) error {
@@ -93,10 +105,16 @@ func Recover(ctx context.Context, h host.Host) error {
 	if err != nil {
 		return err
 	}
-	bootID, err := h.BootID()
-	// Packages are left to the agent: their commands need a running system, and their own files.
-	if r := j.get(); err != nil || !r.Mixed || r.BootID == bootID || r.Body.Packages != nil {
+	r := j.get()
+	if bootID, err := h.BootID(); err != nil || r.BootID == bootID {
 		return err
+	}
+	if r.underWay() {
+		loadModules(ctx, h, r.Modules)
+	}
+	// Packages are left to the agent: their commands need a running system, and their own files.
+	if !r.Mixed || r.Body.Packages != nil {
+		return nil
 	}
 	// A Served node's nodeup would fetch the configuration that is being undone.
 	holdErr := h.Write(holdPath, nil, host.Mode(0o600))

@@ -197,7 +197,7 @@ func (a *agent) begin(ctx context.Context, j job, inHand func(record) bool) erro
 		if !inHand(*r) || r.Plan.Step != node.StepApply {
 			return errSuperseded
 		}
-		r.Began, r.BootID, r.Mixed = time.Now(), bootID, len(j.apply) > 0
+		r.Began, r.BootID, r.Modules, r.Mixed = time.Now(), bootID, nodeupModules(a.Host.Disk), len(j.apply) > 0
 		if r.Mixed {
 			r.enter(node.StateApplying, "")
 		} else {

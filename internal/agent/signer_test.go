@@ -6,6 +6,7 @@ import (
 	"log"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	"k8s.io/client-go/util/cert"
@@ -28,7 +29,9 @@ func TestSignerMustUseTheAppliedCA(t *testing.T) {
 	g.Expect(probeSigner(t.Context(), node.Signer{Address: address, CA: other})).To(MatchError(ContainSubstring("signs with another CA")))
 
 	controller.Close()
-	m := newMachine(t).powerOn()
+	m := newMachine(t)
+	m.timing.Outage = 100 * time.Millisecond
+	m.powerOn()
 	body := m.goodUpgrade()
 	body.Configuration.Signer = node.Signer{Address: address, CA: own}
 	r := m.newRun(body)

@@ -147,6 +147,29 @@ func TestNodeThatStaysDownIsBroken(t *testing.T) {
 	m.g.Expect(r.await(node.StateBroken).Reason).To(ContainSubstring("the old files are back, but the kubelet keeps restarting"))
 }
 
+func TestNoRunBeginsOverAnUnfinishedRollback(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.timing.Rollback = 3 * time.Second
+	before, manifest := m.files(), savedDir+"/manifest.json"
+	var whole string
+	m.when("nodeup writes "+kubeletPath, func(*process) {
+		m.locked(func() { whole = m.read(manifest) })
+		m.put(manifest, "unreadable")
+	})
+	r := m.powerOn().newRun(m.badUpgrade())
+	r.send(node.StepApply)
+	m.g.Expect(r.await(node.StateBroken).Reason).To(ContainSubstring("could not all be restored"))
+
+	next := m.newRun(node.Body{Reboot: true})
+	next.send(node.StepApply)
+	m.g.Eventually(m.reason).Should(ContainSubstring("still cannot be restored"))
+	m.locked(func() { m.put(manifest, whole) })
+	next.send(node.StepApply)
+	next.await(node.StateSucceeded)
+	m.g.Expect(m.files()).To(Equal(before))
+}
+
 func TestRunThatHasBegunFinishesAlone(t *testing.T) {
 	m := startMachine(t)
 	r, next := m.newRun(m.goodUpgrade()), m.newRun(node.Body{Reboot: true})
@@ -208,6 +231,7 @@ func TestArtefactsInBucketsServeIfTheNodeHasThem(t *testing.T) {
 
 func TestReboot(t *testing.T) {
 	m := startMachine(t)
+	m.put("/sys/module/br_netfilter", "")
 	r := m.newRun(node.Body{Reboot: true})
 	announced := make(chan node.State, 1)
 	m.when("systemctl reboot", func(*process) { announced <- r.report().State })
@@ -218,6 +242,7 @@ func TestReboot(t *testing.T) {
 	r.await(node.StateSucceeded)
 	m.g.Expect(announced).To(Receive(Equal(node.StateRebooting)))
 	m.g.Expect(m.node().Status.NodeInfo.BootID).To(Equal("boot-1"))
+	m.g.Expect([]int{m.count("modprobe br_netfilter"), m.count("modprobe ip_set")}).To(HaveExactElements(1, 0))
 
 	m.process.Load().kill()
 	r.send(node.StepApply)
