@@ -52,6 +52,7 @@ func packageStep(doing, name string, do func(context.Context) error) step {
 func (c *packageChange) addTo(j *job) {
 	j.prepare = append(j.prepare, step{"reading the list of packages", c.readList})
 	j.found = c.savedPatterns
+	j.apply = append(j.apply, step{"noting which units run", c.noteBystanders})
 	for _, name := range c.to.Remove {
 		j.apply = append(j.apply, packageStep("removing", name, func(ctx context.Context) error { return c.remove(ctx, name) }))
 	}
@@ -61,6 +62,9 @@ func (c *packageChange) addTo(j *job) {
 		j.afterReboot = append(j.afterReboot, packageStep("checking", p.Name, func(ctx context.Context) error {
 			return c.awaitPackage(ctx, describe(p))
 		}))
+	}
+	if !c.to.Reboot {
+		j.apply = append(j.apply, step{"starting the units that stopped with the others", c.startBystanders})
 	}
 	j.apply = append(j.apply, step{"watching the result", c.watch}, step{"writing the list of packages", c.writeList})
 	j.allowance = c.allowance
@@ -120,7 +124,7 @@ func (c *packageChange) install(ctx context.Context, p node.Package) error {
 	if err := c.touch(p.Name); err != nil {
 		return err
 	}
-	if err := c.stopUnits(ctx, old); err != nil {
+	if err := c.stopUnits(ctx, c.withoutPassedOn(old)); err != nil {
 		return err
 	}
 	if err := c.removeFiles(old); err != nil {
@@ -139,6 +143,19 @@ func (c *packageChange) install(ctx context.Context, p node.Package) error {
 		return err
 	}
 	return c.startPackage(ctx, arriving)
+}
+
+// withoutPassedOn leaves out the units that an earlier package of this run has taken over.
+func (c *packageChange) withoutPassedOn(old installed.Package) installed.Package {
+	passed := sets.New[string]()
+	for _, touched := range c.journal.get().Touched {
+		if touched.New.Name != old.Name {
+			passed.Insert(touched.New.Files...)
+		}
+	}
+	old.Files = slices.DeleteFunc(slices.Clone(old.Files), passed.Has)
+	old.Units = slices.DeleteFunc(slices.Clone(old.Units), func(unit string) bool { return passed.Has(unitDir + unit) })
+	return old
 }
 
 // removeFiles removes a package's files, last first, but for those that have passed to its new
@@ -251,9 +268,12 @@ func (c *packageChange) watch(ctx context.Context) error {
 			}))
 		}
 	}
+	// The commands' unused time must not keep a sick node waiting until its pods are evicted.
+	limited, cancel := context.WithTimeout(ctx, c.Timing.Rollback)
+	defer cancel()
 	if !c.to.KeepReady {
 		sleep(ctx, c.Timing.Settle)
-	} else if err := c.awaitHealth(ctx, expectation{settle: c.Timing.Settle, since: c.journal.get().Began}); err != nil {
+	} else if err := c.awaitHealth(limited, expectation{settle: c.Timing.Settle, since: c.journal.get().Began}); err != nil {
 		return err
 	}
 	return runSteps(ctx, again)

@@ -39,7 +39,7 @@ func (a *agent) restorePackages(ctx context.Context) error {
 	})
 }
 
-// revivePackages starts the packages whose files are back, each after those that it needs, and judges the node.
+// revivePackages starts the packages whose files are back, and judges the node.
 func (a *agent) revivePackages(ctx context.Context, r record) error {
 	var removed, replaced []touchedPackage
 	for _, t := range r.Touched {
@@ -49,19 +49,23 @@ func (a *agent) revivePackages(ctx context.Context, r record) error {
 			replaced = append(replaced, t)
 		}
 	}
-	for _, t := range slices.Concat(replaced, removed) {
-		// It may have been unwell before the run, so this alone does not take the node out of service.
-		if err := a.revive(context.WithoutCancel(ctx), t); err != nil {
-			a.journal.note(func(r *record) {
-				r.enter(r.State, fmt.Sprintf("%s; %s %s is not well either: %v", r.Reason, t.Old.Name, t.Old.Version, err))
-			})
+	// A package may have been unwell before the run, so that alone does not take the node out of service.
+	unwell := func(who string, err error) {
+		if err != nil {
+			a.journal.note(func(r *record) { r.enter(r.State, fmt.Sprintf("%s; %s is not well either: %v", r.Reason, who, err)) })
 		}
 	}
-	if !r.Body.Packages.KeepReady {
-		return nil
+	// The run's order was that of the new versions, so an old one may need a package that comes later.
+	failed := slices.DeleteFunc(slices.Concat(replaced, removed), func(t touchedPackage) bool { return a.revive(context.WithoutCancel(ctx), t) == nil })
+	for _, t := range failed {
+		unwell(t.Old.Name+" "+t.Old.Version, a.revive(context.WithoutCancel(ctx), t))
 	}
 	ctx, cancel := context.WithTimeout(ctx, a.Timing.Rollback)
 	defer cancel()
+	unwell("another package", a.startBystanders(ctx))
+	if !r.Body.Packages.KeepReady {
+		return nil
+	}
 	return a.awaitHealth(ctx, expectation{since: time.Now(), settle: a.Timing.Settle})
 }
 

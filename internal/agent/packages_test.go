@@ -99,7 +99,7 @@ func TestPackagesRollBack(t *testing.T) {
 func TestAPackageThatBreaksTheNodeIsRolledBack(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
-	m.timing.Apply = 3 * time.Second
+	m.timing.Apply, m.timing.Rollback = time.Hour, 5*time.Second
 	hook := func(_ *process, what string) {
 		if broken := what == "bash install a 1.0.0"; broken || what == "bash uninstall a 1.0.0" {
 			m.locked(func() { m.units[host.ContainerdUnit].active = !broken })
@@ -107,6 +107,34 @@ func TestAPackageThatBreaksTheNodeIsRolledBack(t *testing.T) {
 	}
 	m.onChange.Store(&hook)
 	m.g.Expect(m.powerOn().change(installing(m.daemon("a", "1.0.0")), node.StateRolledBack).Reason).To(ContainSubstring("containerd is not running"))
+}
+
+func TestAUnitThatStopsWithAnotherIsStartedAgain(t *testing.T) {
+	m := startMachine(t)
+	m.change(installing(m.daemon("base", "1.0.0"), m.daemon("top", "1.0.0")), node.StateSucceeded)
+	requires := func(p *process, what string) {
+		if what == "systemctl stop pkg-base.service" {
+			p.packageUnit([]string{"stop", "pkg-top.service"})
+		}
+	}
+	m.onChange.Store(&requires)
+	m.change(installing(m.daemon("base", "2.0.0")), node.StateSucceeded)
+	m.g.Expect(m.running("top")).To(Equal("1.0.0"))
+
+	bad := m.daemon("base", "3.0.0")
+	bad.Health.Text += " fails"
+	m.change(installing(bad), node.StateRolledBack)
+	m.g.Expect(m.running("top")).To(Equal("1.0.0"))
+}
+
+func TestAUnitMayPassToAnotherPackage(t *testing.T) {
+	m := startMachine(t)
+	whole, part, rest := m.daemon("whole", "1.0.0"), m.daemon("part", "2.0.0"), m.daemon("whole", "2.0.0")
+	whole.Files, whole.Start = append(whole.Files, part.Files...), append(whole.Start, part.Start...)
+	m.change(installing(whole), node.StateSucceeded)
+	m.change(installing(part, rest), node.StateSucceeded)
+	m.g.Expect(m.running("part")).To(Equal("2.0.0"))
+	m.g.Expect(m.files()).To(HaveKey(wantsDir + "pkg-part.service"))
 }
 
 func TestPackagesThatAreRefused(t *testing.T) {

@@ -2,7 +2,9 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -121,4 +123,34 @@ func (a *agent) checkActive(ctx context.Context, unit string) error {
 
 func (a *agent) unitFault(ctx context.Context, unit string, problem error) error {
 	return a.explain(ctx, sample{problem: problem, culprit: unit}, a.journal.get().Began)
+}
+
+// noteBystanders remembers the running units of the packages that stay as they are. systemd stops
+// one along with a unit that it requires, and does not start it with that unit.
+func (c *packageChange) noteBystanders(ctx context.Context) error {
+	var running []string
+	for _, name := range slices.Sorted(maps.Keys(c.before)) {
+		if _, changes := c.arriving[name]; changes || slices.Contains(c.to.Remove, name) {
+			continue
+		}
+		for _, unit := range c.before[name].Units {
+			if c.checkActive(ctx, unit) == nil {
+				running = append(running, unit)
+			}
+		}
+	}
+	return c.journal.commit(func(r *record) error {
+		r.Bystanders = running
+		return nil
+	})
+}
+
+func (a *agent) startBystanders(ctx context.Context) error {
+	var errs []error
+	for _, unit := range a.journal.get().Bystanders {
+		if a.checkActive(ctx, unit) != nil {
+			errs = append(errs, a.startPackage(ctx, installed.Package{Units: []string{unit}}))
+		}
+	}
+	return errors.Join(errs...)
 }

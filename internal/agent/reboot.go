@@ -50,6 +50,9 @@ func (a *agent) goDown(ctx context.Context, r record) (node.State, error) {
 		if err := a.Host.Systemctl(ctx, "reboot"); err != nil {
 			// The shutdown itself may be what ended systemctl, and then it ends this wait too.
 			sleep(ctx, a.Timing.Outage)
+			if r.PackagesChanged {
+				return node.StateBroken, fmt.Errorf("the packages have changed, and the host would not %w: reboot it by hand", err)
+			}
 			return node.StateFailed, fmt.Errorf("the host would not %w", err)
 		}
 		sleep(ctx, a.Timing.Reboot-time.Since(r.Began))
