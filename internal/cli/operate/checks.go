@@ -72,7 +72,7 @@ func (d *doctor) checkInfrastructure(context.Context) finding {
 }
 
 // checkMachines looks for what keeps Machines from existing, and at pools, which may have none.
-func (d *doctor) checkMachines(context.Context) finding {
+func (d *doctor) checkMachines(ctx context.Context) finding {
 	if d.machine != "" {
 		return finding{}
 	}
@@ -85,18 +85,57 @@ func (d *doctor) checkMachines(context.Context) finding {
 	for i := range d.deployments {
 		consider(d.checkDeployment(&d.deployments[i]))
 	}
+	pools := 0
 	for i := range d.configs {
 		config := &d.configs[i]
 		if owner := metav1.GetControllerOf(config); owner != nil && owner.Kind == "MachinePool" && config.Labels[clusterv1.ClusterNameLabel] == d.cluster.Name {
-			f := fromCondition(conditionOf(config, bootstrapv1.ReadyCondition), "")
-			f.text = "MachinePool " + owner.Name + ": " + f.text
+			f := d.checkPool(ctx, owner.Name, config)
+			f.text, pools = "MachinePool "+owner.Name+": "+f.text, pools+1
 			consider(f)
 		}
 	}
-	if len(d.passing) == 0 {
+	if len(d.passing) == 0 && pools == 0 {
 		consider(found(caution, "there is no Machine, so no join has been tried").mend("scale a MachineDeployment up"))
 	}
 	return worst
+}
+
+// checkPool can only count: a pool's instances need have no Machines.
+func (d *doctor) checkPool(ctx context.Context, name string, config *bootstrapv1.KopsConfig) finding {
+	data := checkConfig(config)
+	if data.verdict >= waiting {
+		return data
+	}
+	pool := &clusterv1.MachinePool{}
+	if err := d.get(ctx, name, pool); err != nil {
+		return found(unchecked, "%v", err)
+	}
+	if have, want := len(pool.Status.NodeRefs), int(ptr.Deref(pool.Spec.Replicas, 1)); have < want {
+		return withInfrastructureMends(found(waiting, "%d of %s have joined", have, count(want, "node")), config).
+			mend("if that lasts, see what kubectl describe -n %s %s %s shows, and kops-controller's log", d.namespace,
+				strings.ToLower(pool.Spec.Template.Spec.InfrastructureRef.Kind), pool.Spec.Template.Spec.InfrastructureRef.Name)
+	}
+	return data
+}
+
+// checkConfig reads a KopsConfig that the manager has looked at.
+func checkConfig(config *bootstrapv1.KopsConfig) finding {
+	ready := conditionOf(config, bootstrapv1.ReadyCondition)
+	switch {
+	case ready.Reason == bootstrapv1.InfrastructureCannotJoinReason:
+		return withInfrastructureMends(found(broken, "it is withheld, because the instance could not join"), config)
+	case ready.Status == metav1.ConditionTrue && conditionOf(config, bootstrapv1.InfrastructureValidCondition).Status == metav1.ConditionFalse:
+		return withInfrastructureMends(found(caution, "it is written, but the instance may not join"), config)
+	}
+	return fromCondition(ready, "")
+}
+
+// withInfrastructureMends adds the lines of the manager's check, if that found anything.
+func withInfrastructureMends(f finding, config *bootstrapv1.KopsConfig) finding {
+	if check := conditionOf(config, bootstrapv1.InfrastructureValidCondition); check.Status == metav1.ConditionFalse {
+		f.mends = append(strings.Split(check.Message, "\n"), f.mends...)
+	}
+	return f
 }
 
 func (d *doctor) checkDeployment(deployment *clusterv1.MachineDeployment) finding {
@@ -132,7 +171,7 @@ func (d *doctor) checkData(_ context.Context, w worker) finding {
 		return found(d.overdue(w.config.CreationTimestamp, controllerPatience), "the manager has not looked at KopsConfig %s", w.config.Name).
 			mend("see that Cluster API's own manager runs and has made the Machine its owner, and that capkops's --watch-filter takes it in")
 	default:
-		return fromCondition(ready, "")
+		return checkConfig(w.config)
 	}
 }
 

@@ -169,7 +169,11 @@ func (d *doctor) walk(ctx context.Context) (worst verdict) {
 		label := verdictLabels[f.verdict]
 		d.out.cells(cell{fmt.Sprintf("  %-11s", label.text), label.colour}, cell{text: fmt.Sprintf("%-17s%s", l.name, f.text)})
 		for _, mend := range f.mends {
-			d.out.cells(cell{fmt.Sprintf("%13s%-17s", "", "Mend:"), bold}, cell{text: mend})
+			heading := "Mend:"
+			if strings.HasPrefix(mend, "* ") {
+				heading = ""
+			}
+			d.out.cells(cell{fmt.Sprintf("%13s%-17s", "", heading), bold}, cell{text: mend})
 		}
 		if worst = max(worst, f.verdict); worst == broken {
 			d.out.line(red, "The first broken link is: %s.", l.name)

@@ -114,6 +114,36 @@ func TestDoctorNamesTheFirstBrokenLink(t *testing.T) {
 	broken("Manager", "KopsManagedControlPlane prod does not exist")
 }
 
+func TestDoctorPassesOnTheInfrastructureCheck(t *testing.T) {
+	f := staged(t)
+	f.kopsController(&atomic.Value{})
+	const findings, shown = "it differs:\n* one: put this\n* two: put that", "Mend: +it differs:\n +\\* one: put this\n +\\* two: put that\n"
+	set := func(config *bootstrapv1.KopsConfig, ready metav1.Condition) {
+		f.changeStatus(config, func() {
+			conditions.Set(config, ready)
+			conditions.Set(config, condition("InfrastructureValid", "False", "InfrastructureDiffers", findings))
+		})
+	}
+	w := f.worker("a", storeVersion, bootstrapv1.KopsConfigSpec{})
+	set(w.config, condition("Ready", "False", bootstrapv1.InfrastructureCannotJoinReason, findings))
+	f.Expect(f.run("doctor")).To(exits(2, "BROKEN +Bootstrap data", shown))
+	f.Expect(f.run("status")).To(exits(0, "Machine a is not as kOps would launch it"))
+	set(w.config, condition("Ready", "True", "DataSecretCreated", ""))
+	f.Expect(f.run("doctor")).To(exits(2, "warning +Bootstrap data", shown, "BROKEN +Instance"))
+	f.Expect(api.Client.Delete(f.ctx, w.machine)).To(Succeed())
+
+	pool := &clusterv1.MachinePool{ObjectMeta: f.meta("pool"), Spec: clusterv1.MachinePoolSpec{
+		ClusterName: f.cluster.Name, Replicas: new(int32(2)), Template: clusterv1.MachineTemplateSpec{Spec: w.machine.Spec},
+	}}
+	f.create(pool)
+	config := &bootstrapv1.KopsConfig{ObjectMeta: f.meta("pool")}
+	config.Labels = map[string]string{clusterv1.ClusterNameLabel: f.cluster.Name}
+	config.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(pool, clusterv1.GroupVersion.WithKind("MachinePool"))}
+	f.create(config)
+	set(config, condition("Ready", "True", "DataSecretCreated", ""))
+	f.Expect(f.run("doctor")).To(exits(3, "waiting +Machines +MachinePool pool: 0 of 2 nodes have joined", shown))
+}
+
 func TestDoctorFindsWhyAnInstanceDoesNotJoin(t *testing.T) {
 	f := staged(t)
 	var log atomic.Value

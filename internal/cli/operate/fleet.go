@@ -38,6 +38,10 @@ type worker struct {
 	node   *corev1.Node
 }
 
+func (w worker) mayNotJoin() bool {
+	return !w.Status.NodeRef.IsDefined() && conditionOf(w.config, bootstrapv1.InfrastructureValidCondition).Status == metav1.ConditionFalse
+}
+
 func (s *session) readFleet(ctx context.Context, cluster *clusterv1.Cluster) (*fleet, error) {
 	f := &fleet{cluster: cluster}
 	if !isKops(cluster) {

@@ -62,7 +62,7 @@ func notKops(cluster string) error {
 func (s *session) named(ctx context.Context, k kind, name string, object client.Object) error {
 	err := s.get(ctx, name, object)
 	if apierrors.IsNotFound(err) {
-		return fmt.Errorf("namespace %s has no %s %q: check the name and --namespace (%w)", s.namespace, k, name, err)
+		return fmt.Errorf("namespace %s has no %s %q: check the name and --namespace, or write another kind as KIND/NAME (%w)", s.namespace, k, name, err)
 	}
 	return err
 }

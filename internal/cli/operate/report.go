@@ -115,6 +115,9 @@ func (f *fleet) report(now time.Time) clusterReport {
 			}
 		}
 	}
+	if i := slices.IndexFunc(f.workers, worker.mayNotJoin); i >= 0 {
+		warn("the instance of Machine " + f.workers[i].Name + " is not as kOps would launch it: capkops doctor has the mend")
+	}
 	if f.nodesErr != nil {
 		warn(f.nodesErr.Error())
 	}
