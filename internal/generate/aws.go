@@ -96,7 +96,7 @@ func (a aws) image(group *launch.Group) string {
 	if strings.HasPrefix(group.Image, "ami-") {
 		return group.Image
 	}
-	variable := Variable{Name: "AWS_AMI", Meaning: "the ID of the image " + group.Image}
+	variable := Variable{Name: "AWS_AMI", Prefix: "ami-", Meaning: "the ID of the image " + group.Image}
 	if group.Image == "" || slices.ContainsFunc(a.groups, func(other *launch.Group) bool { return other.Image != group.Image }) {
 		variable.Name = variableName(variable.Name, group.Name)
 	}
@@ -115,7 +115,7 @@ func (a aws) image(group *launch.Group) string {
 // securityGroup gives an ID, since the provider launches without the groups that filters name.
 func (a aws) securityGroup(group *launch.Group) string {
 	return a.vars.or(group.AWS.SecurityGroup, Variable{
-		Name: "AWS_NODE_SECURITY_GROUP", Meaning: "the ID of the security group " + group.AWS.SecurityGroupName,
+		Name: "AWS_NODE_SECURITY_GROUP", Prefix: "sg-", Meaning: "the ID of the security group " + group.AWS.SecurityGroupName,
 		Lookup: awsLookup(group, "SecurityGroups[].GroupId", "ec2", "describe-security-groups", "--filters",
 			"Name=group-name,Values="+group.AWS.SecurityGroupName, "Name=tag:KubernetesCluster,Values="+group.ClusterName),
 	})
@@ -129,7 +129,7 @@ func (a aws) subnet(group *launch.Group, placement launch.Placement) infra.AWSRe
 		}}
 	}
 	return infra.AWSReference{ID: a.vars.or(placement.Subnet, Variable{
-		Name: variableName("AWS_SUBNET", placement.Name), Meaning: "the ID of the subnet " + name,
+		Name: variableName("AWS_SUBNET", placement.Name), Prefix: "subnet-", Meaning: "the ID of the subnet " + name,
 		Lookup: awsLookup(group, "Subnets[].SubnetId", "ec2", "describe-subnets", "--filters",
 			"Name=tag:Name,Values="+name, "Name=tag:KubernetesCluster,Values="+group.ClusterName),
 	})}

@@ -166,7 +166,7 @@ func TestVariables(t *testing.T) {
 	f.Expect(next.aws).NotTo(HaveKey(set.deployments[0].Spec.Template.Spec.InfrastructureRef.Name), "a template cannot change, so new content needs a new name")
 
 	f.refuses(generate.Options{Values: map[string]string{"AWS_IMAGE": "ami-1"}}, `no variable "AWS_IMAGE": these manifests have [AWS_AMI `)
-	for _, failedLookup := range []string{"", "None", "sg-1\tsg-2"} {
+	for _, failedLookup := range []string{"", "None", "sg-1\tsg-2", "subnet-1"} {
 		f.refuses(generate.Options{Values: map[string]string{"AWS_NODE_SECURITY_GROUP": failedLookup}}, "make it the ID of the security group nodes.minimal.example.com")
 	}
 }

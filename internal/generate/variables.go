@@ -13,6 +13,8 @@ type Variable struct {
 	Name, Meaning string
 	// Lookup is a shell command that prints the value. It is empty if the value is a choice.
 	Lookup string
+	// Prefix is what every value begins with.
+	Prefix string
 }
 
 type variables struct {
@@ -50,7 +52,7 @@ func (v *variables) unset() ([]Variable, error) {
 			return nil, fmt.Errorf("there is no variable %q: these manifests have [%s]", name, strings.Join(names, " "))
 		}
 		// The AWS CLI prints None when it finds nothing, and tabs between several results.
-		if value := v.values[name]; value == "" || value == "None" || strings.ContainsAny(value, " \t\r\n") {
+		if value := v.values[name]; value == "" || value == "None" || strings.ContainsAny(value, " \t\r\n") || !strings.HasPrefix(value, v.used[name].Prefix) {
 			return nil, fmt.Errorf("variable %s is %q: make it %s, and only that", name, value, v.used[name].Meaning)
 		}
 	}

@@ -144,7 +144,8 @@ func put(under, line string, values ...any) string {
 func (f *findings) unfilled(values ...string) {
 	for _, value := range values {
 		if name, found := strings.CutPrefix(value, "${"); found {
-			f.fatal("the variable "+value+" has no value", "generate the manifests again with --set "+strings.TrimSuffix(name, "}")+"=VALUE")
+			f.fatal("the variable "+value+" has no value", "run capkops generate again with --set "+strings.TrimSuffix(name, "}")+
+				"=VALUE, after deleting the Cluster if it has no nodes yet, or else with --templates-only")
 		}
 	}
 }

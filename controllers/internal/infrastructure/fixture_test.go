@@ -74,7 +74,7 @@ func (f *fixture) generate(store *teststore.Store) *fixture {
 	result, err := generate.Generate(snapshot, options)
 	f.Expect(err).NotTo(HaveOccurred())
 	for _, variable := range result.Unset {
-		options.Values[variable.Name] = "id-" + variable.Name
+		options.Values[variable.Name] = variable.Prefix + "id-" + variable.Name
 	}
 	result, err = generate.Generate(snapshot, options)
 	f.Expect(err).NotTo(HaveOccurred())
