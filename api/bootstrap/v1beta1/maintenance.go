@@ -219,7 +219,7 @@ type MaintenanceRollout struct {
 	Started metav1.Time  `json:"started"`
 	// Version is an upgrade's target.
 	Version string `json:"version,omitempty"`
-	// Done counts the Machines that need no more work, out of Total.
+	// Done counts the Machines on which it has succeeded or was not needed, out of Total.
 	Done  int32 `json:"done"`
 	Total int32 `json:"total"`
 	// Message says why the rollout waits or has halted.

@@ -22,6 +22,9 @@ spec:
     - jsonPath: .spec.clusterName
       name: Cluster
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Valid")].status
+      name: Valid
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Maintaining")].reason
       name: State
       type: string

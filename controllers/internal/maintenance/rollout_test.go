@@ -10,12 +10,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/problem"
 )
 
 func (f *fixture) policyStatus() bootstrapv1.KopsMaintenancePolicyStatus {
@@ -230,4 +232,15 @@ func TestAHaltUndoesTheOtherNodesInHand(t *testing.T) {
 	f.Expect(draining.steps()).To(Equal([]node.Step{node.StepPrepare, node.StepCancel}))
 	draining.expectInService()
 	f.Expect(f.policyStatus().Nodes).To(ConsistOf(And(HaveField("Machine", f.workers[0].Node), HaveField("State", "Broken"))))
+}
+
+func TestARefusedVersionIsNeitherHeldNorCounted(t *testing.T) {
+	f := newFixture(t)
+	deployment := f.fleet(2)
+	f.targets.Managed, f.targets.Err = "v1.99.0", problem.New(bootstrapv1.VersionSkewReason, "newer than the control plane")
+	f.annotate(deployment, node.UpgradeAnnotation, "typo")
+	f.settle()
+	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade)).To(And(
+		HaveField("State", bootstrapv1.RolloutHalted), HaveField("Done", BeZero()), HaveField("Message", ContainSubstring("newer than the control plane"))))
+	f.Expect(get[clusterv1.MachineDeployment](f, f.namespace, deployment.Name).Annotations).NotTo(HaveKey(bootstrapv1.RolloutVersionAnnotation))
 }

@@ -96,15 +96,17 @@ func (p *pass) vetUpgrade(ctx context.Context, m *decide.Machine, request decide
 	if held := p.world.HeldVersion(m); managed && held != "" {
 		version = held
 	}
-	if why := decide.VersionRefusal(m.Node.Status.NodeInfo.KubeletVersion, version); why != "" {
-		return decide.Verdict{Refused: why}, nil
-	}
 
 	config := &bootstrapv1.KopsConfig{}
 	if err := p.Live.Get(ctx, client.ObjectKey{Namespace: m.Namespace, Name: m.Spec.Bootstrap.ConfigRef.Name}, config); err != nil {
 		return decide.Verdict{}, fmt.Errorf("reading the Machine's KopsConfig: %w", err)
 	}
 	configuration, err := p.Targets.Configuration(ctx, p.controlPlane, config, version)
+	// A version that no new Machine could have comes first, since the other refusals advise replacement.
+	tooNew := problem.From(err) != nil && problem.From(err).Reason == bootstrapv1.VersionSkewReason
+	if why := decide.VersionRefusal(m.Node.Status.NodeInfo.KubeletVersion, version); why != "" && !tooNew {
+		return decide.Verdict{Refused: why}, nil
+	}
 	if err != nil {
 		return decide.Verdict{}, err
 	}

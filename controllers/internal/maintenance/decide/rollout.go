@@ -63,9 +63,11 @@ func (d *Deployment) waits(kind bootstrapv1.MaintenanceKind) string {
 	return ""
 }
 
-// HeldVersion is the version of the Deployment's unfinished upgrade, or nothing.
+// HeldVersion is the version of the Deployment's unfinished upgrade, or nothing. One that halted
+// before any node had that version holds none, so that a mistaken version does not stop scale-up.
 func HeldVersion(rollouts bootstrapv1.MaintenanceRollouts) string {
-	if rollout := rollouts[bootstrapv1.MaintenanceUpgrade]; unfinished(rollout) {
+	rollout := rollouts[bootstrapv1.MaintenanceUpgrade]
+	if rollout.State == bootstrapv1.RolloutRunning || (rollout.State == bootstrapv1.RolloutHalted && rollout.Done > 0) {
 		return rollout.Version
 	}
 	return ""
@@ -109,7 +111,7 @@ func (w *World) progress(d *Deployment, request Request, resolve Resolve) bootst
 		}
 		rollout.Total++
 		if !w.due(m, request) {
-			rollout.Done++
+			rollout.Done += count(!carriedOut(&m.Record, request) || Mended(&m.Record, request))
 			continue
 		}
 		inHand = inHand || (m.holds && m.Pending == nil)
