@@ -111,7 +111,7 @@ func (f *fleet) report(now time.Time) clusterReport {
 		r.KopsCluster, r.Version, r.StoreVersion, r.KopsVersion = cp.Spec.ClusterName, plain(cp.Status.Version), plain(cp.Status.StoreVersion), plain(cp.Status.KopsVersion)
 		for _, c := range cp.Status.Conditions {
 			if worrying(c) {
-				warn(c.Type + " is " + string(c.Status) + ": " + c.Message)
+				warn(c.Type + " is " + string(c.Status) + " (" + c.Reason + "): " + c.Message)
 			}
 		}
 	}

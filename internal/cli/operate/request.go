@@ -120,6 +120,28 @@ func (r *request) reread(ctx context.Context, s *session) error {
 	return nil
 }
 
+// unfinishedOnNode is the ID of a request that the manager has taken up and the Machine's annotation does not name.
+func (r *request) unfinishedOnNode() string {
+	machine, ok := r.object.(*clusterv1.Machine)
+	if !ok {
+		return ""
+	}
+	record, _ := bootstrapv1.MaintenanceOf(machine) // A damaged record is reported by what follows.
+	var taken []bootstrapv1.MaintenanceRequest
+	if record.Run != nil && record.Run.Outcome == "" {
+		taken = append(taken, record.Run.Request)
+	}
+	if record.Waiting != nil {
+		taken = append(taken, record.Waiting.Request)
+	}
+	for _, asked := range taken {
+		if asked.Kind == r.work && asked.Source == bootstrapv1.SourceMachine {
+			return asked.ID
+		}
+	}
+	return ""
+}
+
 // ask sets the annotation. Without an ID it joins a request that has not ended, so that running the
 // command again neither reboots a node twice nor starts a rollout over.
 func (r *request) ask(ctx context.Context, s *session) error {
@@ -135,6 +157,9 @@ func (r *request) ask(ctx context.Context, s *session) error {
 		r.id = cmp.Or(given, fresh)
 		if given == "" && standing != "" && len(standing) <= maxIDLength && !r.progress(standing).ended {
 			r.id = standing
+		}
+		if onNode := r.unfinishedOnNode(); given == "" && r.id != standing && onNode != "" {
+			r.id, standing = onNode, onNode
 		}
 		if r.id == standing {
 			s.out.line(none, `%s: %s "%s" was asked for already; give another --id to ask again`, r.subject(), r.verb, r.id)

@@ -134,6 +134,13 @@ func TestAskingAndGivingUp(t *testing.T) {
 	}
 	f.Expect(f.annotation(w.machine, node.UpgradeAnnotation)).To(BeEmpty())
 
+	other := f.joined("b")
+	f.annotate(other.machine, bootstrapv1.MaintenanceAnnotation, encode(bootstrapv1.MaintenanceRecord{Waiting: &bootstrapv1.MaintenanceWait{
+		Request: bootstrapv1.MaintenanceRequest{Kind: bootstrapv1.MaintenanceReboot, Source: bootstrapv1.SourceMachine, ID: "on-the-node"},
+	}}))
+	f.Expect(f.run("reboot", "b")).To(exits(0, `"on-the-node" was asked for already`))
+	f.Expect(f.annotation(other.machine, node.RebootAnnotation)).To(BeEmpty())
+
 	// An earlier withdrawal of the same ID must not end the wait.
 	f.annotate(w.machine, bootstrapv1.MaintenanceAnnotation, encode(bootstrapv1.MaintenanceRecord{Results: []bootstrapv1.MaintenanceResult{{
 		Request: bootstrapv1.MaintenanceRequest{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceMachine, ID: "x"}, Outcome: bootstrapv1.OutcomeWithdrawn,

@@ -152,6 +152,10 @@ func (r clusterReport) print(out *printer) {
 			notes = append(notes, note)
 		}
 	}
+	// One is enough: Machines mostly share the cause.
+	if i := slices.IndexFunc(r.Machines, func(m machineReport) bool { return m.Drift.State == stateUnknown && m.Drift.Message != "" }); i >= 0 {
+		notes = append(notes, cell{"Machine " + r.Machines[i].Name + ": its drift is unknown: " + r.Machines[i].Drift.Message, yellow})
+	}
 	out.table(rows)
 	if len(notes) > 0 {
 		out.cells()
