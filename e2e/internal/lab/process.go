@@ -49,10 +49,14 @@ func runAll(ctx context.Context, commands ...[]string) error {
 }
 
 // startService runs a server in the lab's own network, under Docker, which keeps its log and
-// restarts it. If it is there already it is restarted.
+// restarts it. One that is there already is replaced: docker restart can race with the restart policy,
+// and leave it to be killed at each start.
 func startService(ctx context.Context, name string, env []string, command ...string) error {
 	if _, err := Run(ctx, "docker", "container", "inspect", name); err == nil {
-		return runAll(ctx, []string{"docker", "restart", "--time=0", name})
+		replace := fmt.Sprintf("docker logs %[1]s >>/lab/logs/%[1]s.earlier.log 2>&1; docker rm --force %[1]s", name)
+		if err := until(ctx, "the old "+name+" to go", func() error { return runAll(ctx, []string{"sh", "-c", replace}) }); err != nil {
+			return err
+		}
 	}
 	cache, err := os.Readlink("/lab/cached/debian")
 	if err != nil {
