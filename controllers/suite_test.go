@@ -67,7 +67,12 @@ func runSuite(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	ctrl.SetLogger(textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(log), textlogger.Verbosity(5))))
+	// At level 5 controller-runtime's queue reads its items without a lock.
+	logging := textlogger.NewConfig(textlogger.Output(log), textlogger.Verbosity(4))
+	if err := logging.VModule().Set("priorityqueue=4,*=5"); err != nil {
+		return err
+	}
+	ctrl.SetLogger(textlogger.NewLogger(logging))
 
 	releases = teststore.NewReleases()
 	defer releases.Close()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -23,6 +24,8 @@ import (
 )
 
 const dataKey = "value"
+
+var errJustBooted = errors.New("the Machine has booted, and the cache has yet to show it")
 
 // IsDataSecret reports whether a Secret holds a KopsConfig's bootstrap data.
 func IsDataSecret(secret *corev1.Secret) bool {
@@ -122,6 +125,11 @@ func (r *Reconciler) writeSecret(ctx context.Context, s *scope, rendered *bootst
 		return err
 	}
 	if s.secret == nil {
+		if s.config.Status.DataSecretName != "" {
+			if err := r.confirmUnused(ctx, s); err != nil {
+				return err
+			}
+		}
 		s.secret, err = r.Secrets.Create(ctx, s.secretOwner(), s.config.Name, content)
 		if err == nil {
 			r.announceSecret(s, rendered)
@@ -135,7 +143,7 @@ func (r *Reconciler) writeSecret(ctx context.Context, s *scope, rendered *bootst
 	}
 
 	changed := !owned.Holds(s.secret, content.Data)
-	if changed && s.machine != nil {
+	if changed {
 		if err := r.confirmUnused(ctx, s); err != nil {
 			return err
 		}
@@ -161,12 +169,15 @@ func (r *Reconciler) announceSecret(s *scope, rendered *bootstrap.Node) {
 
 // confirmUnused asks the API server, since the cache may not know yet that the instance has booted.
 func (r *Reconciler) confirmUnused(ctx context.Context, s *scope) error {
+	if s.machine == nil {
+		return nil
+	}
 	machine := s.machine.DeepCopy()
 	if err := r.Live.Get(ctx, client.ObjectKeyFromObject(machine), machine); err != nil {
 		return fmt.Errorf("reading the Machine: %w", err)
 	}
 	if adopted.HasBooted(machine) {
-		return problem.Wait(bootstrapv1.ConfigurationUnknownReason, "the Machine has just booted")
+		return errJustBooted
 	}
 	return nil
 }

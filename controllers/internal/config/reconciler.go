@@ -93,7 +93,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	switch err = errors.Join(err, r.writeStatus(ctx, s, before)); {
 	case err == nil:
 		return ctrl.Result{RequeueAfter: s.requeueAfter}, nil
-	case apierrors.IsConflict(err) || errors.Is(err, workload.ErrBusy):
+	case apierrors.IsConflict(err) || errors.Is(err, workload.ErrBusy) || errors.Is(err, errJustBooted):
 		return ctrl.Result{RequeueAfter: staleRetry}, nil
 	default:
 		return ctrl.Result{}, err

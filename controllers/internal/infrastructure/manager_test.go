@@ -68,7 +68,7 @@ func TestReadyOnlyIfOursAndAgainAfterAMove(t *testing.T) {
 	f.patch(awsCluster, "metadata: {annotations: {cluster.x-k8s.io/managed-by: capkops}}")
 	f.Eventually(ready).Should(Equal(true))
 	groups := f.field("AWSCluster", "status", "networkStatus", "securityGroups")
-	nodes := HaveKeyWithValue("id", "id-AWS_NODE_SECURITY_GROUP")
+	nodes := HaveKeyWithValue("id", "sg-id-AWS_NODE_SECURITY_GROUP")
 	f.Expect(groups()).To(And(HaveKeyWithValue("node", nodes), HaveKeyWithValue("lb", nodes)))
 
 	// A move makes the objects anew, paused and without status.
