@@ -89,23 +89,32 @@ func usageOf(pid int) (usage, error) {
 // writePattern leaves out Leases, which the API server writes itself, and the Clusters that the benchmark unpauses.
 var writePattern = regexp.MustCompile(`(?m)^apiserver_request_total\{.*resource="(?:secrets|events|machines|\w+configs|kops\w+)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$`)
 
-// apiWrites is the API server's own count, failed requests included.
-func (b *bench) apiWrites(ctx context.Context) (float64, error) {
+var cpuPattern = regexp.MustCompile(`(?m)^process_cpu_seconds_total (\S+)$`)
+
+// serverLoad is the API server's own count. Its writes include those that failed.
+type serverLoad struct{ writes, cpuSeconds float64 }
+
+func (b *bench) serverLoad(ctx context.Context) (serverLoad, error) {
 	clients, err := kubernetes.NewForConfig(b.api.Config)
 	if err != nil {
-		return 0, err
+		return serverLoad{}, err
 	}
 	metrics, err := clients.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
 	if err != nil {
-		return 0, err
+		return serverLoad{}, err
 	}
-	var total float64
-	for _, match := range writePattern.FindAllSubmatch(metrics, -1) {
-		count, err := strconv.ParseFloat(string(match[1]), 64)
+	writes, writesErr := sum(writePattern, metrics)
+	cpu, cpuErr := sum(cpuPattern, metrics)
+	return serverLoad{writes: writes, cpuSeconds: cpu}, errors.Join(writesErr, cpuErr)
+}
+
+func sum(pattern *regexp.Regexp, metrics []byte) (total float64, err error) {
+	for _, match := range pattern.FindAllSubmatch(metrics, -1) {
+		value, err := strconv.ParseFloat(string(match[1]), 64)
 		if err != nil {
 			return 0, err
 		}
-		total += count
+		total += value
 	}
 	return total, nil
 }

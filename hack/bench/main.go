@@ -123,12 +123,12 @@ func (b *bench) start(dir string) (err error) {
 func report(o options, chosen []contender, samples map[string][]sample) error {
 	fmt.Printf("%d Machines in %d cluster(s), beside %d unrelated Secrets; median of %d run(s)\n", o.machines, o.clusters, o.noise, o.runs)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "\twall s\tCPU s\tpeak MiB\tAPI writes\tstore reads\twrites at rest\tone Machine p99 ms\t")
+	fmt.Fprintln(table, "\twall s\tCPU s\tAPI server CPU s\tpeak MiB\tAPI writes\tstore reads\twrites at rest\tone Machine p99 ms\t")
 	medians := map[string]sample{}
 	for _, c := range chosen {
 		m := median(samples[c.name])
 		medians[c.name] = m
-		fmt.Fprintf(table, "%s\t%.2f\t%.2f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t\n", c.name, m.wall, m.cpu, m.peakMiB, m.writes, m.reads, m.writesAtRest, m.p99Millis)
+		fmt.Fprintf(table, "%s\t%.2f\t%.2f\t%.2f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t\n", c.name, m.wall, m.cpu, m.serverCPU, m.peakMiB, m.writes, m.reads, m.writesAtRest, m.p99Millis)
 	}
 	if err := table.Flush(); err != nil {
 		return err

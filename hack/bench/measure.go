@@ -26,7 +26,7 @@ const (
 	rest           = 2 * time.Second
 )
 
-type sample struct{ wall, cpu, peakMiB, writes, reads, writesAtRest, p99Millis float64 }
+type sample struct{ wall, cpu, serverCPU, peakMiB, writes, reads, writesAtRest, p99Millis float64 }
 
 func median(samples []sample) sample {
 	of := func(field func(sample) float64) float64 {
@@ -41,7 +41,7 @@ func median(samples []sample) sample {
 		wall: of(func(s sample) float64 { return s.wall }), cpu: of(func(s sample) float64 { return s.cpu }),
 		peakMiB: of(func(s sample) float64 { return s.peakMiB }), writes: of(func(s sample) float64 { return s.writes }),
 		reads: of(func(s sample) float64 { return s.reads }), writesAtRest: of(func(s sample) float64 { return s.writesAtRest }),
-		p99Millis: of(func(s sample) float64 { return s.p99Millis }),
+		p99Millis: of(func(s sample) float64 { return s.p99Millis }), serverCPU: of(func(s sample) float64 { return s.serverCPU }),
 	}
 }
 
@@ -145,9 +145,9 @@ func (t *trial) populate(ctx context.Context) error {
 }
 
 func (t *trial) burst(ctx context.Context) (sample, error) {
-	writesBefore, writesErr := t.apiWrites(ctx)
+	loadBefore, loadErr := t.serverLoad(ctx)
 	before, usageErr := usageOf(t.process.PID())
-	if err := errors.Join(writesErr, usageErr); err != nil {
+	if err := errors.Join(loadErr, usageErr); err != nil {
 		return sample{}, err
 	}
 	if t.configs.ready.Load() > 0 {
@@ -164,15 +164,16 @@ func (t *trial) burst(ctx context.Context) (sample, error) {
 	}
 	wall := time.Since(started)
 	after, usageErr := usageOf(t.process.PID())
+	load, loadErr := t.serverLoad(ctx)
 
 	time.Sleep(rest)
-	writes, writesErr := t.apiWrites(ctx)
+	settled, settledErr := t.serverLoad(ctx)
 	time.Sleep(rest)
-	later, laterErr := t.apiWrites(ctx)
+	later, laterErr := t.serverLoad(ctx)
 	return sample{
 		wall: wall.Seconds(), cpu: after.cpuSeconds - before.cpuSeconds, peakMiB: after.peakMiB,
-		writes: writes - writesBefore, writesAtRest: later - writes,
-	}, errors.Join(usageErr, writesErr, laterErr)
+		serverCPU: load.cpuSeconds - loadBefore.cpuSeconds, writes: settled.writes - loadBefore.writes, writesAtRest: later.writes - settled.writes,
+	}, errors.Join(usageErr, loadErr, settledErr, laterErr)
 }
 
 // oneAtATime times from a config's creation until it reports its Secret, which is later than the Secret exists.
@@ -188,7 +189,7 @@ func (t *trial) oneAtATime(ctx context.Context) (float64, error) {
 		}
 		millis = append(millis, t.configs.lastReady.Load().Sub(created).Seconds()*1000)
 		// A contender that needs a second for each has shown enough.
-		if millis[i] > 500 && i >= 4 && slices.Min(millis) > 500 {
+		if i >= 4 && slices.Min(millis) > 500 {
 			break
 		}
 	}
