@@ -24,6 +24,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/config"
 	"github.com/capkops/capkops/controllers/internal/controlplane"
+	"github.com/capkops/capkops/controllers/internal/indexed"
 	"github.com/capkops/capkops/controllers/internal/infrastructure"
 	"github.com/capkops/capkops/controllers/internal/inplace"
 	"github.com/capkops/capkops/controllers/internal/maintenance"
@@ -108,7 +109,11 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed
 	if err != nil {
 		return err
 	}
-	cached, live := mgr.GetClient(), mgr.GetAPIReader()
+	cached, err := indexed.Client(ctx, mgr)
+	if err != nil {
+		return err
+	}
+	live := mgr.GetAPIReader()
 	secrets := owned.Secrets{Client: cached, Live: live}
 	stores := store.NewCache(live, allowed, options.RefreshInterval)
 	targets := target.NewResolver(cached, live, stores, version.Agent())
@@ -139,7 +144,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed
 		infrastructureClusters.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
 		maintainer.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
 		controlPlanes.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
-		configs.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ConfigConcurrency}),
+		configs.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ConfigConcurrency}),
 	)
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
@@ -23,6 +24,10 @@ func main() {
 	if s.version {
 		fmt.Println("capkops-manager", version.Version)
 		return
+	}
+	if os.Getenv("GOGC") == "" {
+		// The heap is mostly caches that stay, and Go would let it grow to twice their size.
+		debug.SetGCPercent(60)
 	}
 	ctrl.SetLogger(klog.Background())
 	err := run(s)

@@ -2,7 +2,6 @@ package config
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -28,17 +27,8 @@ import (
 	"github.com/capkops/capkops/controllers/internal/adopted"
 )
 
-// clusterIndex goes by the label that Cluster API sets along with the owner reference.
-const clusterIndex = "capkops.config.cluster"
-
 // SetupWithManager starts the controller.
-func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, options controller.Options) error {
-	err := mgr.GetFieldIndexer().IndexField(ctx, &bootstrapv1.KopsConfig{}, clusterIndex, func(config client.Object) []string {
-		return []string{config.GetLabels()[clusterv1.ClusterNameLabel]}
-	})
-	if err != nil {
-		return fmt.Errorf("indexing KopsConfigs: %w", err)
-	}
+func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Options) (err error) {
 	r.creationEvents = flowcontrol.NewTokenBucketPassiveRateLimiter(2, 50)
 	r.summarized, r.unpaused = cache.NewExpiring(), cache.NewExpiring()
 	mapped := handler.EnqueueRequestsFromMapFunc
@@ -139,7 +129,7 @@ func (r *Reconciler) configsOfStore(ctx context.Context, key client.ObjectKey) [
 
 func (r *Reconciler) configsIn(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
 	configs := &bootstrapv1.KopsConfigList{}
-	if err := r.Client.List(ctx, configs, client.InNamespace(cluster.Namespace), client.MatchingFields{clusterIndex: cluster.Name}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := r.Client.List(ctx, configs, client.InNamespace(cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name}, client.UnsafeDisableDeepCopy); err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "Cannot list the KopsConfigs of a Cluster", "Cluster", cluster)
 		return nil
 	}
