@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 
 	"golang.org/x/sync/errgroup"
@@ -44,7 +43,11 @@ func runFloor(ctx context.Context, namespace string) error {
 	if err := c.List(ctx, configs, client.InNamespace(namespace)); err != nil {
 		return err
 	}
-	if err := awaitUnpause(ctx, c, namespace); err != nil {
+	fmt.Println(floorReady)
+	if err := follow(ctx, c, &clusterv1.ClusterList{}, namespace, func(object runtime.Object) bool {
+		cluster, ok := object.(*clusterv1.Cluster)
+		return ok && !*cluster.Spec.Paused
+	}); err != nil {
 		return err
 	}
 
@@ -60,25 +63,6 @@ func runFloor(ctx context.Context, namespace string) error {
 	}
 	<-ctx.Done()
 	return nil
-}
-
-func awaitUnpause(ctx context.Context, c client.WithWatch, namespace string) error {
-	clusters, err := c.Watch(ctx, &clusterv1.ClusterList{}, fromAnyVersion(namespace))
-	if err != nil {
-		return err
-	}
-	defer clusters.Stop()
-	fmt.Println(floorReady)
-	for event := range clusters.ResultChan() {
-		cluster, ok := event.Object.(*clusterv1.Cluster)
-		if !ok {
-			return fmt.Errorf("watching the Clusters: %v", event.Object)
-		}
-		if !*cluster.Spec.Paused {
-			return nil
-		}
-	}
-	return errors.New("the watch of the Clusters ended")
 }
 
 func writeLeast(ctx context.Context, c client.Client, config *bootstrapv1.KopsConfig, data []byte) error {

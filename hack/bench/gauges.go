@@ -15,7 +15,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -24,29 +26,37 @@ import (
 type progress struct {
 	seen, ready atomic.Int64
 	lastReady   atomic.Pointer[time.Time]
-	ended       atomic.Bool
+	ended       chan error
 }
 
-// fromAnyVersion spares a watch the wait for a cache that has yet to see the latest write of any kind.
-func fromAnyVersion(namespace string) client.ListOption {
-	return &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+// follow shows each object of a namespace to see, and each change, until that returns true. If the
+// API server ends the watch, as it does when a CRD changes, it shows them all again.
+func follow(ctx context.Context, c client.WithWatch, list client.ObjectList, namespace string, see func(runtime.Object) bool) error {
+	return wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		watch, err := c.Watch(ctx, list, &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}})
+		if err != nil {
+			return false, err
+		}
+		defer watch.Stop()
+		for event := range watch.ResultChan() {
+			if see(event.Object) {
+				return true, nil
+			}
+		}
+		return false, nil
+	})
 }
 
-func watchProgress(ctx context.Context, c client.WithWatch, kind schema.GroupVersionKind, namespace string) (*progress, error) {
+func watchProgress(ctx context.Context, c client.WithWatch, kind schema.GroupVersionKind, namespace string) *progress {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind)
-	watch, err := c.Watch(ctx, list, fromAnyVersion(namespace))
-	if err != nil {
-		return nil, err
-	}
-	p := &progress{}
+	p := &progress{ended: make(chan error, 1)}
+	seen, ready := map[string]bool{}, map[string]bool{}
 	go func() {
-		defer p.ended.Store(true)
-		seen, ready := map[string]bool{}, map[string]bool{}
-		for event := range watch.ResultChan() {
-			config, ok := event.Object.(*unstructured.Unstructured)
-			if !ok || config.Object["status"] == nil {
-				continue
+		p.ended <- follow(ctx, c, list, namespace, func(object runtime.Object) bool {
+			config, ok := object.(*unstructured.Unstructured)
+			if !ok || config.GetKind() != kind.Kind || config.Object["status"] == nil {
+				return false
 			}
 			seen[config.GetName()] = true
 			if created, _, _ := unstructured.NestedBool(config.Object, "status", "initialization", "dataSecretCreated"); created && !ready[config.GetName()] {
@@ -55,16 +65,19 @@ func watchProgress(ctx context.Context, c client.WithWatch, kind schema.GroupVer
 			}
 			p.seen.Store(int64(len(seen)))
 			p.ready.Store(int64(len(ready)))
-		}
+			return false
+		})
 	}()
-	return p, nil
+	return p
 }
 
 func (p *progress) err() error {
-	if p.ended.Load() {
-		return errors.New("the API server ended the benchmark's watch: run it on a quieter machine")
+	select {
+	case err := <-p.ended:
+		return fmt.Errorf("watching the configs: %w", err)
+	default:
+		return nil
 	}
-	return nil
 }
 
 type usage struct{ cpuSeconds, peakMiB float64 }

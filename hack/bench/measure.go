@@ -75,9 +75,7 @@ func (b *bench) measure(ctx context.Context, c contender, namespace string) (sam
 		return sample{}, err
 	}
 	defer t.process.Kill()
-	if t.configs, err = watchProgress(ctx, b.api.Client, c.configKind, namespace); err != nil {
-		return sample{}, err
-	}
+	t.configs = watchProgress(ctx, b.api.Client, c.configKind, namespace)
 	if err := t.await(ctx, t.hasSettled); err != nil {
 		return sample{}, err
 	}
