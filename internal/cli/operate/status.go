@@ -71,8 +71,8 @@ func (st status) run(ctx context.Context, s *session) error {
 		}
 		return !st.watch, cmp.Or(s.out.err, retry.tolerate(err))
 	})
-	if interrupted := ctx.Err() != nil; st.watch && interrupted {
-		return nil
+	if st.watch && ctx.Err() != nil {
+		return nil //nolint:nilerr // An interrupt is how a watch ends.
 	}
 	return err
 }
