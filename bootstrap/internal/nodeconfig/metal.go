@@ -65,6 +65,10 @@ func metalAssets(ctx context.Context, files release.Files, cluster *kops.Cluster
 		}
 		return nodemodel.BuildKubernetesFileAssets(group, files.Builder())
 	})
+	if err != nil && ctx.Err() != nil {
+		return nil, problem.New(bootstrapv1.DigestUnavailableReason,
+			"kOps did not find the digests of containerd, runc and the CNI plugins in time: see that their hosts answer, and that this process is not short of CPU")
+	}
 	if err != nil {
 		return nil, problem.New(bootstrapv1.DigestUnavailableReason,
 			"kOps cannot find the URL or digest of containerd, runc or the CNI plugins: check their versions, or give URLs and digests in the cluster's spec.containerd.packages and spec.containerd.runc.packages")
