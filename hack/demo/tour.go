@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -81,11 +82,13 @@ func awaitConfigs(ctx context.Context, c client.Client) (*bootstrapv1.KopsConfig
 	return &configs.Items[0], nil
 }
 
-// abridge shortens long lines, which hold encoded files.
+var privateKey = regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVATE KEY-----`)
+
+// abridge hides the host's key, and shortens long lines, which hold encoded files.
 func abridge(userData string) string {
 	const width = 120
 	var out strings.Builder
-	for line := range strings.Lines(userData) {
+	for line := range strings.Lines(privateKey.ReplaceAllString(userData, "(the host's private key)")) {
 		if len(line) > width {
 			line = line[:width] + "…\n"
 		}
