@@ -97,8 +97,6 @@ const (
 	maxNodeText = 64
 )
 
-var builtInComponents = []string{"agent", "kubelet", "containerd", "runc", "nodeup"}
-
 func (f *fleet) report(now time.Time) clusterReport {
 	r := clusterReport{Namespace: f.cluster.Namespace, Name: f.cluster.Name, Warnings: []string{}, Rollouts: []rolloutReport{}, Machines: []machineReport{}}
 	warn := func(text string) { r.Warnings = append(r.Warnings, plain(text)) }
@@ -166,7 +164,7 @@ func (w worker) report(now time.Time) machineReport {
 		r.Components, r.Packages = map[string]string{}, map[string]string{}
 		for key, version := range w.node.Annotations {
 			name, isComponent := strings.CutPrefix(key, node.ComponentAnnotationPrefix)
-			if version = shorten(plain(version), maxNodeText); isComponent && slices.Contains(builtInComponents, name) {
+			if version = shorten(plain(version), maxNodeText); isComponent && node.IsBuiltInComponent(name) {
 				r.Components[name] = version
 			} else if isComponent {
 				r.Packages[plain(name)] = version
