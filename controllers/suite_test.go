@@ -100,13 +100,7 @@ func runSuite(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	stopped := make(chan error)
-	go func() { stopped <- mgr.Start(ctx) }()
-	if m.Run() != 0 {
-		err = errors.New("tests failed")
-	}
-	cancel()
-	return errors.Join(err, <-stopped)
+	return testenv.RunBeside(ctx, mgr, m.Run)
 }
 
 func makeStores(ctx context.Context, dir string) ([]testenv.StandIn, error) {

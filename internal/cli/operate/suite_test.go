@@ -83,13 +83,7 @@ func runSuite(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	stopped := make(chan error)
-	go func() { stopped <- mgr.Start(ctx) }()
-	if m.Run() != 0 {
-		err = errors.New("tests failed")
-	}
-	cancel()
-	return errors.Join(err, <-stopped)
+	return testenv.RunBeside(ctx, mgr, m.Run)
 }
 
 type fixture struct {
