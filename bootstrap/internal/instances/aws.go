@@ -34,9 +34,15 @@ func (d *describer) aws() (err error) {
 		SecurityGroup:     ptr.Deref(spec.SecurityGroupOverride, ""),
 		SecurityGroupName: d.SecurityGroupName(spec.Role), AdditionalSecurityGroups: spec.AdditionalSecurityGroups,
 		HTTPTokens: ptr.Deref(metadata.HTTPTokens, "required"), HopLimit: ptr.Deref(metadata.HTTPPutResponseHopLimit, 1),
-		IPBasedNodeNames: ptr.Deref(cluster.CloudProvider.AWS.UseIPBasedNodeNames, false),
-		Tenancy:          spec.Tenancy,
+		IPBasedNodeNames:  ptr.Deref(cluster.CloudProvider.AWS.UseIPBasedNodeNames, false),
+		Tenancy:           spec.Tenancy,
+		LaunchTemplate:    d.AutoscalingGroupName(d.ig),
+		CapacityRebalance: ptr.Deref(spec.CapacityRebalance, false), SuspendProcesses: spec.SuspendProcesses,
 	}
+	if cluster.CloudProvider.AWS.NodeTerminationHandler.IsQueueMode() && !cluster.Karpenter.IsEnabled() {
+		g.AWS.TerminationHook = g.Name + "-NTHLifecycleHook"
+	}
+	g.RollingUpdate = d.rollingUpdate(1)
 	if d.UseSSHKey() {
 		if g.AWS.SSHKeyName, err = d.SSHKeyName(); err != nil {
 			return errors.New("the cluster's SSH public key cannot be read")
@@ -46,7 +52,7 @@ func (d *describer) aws() (err error) {
 	delete(g.Tags, "Name")
 	g.PublicIP = d.inPublicSubnet() && ptr.Deref(spec.AssociatePublicIP, true)
 	for _, subnet := range d.subnets {
-		g.Placements = append(g.Placements, launch.Placement{Name: subnet.Name, Zone: subnet.Zone, Subnet: subnet.ID})
+		g.Placements = append(g.Placements, launch.Placement{Name: subnet.Name, Zone: subnet.Zone, Subnet: subnet.ID, IPv6: subnet.IPv6CIDR != ""})
 		g.AWS.IPv6 = g.AWS.IPv6 || subnet.IPv6CIDR != ""
 	}
 	d.awsMachine()
@@ -58,10 +64,20 @@ func (d *describer) aws() (err error) {
 func (d *describer) awsMachine() {
 	spec, g := d.ig.Spec, d.group
 	g.MachineType, _, _ = strings.Cut(spec.MachineType, ",")
-	if mixed := spec.MixedInstancesPolicy; mixed == nil && ptr.Deref(spec.MaxPrice, "") != "" {
+	if mixed := spec.MixedInstancesPolicy; mixed != nil {
+		g.AWS.Mix = &launch.Mix{
+			InstanceTypes: mixed.Instances, MaxPrice: ptr.Deref(spec.MaxPrice, ""),
+			OnDemandBase: ptr.Deref(mixed.OnDemandBase, 0), OnDemandPercent: ptr.Deref(mixed.OnDemandAboveBase, 100),
+			OnDemandStrategy: ptr.Deref(mixed.OnDemandAllocationStrategy, ""), SpotStrategy: ptr.Deref(mixed.SpotAllocationStrategy, ""),
+		}
+		if len(mixed.Instances) > 0 && !slices.Contains(mixed.Instances, g.MachineType) {
+			g.MachineType = mixed.Instances[0]
+		}
+		if g.AWS.Mix.AllSpot() {
+			g.AWS.SpotPrice = &g.AWS.Mix.MaxPrice
+		}
+	} else if ptr.Deref(spec.MaxPrice, "") != "" {
 		g.AWS.SpotPrice = spec.MaxPrice
-	} else if mixed != nil && len(mixed.Instances) > 0 && !slices.Contains(mixed.Instances, g.MachineType) {
-		g.MachineType = mixed.Instances[0]
 	}
 	g.Image = spec.Image
 	if g.Image == "" || strings.HasPrefix(g.Image, "ami-") || strings.HasPrefix(g.Image, "ssm:") {
@@ -104,19 +120,26 @@ func withEBSDefaults(volume launch.Volume) launch.Volume {
 }
 
 func (d *describer) awsDropped() {
-	spec := d.ig.Spec
-	d.drop(map[string]bool{
-		"capacityRebalance":            ptr.Deref(spec.CapacityRebalance, false),
-		"cpuCredits":                   ptr.Deref(spec.CPUCredits, "") != "",
-		"detailedInstanceMonitoring":   ptr.Deref(spec.DetailedInstanceMonitoring, false),
-		"externalLoadBalancers":        len(spec.ExternalLoadBalancers) > 0,
-		"instanceInterruptionBehavior": spec.InstanceInterruptionBehavior != nil,
-		"instanceProtection":           ptr.Deref(spec.InstanceProtection, false),
-		"maxInstanceLifetime":          spec.MaxInstanceLifetime != nil,
-		"mixedInstancesPolicy":         spec.MixedInstancesPolicy != nil,
-		"rootVolumeOptimization":       ptr.Deref(d.root.Optimization, false),
-		"spotDurationInMinutes":        spec.SpotDurationInMinutes != nil,
-		"warmPool":                     d.Cluster.Spec.CloudProvider.AWS.WarmPool.ResolveDefaults(d.ig).IsEnabled(),
+	spec, mixed := d.ig.Spec, ptr.Deref(d.ig.Spec.MixedInstancesPolicy, kops.MixedInstancesPolicySpec{})
+	d.group.Ignored = setFields(map[string]bool{
+		"gcpProvisioningModel": spec.GCPProvisioningModel != nil,
+		"guestAccelerators":    len(spec.GuestAccelerators) > 0,
+		"zones":                len(spec.Zones) > 0,
+		// kOps uses the key only if it is told to encrypt, although it encrypts by default.
+		"rootVolumeEncryptionKey": d.root.EncryptionKey != nil && d.group.RootVolume.Key == "",
+	})
+	d.group.Dropped = setFields(map[string]bool{
+		"cpuCredits":                                ptr.Deref(spec.CPUCredits, "") != "",
+		"detailedInstanceMonitoring":                ptr.Deref(spec.DetailedInstanceMonitoring, false),
+		"externalLoadBalancers":                     len(spec.ExternalLoadBalancers) > 0,
+		"instanceInterruptionBehavior":              spec.InstanceInterruptionBehavior != nil,
+		"instanceProtection":                        ptr.Deref(spec.InstanceProtection, false),
+		"maxInstanceLifetime":                       spec.MaxInstanceLifetime != nil,
+		"mixedInstancesPolicy.instanceRequirements": mixed.InstanceRequirements != nil,
+		"mixedInstancesPolicy.spotInstancePools":    mixed.SpotInstancePools != nil,
+		"rootVolumeOptimization":                    ptr.Deref(d.root.Optimization, false),
+		"spotDurationInMinutes":                     spec.SpotDurationInMinutes != nil,
+		"warmPool":                                  d.Cluster.Spec.CloudProvider.AWS.WarmPool.ResolveDefaults(d.ig).IsEnabled(),
 		"volumes.deleteOnTermination": slices.ContainsFunc(spec.Volumes, func(volume kops.VolumeSpec) bool {
 			return !ptr.Deref(volume.DeleteOnTermination, true)
 		}),

@@ -69,6 +69,7 @@ func (d *describer) gce() error {
 		Scopes:   []string{gceScope + "compute", gceScope + "monitoring", gceScope + "logging.write", gceScope + "cloud-platform", gceScope + "devstorage.read_only"},
 		Metadata: d.gceMetadata(),
 		Spot:     ptr.Deref(spec.GCPProvisioningModel, "") == "SPOT",
+		IPv6:     d.IsIPv6Only(), StartupScript: ptr.Deref(cluster.CloudProvider.GCE.UseStartupScript, false),
 	}
 	if g.GCE.ServiceAccount == "" {
 		// kOps would give the shared account too, but logs a warning each time.
@@ -84,13 +85,37 @@ func (d *describer) gce() error {
 	for _, gpu := range spec.GuestAccelerators {
 		g.GCE.Accelerators = append(g.GCE.Accelerators, launch.Accelerator{Type: gpu.AcceleratorType, Count: gpu.AcceleratorCount})
 	}
-	d.drop(map[string]bool{
-		"rootVolumeIops":                 d.root.IOPS != nil,
-		"rootVolumeThroughput":           d.root.Throughput != nil,
-		"the cluster's IPv6 addresses":   d.IsIPv6Only(),
-		"the cluster's useStartupScript": ptr.Deref(cluster.CloudProvider.GCE.UseStartupScript, false),
-	})
+	g.RollingUpdate = d.rollingUpdate(0)
+	d.gceDropped()
 	return nil
+}
+
+func (d *describer) gceDropped() {
+	spec := d.ig.Spec
+	d.group.Dropped = setFields(map[string]bool{"rootVolumeIops": d.root.IOPS != nil, "rootVolumeThroughput": d.root.Throughput != nil})
+	d.group.Ignored = setFields(map[string]bool{
+		"additionalSecurityGroups":     len(spec.AdditionalSecurityGroups) > 0,
+		"capacityRebalance":            spec.CapacityRebalance != nil,
+		"cpuCredits":                   spec.CPUCredits != nil,
+		"detailedInstanceMonitoring":   spec.DetailedInstanceMonitoring != nil,
+		"externalLoadBalancers":        len(spec.ExternalLoadBalancers) > 0,
+		"iam":                          spec.IAM != nil,
+		"instanceInterruptionBehavior": spec.InstanceInterruptionBehavior != nil,
+		"instanceMetadata":             spec.InstanceMetadata != nil,
+		"instanceProtection":           spec.InstanceProtection != nil,
+		"maxInstanceLifetime":          spec.MaxInstanceLifetime != nil,
+		"maxPrice":                     spec.MaxPrice != nil,
+		"mixedInstancesPolicy":         spec.MixedInstancesPolicy != nil,
+		"rootVolumeEncryption":         d.root.Encryption != nil,
+		"rootVolumeEncryptionKey":      d.root.EncryptionKey != nil,
+		"rootVolumeOptimization":       d.root.Optimization != nil,
+		"securityGroupOverride":        spec.SecurityGroupOverride != nil,
+		"spotDurationInMinutes":        spec.SpotDurationInMinutes != nil,
+		"suspendProcesses":             len(spec.SuspendProcesses) > 0,
+		"tenancy":                      spec.Tenancy != "",
+		"volumes":                      len(spec.Volumes) > 0,
+		"warmPool":                     spec.WarmPool != nil,
+	})
 }
 
 func (d *describer) gceMetadata() map[string]string {

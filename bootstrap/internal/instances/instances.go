@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/pkg/model/defaults"
@@ -61,6 +62,7 @@ func Describe(s *state.State, worker *state.Group, sshKeys [][]byte) (*launch.Gr
 			"instance group %s does not fit the cluster as applied (%v): correct it with kops edit, and run kops update cluster --yes", worker.Name, err)
 	}
 	slices.Sort(d.group.Dropped)
+	slices.Sort(d.group.Ignored)
 	return d.group, nil
 }
 
@@ -82,6 +84,7 @@ func (d *describer) common(published []byte) error {
 	maps.Copy(g.Labels, kubelet.NodeLabels)
 	g.Taints, g.MaxPods = kubelet.Taints, kubelet.MaxPods
 	g.MinSize, g.MaxSize = ptr.Deref(spec.MinSize, defaultSize), ptr.Deref(spec.MaxSize, defaultSize)
+	g.Autoscale, g.AutoscalePriority = ptr.Deref(spec.Autoscale, true), spec.AutoscalePriority
 
 	size, err := defaults.DefaultInstanceGroupVolumeSize(spec.Role)
 	if err != nil {
@@ -120,11 +123,29 @@ func (d *describer) inPublicSubnet() bool {
 	return d.subnets[0].Type == kops.SubnetTypePublic || d.subnets[0].Type == kops.SubnetTypeUtility
 }
 
-// drop records those of the fields that are set.
-func (d *describer) drop(isSet map[string]bool) {
+// rollingUpdate lays the group's settings over the cluster's. kOps's default surge depends on the cloud.
+func (d *describer) rollingUpdate(defaultSurge int32) *launch.RollingUpdate {
+	own, shared := ptr.Deref(d.ig.Spec.RollingUpdate, kops.RollingUpdate{}), ptr.Deref(d.Cluster.Spec.RollingUpdate, kops.RollingUpdate{})
+	if own == (kops.RollingUpdate{}) && shared == (kops.RollingUpdate{}) {
+		return nil
+	}
+	surge, unavailable := ptr.Deref(cmp.Or(own.MaxSurge, shared.MaxSurge), intstr.FromInt32(defaultSurge)), intstr.FromInt32(0)
+	if n, _ := intstr.GetScaledValueFromIntOrPercent(&surge, 100, true); n == 0 {
+		unavailable = intstr.FromInt32(1)
+	}
+	return &launch.RollingUpdate{
+		MaxSurge: surge, MaxUnavailable: ptr.Deref(cmp.Or(own.MaxUnavailable, shared.MaxUnavailable), unavailable),
+		Manual: !ptr.Deref(cmp.Or(own.DrainAndTerminate, shared.DrainAndTerminate), true),
+	}
+}
+
+// setFields names those of the fields that are set.
+func setFields(isSet map[string]bool) []string {
+	var fields []string
 	for field, set := range isSet {
 		if set {
-			d.group.Dropped = append(d.group.Dropped, field)
+			fields = append(fields, field)
 		}
 	}
+	return fields
 }
