@@ -23,9 +23,17 @@ func TestMain(m *testing.M) {
 }
 
 func capkops(args ...string) (stdout, stderr string, status int) {
+	return capkopsWith(nil, args...)
+}
+
+// capkopsWith runs the program with no way to find credentials or a cluster but those in env.
+func capkopsWith(env []string, args ...string) (stdout, stderr string, status int) {
 	var out, errs strings.Builder
 	command := exec.Command(os.Args[0], args...)
-	command.Env, command.Stdout, command.Stderr = []string{runMain + "=1"}, &out, &errs
+	command.Env = append([]string{
+		runMain + "=1", "AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull, "KUBECONFIG=" + os.DevNull,
+	}, env...)
+	command.Stdout, command.Stderr = &out, &errs
 	_ = command.Run() // The status tells.
 	return out.String(), errs.String(), command.ProcessState.ExitCode()
 }

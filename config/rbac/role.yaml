@@ -7,6 +7,12 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - events
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
   - secrets
   verbs:
   - create
@@ -81,7 +87,6 @@ rules:
   - cluster.x-k8s.io
   resources:
   - clusters
-  - machinepools
   - machinesets
   verbs:
   - get
@@ -91,6 +96,7 @@ rules:
   - cluster.x-k8s.io
   resources:
   - machinedeployments
+  - machinepools
   - machines
   verbs:
   - get

@@ -2,12 +2,13 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"time"
 
-	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/internal/cli/operate"
 	"github.com/capkops/capkops/internal/generate"
 )
 
@@ -15,45 +16,58 @@ import (
 type Generate struct {
 	State, Name                       string
 	Namespace, CredentialsSecret      string
+	Kubeconfig, Context               string
 	InstanceGroups, Set, APIAddresses []string
-	TemplatesOnly                     bool
+	TemplatesOnly, Pools, Update      bool
 	Timeout                           time.Duration
 }
 
 // Run prints the manifests to stdout, whole or not at all, and what is left to do to stderr.
 func (g Generate) Run(ctx context.Context, stdout, stderr io.Writer) error {
-	source, err := Render{State: g.State, Name: g.Name, APIAddresses: g.APIAddresses}.source()
+	options, err := g.options()
 	if err != nil {
 		return err
 	}
-	options, err := g.options(source)
+	store, err := g.read(ctx)
 	if err != nil {
 		return err
 	}
-	if g.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, g.Timeout)
-		defer cancel()
+	result, err := generate.Generate(ctx, store, options)
+	// A lookup that was interrupted looks like one that failed.
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
-	snapshot, err := bootstrap.Read(ctx, source)
-	if err != nil {
-		return err
+	if result != nil {
+		report(stderr, result)
 	}
-	if options.SSHKeys, err = bootstrap.ReadSSHKeys(ctx, source); err != nil {
-		return err
-	}
-	result, err := generate.Generate(snapshot, options)
 	if err != nil {
 		return err
 	}
 	if _, err := stdout.Write(result.YAML); err != nil {
 		return fmt.Errorf("writing the output: %w", err)
 	}
+	return nil
+}
+
+func (g Generate) read(ctx context.Context) (*generate.Store, error) {
+	source, err := Render{State: g.State, Name: g.Name, APIAddresses: g.APIAddresses}.source()
+	if err != nil {
+		return nil, err
+	}
+	if g.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, g.Timeout)
+		defer cancel()
+	}
+	return generate.Read(ctx, source)
+}
+
+func report(stderr io.Writer, result *generate.Result) {
 	for _, warning := range result.Warnings {
 		fmt.Fprintln(stderr, "Warning:", warning)
 	}
 	if len(result.Unset) > 0 {
-		fmt.Fprintln(stderr, "Warning: the output has variables, for what the store cannot tell. Run this again with:")
+		fmt.Fprintln(stderr, "Warning: there are variables, for what the store cannot tell and was not looked up. Run this again with:")
 	}
 	for _, variable := range result.Unset {
 		value := "VALUE"
@@ -62,13 +76,12 @@ func (g Generate) Run(ctx context.Context, stdout, stderr io.Writer) error {
 		}
 		fmt.Fprintf(stderr, "  --set %s=%s\n", variable.Name, value)
 	}
-	return nil
 }
 
-func (g Generate) options(source bootstrap.Source) (options generate.Options, err error) {
-	options = generate.Options{
-		Groups: g.InstanceGroups, Namespace: g.Namespace, CredentialsSecret: g.CredentialsSecret,
-		APIAddresses: g.APIAddresses, TemplatesOnly: g.TemplatesOnly, Values: map[string]string{},
+func (g Generate) options() (generate.Options, error) {
+	options := generate.Options{
+		Groups: g.InstanceGroups, Namespace: g.Namespace, CredentialsSecret: g.CredentialsSecret, Values: map[string]string{},
+		LookUp: true, TemplatesOnly: g.TemplatesOnly, Pools: g.Pools, Update: g.Update,
 	}
 	for _, item := range g.Set {
 		name, value, found := strings.Cut(item, "=")
@@ -77,6 +90,13 @@ func (g Generate) options(source bootstrap.Source) (options generate.Options, er
 		}
 		options.Values[name] = strings.TrimSpace(value)
 	}
-	options.StateStore, err = bootstrap.CleanStoreURL(source.StateStore)
+	if !g.Update {
+		return options, nil
+	}
+	reader, namespace, err := operate.Connect(g.Kubeconfig, g.Context, g.Namespace)
+	if errors.Is(err, operate.ErrNoCluster) && g.Kubeconfig == "" {
+		return options, nil
+	}
+	options.Management = &generate.Management{Reader: reader, Namespace: namespace}
 	return options, err
 }

@@ -3,16 +3,18 @@ package generate
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/internal/cloud"
+	"github.com/capkops/capkops/internal/cloud/supported"
 	"github.com/capkops/capkops/internal/launch"
 )
 
@@ -21,163 +23,175 @@ type Options struct {
 	// Groups are the worker groups to write. None means all that can be used.
 	Groups    []string
 	Namespace string
-	// StateStore, CredentialsSecret and APIAddresses go into the KopsManagedControlPlane.
-	StateStore, CredentialsSecret string
-	APIAddresses                  []string
-	SSHKeys                       [][]byte
+	// CredentialsSecret is the Secret with which the manager opens the store.
+	CredentialsSecret string
 	// Values fill in variables, by name.
 	Values map[string]string
+	// LookUp asks the cloud for what the store cannot tell.
+	LookUp bool
 	// TemplatesOnly leaves out all but the machine templates.
 	TemplatesOnly bool
+	// Pools makes a MachinePool of each group that only a pool can stand for.
+	Pools bool
+	// Update writes what is safe to apply over objects that are in use.
+	Update bool
+	// Management, if set, is where an update finds those objects.
+	Management *Management
+}
+
+// Management is a namespace of a management cluster.
+type Management struct {
+	client.Reader
+	Namespace string
 }
 
 // Result is a set of manifests, and what their reader must know.
 type Result struct {
 	YAML []byte
 	// Unset are the variables that stand in YAML as ${NAME}.
-	Unset    []Variable
+	Unset    []cloud.Variable
 	Warnings []string
 }
 
-// cloud is what differs between the infrastructure providers.
-type cloud interface {
-	clusterName(kopsName string) string
-	// cluster gives the infrastructure cluster's kind and spec.
-	cluster() (schema.GroupVersionKind, any)
-	machine(group *launch.Group, placement launch.Placement) machine
-}
-
-// machine is the content of a machine template.
-type machine struct {
-	kind         schema.GroupVersionKind
-	spec         any
-	zone         string
-	instanceType string
-	// capacity and labels are what the autoscaler cannot learn from the provider.
-	capacity, labels map[string]string
-}
-
-// Generate writes the manifests. The same store and options give the same bytes.
-func Generate(snapshot *bootstrap.Snapshot, options Options) (*Result, error) {
-	cluster := snapshot.Cluster()
-	if err := cmp.Or(checkCloud(cluster), options.check()); err != nil {
+// Generate writes the manifests. The same store, cloud, existing objects and options give the same bytes.
+func Generate(ctx context.Context, store *Store, options Options) (*Result, error) {
+	cluster := store.snapshot.Cluster()
+	provider, known := supported.Named(cluster.CloudProvider)
+	if !known {
+		return nil, unsupported(cluster)
+	}
+	if err := options.check(store.url); err != nil {
 		return nil, err
 	}
-	result := &Result{Warnings: clusterWarnings(cluster, options)}
-	all, chosen, err := result.groups(snapshot, options)
+	b := &builder{options: options, store: store, kinds: provider.Kinds(), kopsName: cluster.Name, name: provider.ClusterName(cluster.Name)}
+	b.warnOfCluster(cluster)
+	if err := b.readExisting(ctx); err != nil {
+		return nil, err
+	}
+	all, chosen, err := b.groups()
 	if err != nil {
 		return nil, err
 	}
-
-	// The infrastructure cluster covers all groups, so that adding a group later changes nothing in it.
-	vars := &variables{values: options.Values, used: map[string]Variable{}}
-	var provider cloud = gce{vars, all}
-	if all[0].AWS != nil {
-		provider = aws{vars, all}
-	}
-	b := &builder{options: options, cloud: provider, kopsName: cluster.Name, name: provider.clusterName(cluster.Name)}
-	b.addCluster()
-	for _, group := range chosen {
-		if err := b.addGroup(group); err != nil {
-			return nil, err
-		}
-		result.Warnings = append(result.Warnings, groupWarnings(group)...)
-	}
-	if result.Unset, err = vars.unset(); err != nil {
+	variables := cloud.NewVariables(options.Values)
+	b.input = cloud.Input{All: all, Chosen: chosen, Variables: variables, LookUp: options.LookUp, Warn: b.warn}
+	b.generator, b.names = provider.NewGenerator(ctx, b.input), assignNames(b.name, all, b.existing)
+	if err := b.addCluster(ctx); err != nil {
 		return nil, err
 	}
-	if result.YAML, err = b.encode(result.Unset); err != nil {
+	err = b.addGroups(ctx, chosen)
+	if err := cmp.Or(variables.Check(), err); err != nil {
 		return nil, err
 	}
-	return result, nil
+	return b.result(variables)
 }
 
-func checkCloud(cluster bootstrap.Cluster) error {
-	if cluster.CloudProvider == "aws" || cluster.CloudProvider == "gce" {
-		return nil
-	}
-	mend := "and add the markers that docs/clouds.md lists for this cloud to your machine template"
+func unsupported(cluster bootstrap.Cluster) error {
+	fix := "and add the tags that docs/clouds.md lists for this cloud to your machine template"
 	if cluster.BareMetal {
-		mend = "which suits any infrastructure provider"
+		fix = "which suits any infrastructure provider"
 	}
-	return fmt.Errorf("cluster %s is on %s, and generate supports aws and gce: start from the bare-metal flavour "+
-		"(clusterctl generate cluster --from cluster-template-metal.yaml), %s", cluster.Name, cluster.CloudProvider, mend)
+	return fmt.Errorf("cluster %s is on %s, and generate supports %s: start from the bare-metal flavor "+
+		"(clusterctl generate cluster --from cluster-template-metal.yaml), %s", cluster.Name, cluster.CloudProvider, strings.Join(supported.Names(), " and "), fix)
 }
 
-func (o Options) check() error {
-	if o.Namespace != "" && len(validation.IsDNS1123Label(o.Namespace)) > 0 {
+func (o Options) check(storeURL string) error {
+	switch {
+	case o.Namespace != "" && len(validation.IsDNS1123Label(o.Namespace)) > 0:
 		return fmt.Errorf("%q is not a namespace's name: use lower-case letters, digits and dashes", o.Namespace)
-	}
-	if o.CredentialsSecret != "" && len(validation.IsDNS1123Subdomain(o.CredentialsSecret)) > 0 {
+	case o.CredentialsSecret != "" && len(validation.IsDNS1123Subdomain(o.CredentialsSecret)) > 0:
 		return fmt.Errorf("%q is not a Secret's name: use lower-case letters, digits, dots and dashes", o.CredentialsSecret)
-	}
-	if o.CredentialsSecret != "" && !strings.HasPrefix(o.StateStore, "s3://") {
+	case o.CredentialsSecret != "" && !strings.HasPrefix(storeURL, "s3://"):
 		return errors.New("a credentials Secret suits only an s3:// store: leave it out, and let the manager use its own credentials")
+	case slices.Contains(o.Groups, ""):
+		return errors.New("an instance group's name is empty: give one, or none to get every worker group")
+	case o.TemplatesOnly && (o.Update || o.Pools):
+		return errors.New("--templates-only prints nothing that --update or --pools would change: leave it out")
 	}
 	return nil
 }
 
-// groups fails for a group that was asked for and cannot be used, and passes over any other.
-func (r *Result) groups(snapshot *bootstrap.Snapshot, options Options) (all, chosen []*launch.Group, err error) {
-	for _, name := range options.Groups {
-		if name == "" {
-			return nil, nil, errors.New("an instance group's name is empty: give one, or none to get every worker group")
-		}
-		if _, err := snapshot.Launch(name, options.SSHKeys); err != nil {
+func (b *builder) warnOfCluster(cluster bootstrap.Cluster) {
+	b.warnings = slices.Clone(cluster.Warnings)
+	if strings.HasPrefix(b.store.url, "file://") {
+		b.warn("the state store is a directory: the manager must see it at the same path")
+	}
+	if cluster.APIHost == "" {
+		b.warn("the cluster has no DNS and the store has no address for its API server: give one with --api-address")
+	}
+}
+
+// groups describes the worker groups that can be described, and picks those to write.
+func (b *builder) groups() (all, chosen []*launch.Group, _ error) {
+	for _, name := range b.options.Groups {
+		if _, err := b.store.launch(name); err != nil {
 			return nil, nil, err
 		}
 	}
 	var failures []error
-	for _, name := range snapshot.Workers() {
-		group, err := snapshot.Launch(name, options.SSHKeys)
-		if err != nil {
-			failures = append(failures, err)
-			continue
+	for _, name := range b.store.snapshot.Workers() {
+		group, err := b.store.launch(name)
+		if err == nil {
+			all = append(all, group)
 		}
-		all = append(all, group)
-		if len(options.Groups) == 0 || slices.Contains(options.Groups, name) {
+		switch {
+		case !b.isChosen(name):
+		case err == nil:
 			chosen = append(chosen, group)
+		case !b.leaveOut(name, err):
+			return nil, nil, err
+		default:
+			failures = append(failures, err)
 		}
-	}
-	if len(all) == 0 && len(failures) == 0 {
-		return nil, nil, errors.New("the cluster has no worker group: make one of size 0 with kops create instancegroup, and apply it")
 	}
 	if len(all) == 0 {
-		return nil, nil, errors.Join(failures...)
-	}
-	if len(options.Groups) == 0 {
-		for _, failure := range failures {
-			r.Warnings = append(r.Warnings, "a group is left out: "+failure.Error())
-		}
+		return nil, nil, cmp.Or(errors.Join(failures...), errors.New("the cluster has no worker group: make one of size 0 with kops create instancegroup, and apply it"))
 	}
 	return all, chosen, nil
 }
 
-func clusterWarnings(cluster bootstrap.Cluster, options Options) []string {
-	warnings := slices.Clone(cluster.Warnings)
-	if strings.HasPrefix(options.StateStore, "file://") {
-		warnings = append(warnings, "the state store is a folder: the manager must see it at the same path")
-	}
-	if cluster.APIHost == "" {
-		warnings = append(warnings, "the cluster has no DNS and the store has no address for its API server: give one with --api-address")
-	}
-	return warnings
+func (b *builder) isChosen(group string) bool {
+	return len(b.options.Groups) == 0 || slices.Contains(b.options.Groups, group)
 }
 
-func groupWarnings(group *launch.Group) []string {
-	var warnings []string
-	if len(group.Dropped) > 0 {
-		warnings = append(warnings, fmt.Sprintf("the machines of group %s go without %s", group.Name, strings.Join(group.Dropped, ", ")))
+// leaveOut passes over a group that cannot be used, if it may. It may not if the group was asked for,
+// or if a tool that prunes could take its absence from an update as a wish to delete its nodes.
+func (b *builder) leaveOut(group string, why error) bool {
+	if len(b.options.Groups) > 0 || b.blind() || len(b.existing.workersOf(group)) > 0 {
+		return false
 	}
-	if group.MaxSize == 0 {
-		warnings = append(warnings, fmt.Sprintf("group %s has maxSize 0: raise the max-size annotation before the autoscaler can use it", group.Name))
-	}
-	if group.AWS != nil {
-		for _, key := range slices.Sorted(maps.Keys(group.Tags)) {
-			if !awsTagText.MatchString(key + group.Tags[key]) {
-				warnings = append(warnings, fmt.Sprintf("the AWS provider refuses the tag %q of group %s: keep to letters, digits, spaces and _.:/=+-@", key, group.Name))
+	b.warn("a group is left out: %v", why)
+	return true
+}
+
+// addGroups adds each group whole or not at all.
+func (b *builder) addGroups(ctx context.Context, groups []*launch.Group) error {
+	var failures, fatal []error
+	for _, group := range groups {
+		objects, warnings := len(b.objects), len(b.warnings)
+		if err := b.addGroup(ctx, group); err != nil {
+			b.objects, b.warnings = b.objects[:objects], b.warnings[:warnings]
+			err = fmt.Errorf("instance group %s cannot be used: %w", group.Name, err)
+			if failures = append(failures, err); !b.leaveOut(group.Name, err) {
+				fatal = append(fatal, err)
 			}
 		}
 	}
-	return warnings
+	if len(failures) == len(groups) {
+		fatal = failures
+	}
+	return errors.Join(fatal...)
+}
+
+func (b *builder) result(variables *cloud.Variables) (*Result, error) {
+	documents, err := b.encode()
+	if err != nil {
+		return nil, err
+	}
+	unset := variables.LeftIn(documents)
+	if b.options.Update {
+		if err := b.reviewUpdate(unset); err != nil {
+			return &Result{Unset: unset, Warnings: b.warnings}, err
+		}
+	}
+	return &Result{YAML: append(b.header(unset), documents...), Unset: unset, Warnings: b.warnings}, nil
 }

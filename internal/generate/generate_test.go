@@ -11,8 +11,9 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/cloud/aws"
+	"github.com/capkops/capkops/internal/cloud/gce"
 	"github.com/capkops/capkops/internal/generate"
-	"github.com/capkops/capkops/internal/infra"
 	"github.com/capkops/capkops/internal/teststore"
 )
 
@@ -23,13 +24,14 @@ const (
 
 type fixture struct {
 	*WithT
+	t     *testing.T
 	store *teststore.Store
 }
 
 func newFixture(t *testing.T, caseName string) fixture {
 	t.Parallel()
 	store, err := teststore.Cloud(t.TempDir(), caseName)
-	f := fixture{NewWithT(t), store}
+	f := fixture{NewWithT(t), t, store}
 	f.Expect(err).NotTo(HaveOccurred())
 	return f
 }
@@ -47,9 +49,7 @@ func (f fixture) copyGroup(name string) {
 }
 
 func (f fixture) try(options generate.Options) (*generate.Result, error) {
-	snapshot, _ := read(f.WithT, f.store)
-	options.StateStore = "s3://state"
-	return generate.Generate(snapshot, options)
+	return generate.Generate(f.t.Context(), read(f.t, f.store), options)
 }
 
 func (f fixture) generate(options generate.Options) manifests {
@@ -65,11 +65,11 @@ func (f fixture) refuses(options generate.Options, text string) {
 func TestObjectsReferToEachOther(t *testing.T) {
 	f := newFixture(t, "minimal-1.34")
 	m := f.generate(generate.Options{Namespace: "prod", CredentialsSecret: "store"})
-	f.Expect(m.kinds).To(Equal([]string{"AWSCluster", "KopsManagedControlPlane", "Cluster", "KopsConfigTemplate", "AWSMachineTemplate", "MachineDeployment"}))
+	f.Expect(m.kinds).To(Equal([]string{"AWSCluster", "KopsManagedControlPlane", "Cluster", "KopsConfigTemplate", "AWSMachineTemplate", "MachineDeployment", "MachineHealthCheck"}))
 	f.Expect(strings.Count(string(m.YAML), "\n  namespace: prod\n")).To(Equal(len(m.kinds)))
 	f.Expect(m.managedBy).To(Equal("capkops"))
 	f.Expect(m.cluster.Name).To(Equal("minimal.example.com"))
-	f.Expect(m.controlPlane.Spec.StateStore).To(And(HaveField("URL", "s3://state"), HaveField("CredentialsSecretName", "store")))
+	f.Expect(m.controlPlane.Spec.StateStore).To(And(HaveField("URL", HavePrefix("s3://")), HaveField("CredentialsSecretName", "store")))
 	deployment := m.deployments[0]
 	f.Expect(deployment.Name).To(Equal("minimal-example-com-nodes-us-test-1a"))
 	f.Expect(deployment.Spec.Replicas).To(HaveValue(BeZero()))
@@ -109,10 +109,11 @@ func TestAutoscalerLearnsTheNode(t *testing.T) {
 		capacity + "cpu": "4", capacity + "memory": "16384Mi", capacity + "ephemeral-disk": "128Gi", capacity + "maxPods": "60",
 		capacity + "gpu-type": "nvidia.com/gpu", capacity + "gpu-count": "2", capacity + "taints": "a=b:NoSchedule,c:NoExecute",
 		capacity + "labels": "kops.k8s.io/instancegroup=nodes,kubernetes.io/arch=arm64,node-role.kubernetes.io/node=," +
-			"node.kubernetes.io/instance-type=t2a-standard-4,team=batch,topology.kubernetes.io/region=us-test1,topology.kubernetes.io/zone=us-test1-c",
+			"node.kubernetes.io/instance-type=t2a-standard-4,team=batch,topology.gke.io/zone=us-test1-c," +
+			"topology.kubernetes.io/region=us-test1,topology.kubernetes.io/zone=us-test1-c",
 	}))
 	spec := m.gcp[m.deployments[2].Spec.Template.Spec.InfrastructureRef.Name]
-	f.Expect(spec.GuestAccelerators).To(ConsistOf(infra.GCPAccelerator{Type: "projects/testproject/zones/us-test1-c/acceleratorTypes/nvidia-tesla-t4", Count: 2}))
+	f.Expect(spec.GuestAccelerators).To(ConsistOf(gce.Accelerator{Type: "projects/testproject/zones/us-test1-c/acceleratorTypes/nvidia-tesla-t4", Count: 2}))
 	f.Expect(spec).To(And(HaveField("ProvisioningModel", "Spot"), HaveField("OnHostMaintenance", "Terminate")))
 
 	for machineType, shape := range map[string]string{
@@ -141,7 +142,7 @@ func TestSettingsThatKopsTestsLack(t *testing.T) {
 	f.Expect(m.aws).To(ConsistOf(And(
 		HaveField("AMI.ID", "ami-0abc"), HaveField("SpotMarketOptions.MaxPrice", "0.07"), HaveField("Tenancy", "dedicated"),
 		HaveField("PrivateDNSName.HostnameType", "ip-name"),
-		HaveField("RootVolume", infra.AWSVolume{Size: 128, Type: "io2", IOPS: 100, Encrypted: true, EncryptionKey: "alias/disks"}),
+		HaveField("RootVolume", aws.Volume{Size: 128, Type: "io2", IOPS: 100, Encrypted: true, EncryptionKey: "alias/disks"}),
 	)))
 	f.Expect(m.Warnings).To(ConsistOf(ContainSubstring("go without cpuCredits"), ContainSubstring("maxSize 0"), ContainSubstring(`refuses the tag "owners"`)))
 }
@@ -196,7 +197,7 @@ func TestChoosingGroups(t *testing.T) {
 	one := f.generate(generate.Options{Groups: []string{"b-us-test-1a"}})
 	f.Expect(one.deployments).To(ConsistOf(HaveField("Name", "minimal-example-com-b-us-test-1a")))
 	f.Expect(one.awsCluster).To(Equal(all.awsCluster))
-	f.Expect(one.Unset).To(ContainElement(And(HaveField("Name", "AWS_AMI_B_US_TEST_1A"), HaveField("Lookup", HavePrefix("aws ssm get-parameter --name /other ")))))
+	f.Expect(one.Unset).To(ContainElement(And(HaveField("Name", "AWS_AMI"), HaveField("Lookup", HavePrefix("aws ssm get-parameter --name /other ")))))
 
 	f.refuses(generate.Options{Groups: []string{"broken"}}, "is damaged")
 	f.refuses(generate.Options{Groups: []string{"absent"}}, `no instance group "absent"`)
@@ -206,11 +207,6 @@ func TestChoosingGroups(t *testing.T) {
 	f.refuses(generate.Options{Groups: []string{"nodes"}}, "is Karpenter's")
 	f.set("instancegroup/b-us-test-1a", []any{"nowhere"}, "spec", "subnets")
 	f.refuses(generate.Options{Groups: []string{"b-us-test-1a"}}, `subnet not found: "nowhere"`)
-	f.copyGroup("x.y")
-	f.copyGroup("x-y")
-	f.set("instancegroup/x.y", "CloudGroup", "spec", "manager")
-	f.set("instancegroup/x-y", "CloudGroup", "spec", "manager")
-	f.refuses(generate.Options{}, "groups x-y and x.y both give")
 }
 
 // kOps's own functions would end the process on these.

@@ -1,7 +1,6 @@
 package generate_test
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,8 +16,10 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/internal/cloud"
+	"github.com/capkops/capkops/internal/cloud/aws"
+	"github.com/capkops/capkops/internal/cloud/gce"
 	"github.com/capkops/capkops/internal/generate"
-	"github.com/capkops/capkops/internal/infra"
 	"github.com/capkops/capkops/internal/teststore"
 )
 
@@ -37,13 +38,16 @@ func lay(t *testing.T, c teststore.Case) *teststore.Store {
 	return store
 }
 
-func read(g *WithT, store *teststore.Store) (*bootstrap.Snapshot, [][]byte) {
-	source := bootstrap.Source{StateStore: store.URL(), ClusterName: store.ClusterName}
-	snapshot, err := bootstrap.Read(context.Background(), source)
-	g.Expect(err).NotTo(HaveOccurred())
-	keys, err := bootstrap.ReadSSHKeys(context.Background(), source)
-	g.Expect(err).NotTo(HaveOccurred())
-	return snapshot, keys
+// read reads a store as an s3:// one, which it is served as.
+func read(t *testing.T, store *teststore.Store) *generate.Store {
+	server := teststore.NewS3(store.Dir)
+	defer server.Close()
+	read, err := generate.Read(t.Context(), bootstrap.Source{
+		StateStore: server.URL, ClusterName: store.ClusterName,
+		S3: &bootstrap.S3Credentials{AccessKeyID: teststore.AccessKeyID, SecretAccessKey: teststore.SecretAccessKey, Endpoint: server.Endpoint},
+	})
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
+	return read
 }
 
 // manifests are a Result's objects, decoded.
@@ -53,12 +57,16 @@ type manifests struct {
 	cluster      clusterv1.Cluster
 	controlPlane controlplanev1.KopsManagedControlPlane
 	managedBy    string
-	awsCluster   infra.AWSClusterSpec
-	gcpCluster   infra.GCPClusterSpec
+	awsCluster   aws.ClusterSpec
+	gcpCluster   gce.ClusterSpec
 	deployments  []clusterv1.MachineDeployment
 	configs      map[string]bootstrapv1.KopsConfigSpec
-	aws          map[string]infra.AWSMachineSpec
-	gcp          map[string]infra.GCPMachineSpec
+	aws          map[string]aws.MachineSpec
+	gcp          map[string]gce.MachineSpec
+	healthChecks []clusterv1.MachineHealthCheck
+	pools        []clusterv1.MachinePool
+	awsPools     []aws.MachinePoolSpec
+	objects      []metav1.PartialObjectMetadata
 }
 
 func decode[T any](g *WithT, document string) (into T) {
@@ -73,27 +81,33 @@ func templateOf[T any](g *WithT, document string) T {
 }
 
 func parse(g *WithT, result *generate.Result) manifests {
-	m := manifests{Result: result, configs: map[string]bootstrapv1.KopsConfigSpec{}, aws: map[string]infra.AWSMachineSpec{}, gcp: map[string]infra.GCPMachineSpec{}}
+	m := manifests{Result: result, configs: map[string]bootstrapv1.KopsConfigSpec{}, aws: map[string]aws.MachineSpec{}, gcp: map[string]gce.MachineSpec{}}
 	for _, document := range strings.Split(string(result.YAML), "\n---\n")[1:] {
 		object := decode[metav1.PartialObjectMetadata](g, document)
-		m.kinds = append(m.kinds, object.Kind)
+		m.kinds, m.objects = append(m.kinds, object.Kind), append(m.objects, object)
 		switch object.Kind {
+		case "MachineHealthCheck":
+			m.healthChecks = append(m.healthChecks, decode[clusterv1.MachineHealthCheck](g, document))
+		case "MachinePool":
+			m.pools = append(m.pools, decode[clusterv1.MachinePool](g, document))
+		case "AWSMachinePool":
+			m.awsPools = append(m.awsPools, specOf[aws.MachinePoolSpec](g, document))
 		case "Cluster":
 			m.cluster = decode[clusterv1.Cluster](g, document)
 		case "KopsManagedControlPlane":
 			m.controlPlane = decode[controlplanev1.KopsManagedControlPlane](g, document)
 		case "AWSCluster":
-			m.awsCluster, m.managedBy = specOf[infra.AWSClusterSpec](g, document), object.Annotations[clusterv1.ManagedByAnnotation]
+			m.awsCluster, m.managedBy = specOf[aws.ClusterSpec](g, document), object.Annotations[clusterv1.ManagedByAnnotation]
 		case "GCPCluster":
-			m.gcpCluster, m.managedBy = specOf[infra.GCPClusterSpec](g, document), object.Annotations[clusterv1.ManagedByAnnotation]
+			m.gcpCluster, m.managedBy = specOf[gce.ClusterSpec](g, document), object.Annotations[clusterv1.ManagedByAnnotation]
 		case "MachineDeployment":
 			m.deployments = append(m.deployments, decode[clusterv1.MachineDeployment](g, document))
 		case "KopsConfigTemplate":
 			m.configs[object.Name] = templateOf[bootstrapv1.KopsConfigSpec](g, document)
 		case "AWSMachineTemplate":
-			m.aws[object.Name] = templateOf[infra.AWSMachineSpec](g, document)
+			m.aws[object.Name] = templateOf[aws.MachineSpec](g, document)
 		case "GCPMachineTemplate":
-			m.gcp[object.Name] = templateOf[infra.GCPMachineSpec](g, document)
+			m.gcp[object.Name] = templateOf[gce.MachineSpec](g, document)
 		}
 	}
 	return m
@@ -115,7 +129,7 @@ func (m manifests) total(group, annotation string) (sum int64) {
 
 // resolve turns a variable into the name that its command looks up.
 func (m manifests) resolve(value string) string {
-	i := slices.IndexFunc(m.Unset, func(v generate.Variable) bool { return value == "${"+v.Name+"}" })
+	i := slices.IndexFunc(m.Unset, func(v cloud.Variable) bool { return value == "${"+v.Name+"}" })
 	if i < 0 {
 		return value
 	}

@@ -12,8 +12,10 @@ import (
 	. "github.com/onsi/gomega"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/internal/cloud/aws"
+	"github.com/capkops/capkops/internal/cloud/gce"
 	"github.com/capkops/capkops/internal/generate"
-	"github.com/capkops/capkops/internal/infra"
 	"github.com/capkops/capkops/internal/teststore"
 )
 
@@ -99,16 +101,23 @@ func TestTemplatesMatchKops(t *testing.T) {
 	for _, c := range cases {
 		t.Run(c.Name(), func(t *testing.T) {
 			g := NewWithT(t)
-			snapshot, keys := read(g, lay(t, c))
+			store := lay(t, c)
+			snapshot, err := bootstrap.Read(t.Context(), bootstrap.Source{StateStore: store.URL(), ClusterName: store.ClusterName})
+			g.Expect(err).NotTo(HaveOccurred())
 			cloud := snapshot.Cluster().CloudProvider
-			result, err := generate.Generate(snapshot, generate.Options{StateStore: "s3://state", SSHKeys: keys})
+			result, err := generate.Generate(t.Context(), read(t, store), generate.Options{})
 			if cloud != "aws" && cloud != "gce" {
 				g.Expect(err).To(MatchError(And(ContainSubstring("is on "+cloud), ContainSubstring("supports aws and gce"), ContainSubstring("cluster-template-metal.yaml"))))
+				return
+			}
+			if c.Name() == "minimal_gce_ipv6" {
+				g.Expect(err).To(MatchError(ContainSubstring("IPv6 range, and the GCP provider cannot give an instance one")))
 				return
 			}
 			g.Expect(err).NotTo(HaveOccurred())
 			m, tf := parse(g, result), readTerraform(g, c)
 			g.Expect(m.deployments).NotTo(BeEmpty())
+			g.Expect(m.Warnings).NotTo(ContainElement(Or(ContainSubstring("configSource Served"), MatchRegexp("left out.*cannot be used"))))
 			for _, deployment := range m.deployments {
 				if cloud == "aws" {
 					compareAWS(g, tf, m, deployment)
@@ -151,23 +160,23 @@ func compareAWS(g *WithT, tf terraform, m manifests, deployment clusterv1.Machin
 	g.Expect(spec.AssignPrimaryIPv6 == "" || m.awsCluster.Network.VPC.IPv6 != nil).To(BeTrue())
 	g.Expect(spec.CloudInit.InsecureSkipSecretsManager).To(BeTrue())
 	options := want.one("metadata_options")
-	g.Expect(spec.InstanceMetadataOptions).To(Equal(infra.AWSMetadataOptions{
+	g.Expect(spec.InstanceMetadataOptions).To(Equal(aws.MetadataOptions{
 		HTTPEndpoint: options.values["http_endpoint"], HTTPTokens: options.values["http_tokens"],
 		HTTPPutResponseHopLimit: options.number("http_put_response_hop_limit"),
 		HTTPProtocolIPv6:        strings.TrimPrefix(options.values["http_protocol_ipv6"], "disabled"),
 	}))
 
-	var volumes []infra.AWSVolume
+	var volumes []aws.Volume
 	for _, mapping := range want.blocks["block_device_mappings"] {
 		if ebs := mapping.one("ebs"); ebs.values != nil {
-			volumes = append(volumes, infra.AWSVolume{
+			volumes = append(volumes, aws.Volume{
 				DeviceName: mapping.values["device_name"], Size: ebs.number("volume_size"), Type: ebs.values["volume_type"],
 				IOPS: ebs.number("iops"), Throughput: ebs.number("throughput"), Encrypted: ebs.values["encrypted"] == "true", EncryptionKey: ebs.values["kms_key_id"],
 			})
 		}
 	}
 	volumes[0].DeviceName = ""
-	g.Expect(append([]infra.AWSVolume{spec.RootVolume}, spec.NonRootVolumes...)).To(Equal(volumes))
+	g.Expect(append([]aws.Volume{spec.RootVolume}, spec.NonRootVolumes...)).To(Equal(volumes))
 
 	// What kOps makes has no ID before it exists, so the variable must ask for it by name.
 	var groups, wantGroups []string
@@ -210,23 +219,29 @@ func compareGCE(g *WithT, tf terraform, m manifests, deployment clusterv1.Machin
 	want := tf.resource(managers[i].one("version").values["instance_template"])
 	disk, nic, account := want.one("disk"), want.one("network_interface"), want.one("service_account")
 
-	expected := infra.GCPMachineSpec{
+	expected := gce.MachineSpec{
 		InstanceType: want.values["machine_type"], Image: disk.values["source_image"],
 		RootDeviceSize: disk.number("disk_size_gb"), RootDeviceType: disk.values["disk_type"],
 		Subnet: tf.field(nic.values["subnetwork"], "name"), PublicIP: len(nic.blocks["access_config"]) > 0,
 		IPForwarding:          map[string]string{"true": "Enabled", "false": "Disabled"}[want.values["can_ip_forward"]],
 		AdditionalNetworkTags: want.list("tags"), AdditionalLabels: want.one("labels").values,
-		ServiceAccount:         infra.GCPServiceAccount{Email: account.values["email"], Scopes: account.list("scopes")},
-		ShieldedInstanceConfig: infra.GCPShielding{VTPM: "Enabled"},
+		ServiceAccount:         gce.ServiceAccount{Email: account.values["email"], Scopes: account.list("scopes")},
+		ShieldedInstanceConfig: gce.Shielding{VTPM: "Enabled"},
+	}
+	// kOps asks for these two labels, and GCE would refuse them.
+	delete(expected.AdditionalLabels, "k8s.io/cluster-autoscaler/node-template/taint/a")
+	if len(expected.AdditionalLabels["k8s-io-cluster-name"]) > 63 {
+		delete(expected.AdditionalLabels, "k8s-io-cluster-name")
+		g.Expect(m.Warnings).To(ContainElement(ContainSubstring(`GCE refuses the label "k8s-io-cluster-name"`)))
 	}
 	if made := tf.resource(account.values["email"]); made != nil {
 		expected.ServiceAccount.Email = made.values["account_id"] + "@" + made.values["project"] + ".iam.gserviceaccount.com"
 	}
 	for _, key := range []string{"cluster-name", "kops-k8s-io-instance-group-name", "ssh-keys"} {
-		expected.AdditionalMetadata = append(expected.AdditionalMetadata, infra.GCPMetadataItem{Key: key, Value: want.one("metadata").values[key]})
+		expected.AdditionalMetadata = append(expected.AdditionalMetadata, gce.MetadataItem{Key: key, Value: want.one("metadata").values[key]})
 	}
 	for _, alias := range nic.blocks["alias_ip_range"] {
-		expected.AliasIPRanges = append(expected.AliasIPRanges, infra.GCPAliasRange{IPCidrRange: alias.values["ip_cidr_range"], SubnetworkRangeName: alias.values["subnetwork_range_name"]})
+		expected.AliasIPRanges = append(expected.AliasIPRanges, gce.AliasRange{IPCidrRange: alias.values["ip_cidr_range"], SubnetworkRangeName: alias.values["subnetwork_range_name"]})
 	}
 	if want.one("scheduling").values["provisioning_model"] == "SPOT" {
 		expected.ProvisioningModel, expected.OnHostMaintenance = "Spot", "Terminate"

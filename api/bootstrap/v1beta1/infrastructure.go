@@ -10,6 +10,8 @@ const (
 	InfrastructureCannotJoinReason = "InfrastructureCannotJoin"
 	// InfrastructureDiffersReason says that the instance may join, but is not as kOps would launch it.
 	InfrastructureDiffersReason = "InfrastructureDiffers"
+	// InfrastructureLaunchFailedReason says that the provider reports an error. The message quotes it.
+	InfrastructureLaunchFailedReason = "InfrastructureLaunchFailed"
 	// InfrastructureUnknownReason says that the store does not tell what kOps would launch.
 	InfrastructureUnknownReason = "InfrastructureUnknown"
 )

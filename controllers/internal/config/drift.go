@@ -35,6 +35,9 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 		return err
 	}
 	r.publishTarget(ctx, s, described)
+	if err := r.checkInfrastructure(ctx, s, described.InstanceGroup); err != nil {
+		return err
+	}
 	if described.Configuration.Digest == installed {
 		reportAgent(s, blueprint.HasAgent())
 		markUpToDate(s, described)

@@ -2,11 +2,11 @@ package infrastructure
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,74 +16,104 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/problem"
-	"github.com/capkops/capkops/internal/infra"
+	"github.com/capkops/capkops/internal/cloud"
+	"github.com/capkops/capkops/internal/cloud/supported"
 	"github.com/capkops/capkops/internal/launch"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=awsmachines;awsmachinepools;gcpmachines,verbs=get
+// +kubebuilder:rbac:groups="",resources=events,verbs=list
 
 // Subject is a Machine or MachinePool to check.
 type Subject struct {
 	Cluster *clusterv1.Cluster
 	// Machine is the Machine's spec, or the pool's template.
 	Machine clusterv1.MachineSpec
-	// Served says that kops-controller picks the configuration, by the instance's marker.
+	// Served says that kops-controller picks the configuration, by the instance's tags or metadata.
 	Served bool
-}
-
-func (s Subject) kind() (schema.GroupVersionKind, bool) {
-	return kindOf(s.Machine.InfrastructureRef, infra.AWSMachine, infra.AWSMachinePool, infra.GCPMachine)
+	// Launching says that the provider has had the bootstrap data for a while, and has no instance yet.
+	Launching bool
 }
 
 // IsChecked says whether the subject's infrastructure is of a kind that Check knows.
 func (s Subject) IsChecked() bool {
-	_, known := s.kind()
+	_, _, known := supported.OfMachine(s.Machine.InfrastructureRef.GroupKind())
 	return known
 }
 
 // Report is what Check found. It is zero if all is well.
 type Report struct {
-	// CannotJoin says that the instance could not join a cluster as kOps builds it.
+	// CannotJoin says that the instance could not launch, or could not join a cluster as kOps builds it.
 	CannotJoin bool
-	// Message has a line for each finding, with the YAML that mends it.
+	// LaunchFailed says that the provider reports an error, which the first line of Message quotes.
+	LaunchFailed bool
+	// Message has a line for each finding, with the YAML that fixes it.
 	Message string
 }
 
-// Check compares the subject's infrastructure with what kOps launches. It makes two reads.
-func Check(ctx context.Context, reader client.Reader, subject Subject, group *launch.Group) (Report, error) {
-	kind, _ := subject.kind()
+// Check compares the subject's infrastructure with what kOps launches on the named cloud, and passes
+// on what its provider says of it. It makes two reads, and a third for a subject that is launching.
+func Check(ctx context.Context, reader client.Reader, subject Subject, cloudName string, group *launch.Group) (Report, error) {
+	provider, kind, _ := supported.OfMachine(subject.Machine.InfrastructureRef.GroupKind())
 	machine, err := get(ctx, reader, kind, subject.Cluster.Namespace, subject.Machine.InfrastructureRef.Name)
 	if err != nil {
 		return Report{}, absent(machine, err)
 	}
-	clusterKind := infra.AWSCluster
-	if kind == infra.GCPMachine {
-		clusterKind = infra.GCPCluster
+	var findings cloud.Findings
+	switch ref, clusterKind := subject.Cluster.Spec.InfrastructureRef, provider.Kinds().Cluster; {
+	case provider.Name() != cloudName:
+		findings.Fatal("kops-controller admits only instances of its own cloud", "use that cloud's provider")
+	case ref.GroupKind() != clusterKind.GroupKind():
+		findings.Fatal("the provider launches nothing without its own kind of cluster", "point the Cluster's infrastructureRef at an object of kind "+clusterKind.Kind)
+	default:
+		cluster, err := get(ctx, reader, clusterKind, subject.Cluster.Namespace, ref.Name)
+		if err != nil {
+			return Report{}, absent(cluster, err)
+		}
+		findings, err = provider.Check(cloud.Subject{
+			Group: group, Cluster: subject.Cluster, FailureDomain: subject.Machine.FailureDomain, Served: subject.Served, InfraMachine: machine, InfraCluster: cluster,
+		})
+		if err != nil {
+			return Report{}, err
+		}
 	}
-	f := &findings{Subject: subject, group: group}
-	if _, same := kindOf(subject.Cluster.Spec.InfrastructureRef, clusterKind); !same {
-		f.fatal("the provider launches nothing without its own kind of cluster", "point the Cluster's infrastructureRef at an object of kind "+clusterKind.Kind)
-		return f.report(machine), nil
+	failure := cloud.ProviderError(machine)
+	if failure == "" && subject.Launching {
+		failure, err = lastWarning(ctx, reader, machine)
 	}
-	cluster, err := get(ctx, reader, clusterKind, subject.Cluster.Namespace, subject.Cluster.Spec.InfrastructureRef.Name)
-	if err != nil {
-		return Report{}, absent(cluster, err)
-	}
-	if err := f.compare(machine, cluster); err != nil {
-		return Report{}, err
-	}
-	return f.report(machine), nil
+	return report(machine, group.Name, failure, findings), err
 }
 
-func (f *findings) compare(machine, cluster *unstructured.Unstructured) error {
-	switch onGCE := machine.GroupVersionKind() == infra.GCPMachine; {
-	case onGCE != (f.group.GCE != nil):
-		f.fatal("kops-controller admits only instances of its own cloud", "use that cloud's provider")
-		return nil
-	case onGCE:
-		return f.compareGCE(machine, cluster)
+// lastWarning is for a provider that tells of a failure only in events, as GCP's does.
+func lastWarning(ctx context.Context, reader client.Reader, object client.Object) (string, error) {
+	events := &corev1.EventList{}
+	err := reader.List(ctx, events, client.InNamespace(object.GetNamespace()), client.MatchingFields{"involvedObject.uid": string(object.GetUID())})
+	if err != nil {
+		return "", fmt.Errorf("reading the events of %s: %w", object.GetName(), err)
 	}
-	return f.compareAWS(machine, cluster)
+	if len(events.Items) == 0 {
+		return "", nil
+	}
+	// An attempt that succeeded has left a later event that is no warning.
+	last := slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	if last.Type != corev1.EventTypeWarning {
+		return "", nil
+	}
+	return cloud.Quote(last.Message), nil
+}
+
+// PoolRevision changes when a pool's provider has taken up new bootstrap data. It is empty if that cannot be told.
+func PoolRevision(ctx context.Context, reader client.Reader, pool *clusterv1.MachinePool) (string, error) {
+	ref := pool.Spec.Template.Spec.InfrastructureRef
+	provider, kind, known := supported.OfMachine(ref.GroupKind())
+	if !known {
+		return "", nil
+	}
+	object, err := get(ctx, reader, kind, pool.Namespace, ref.Name)
+	if err != nil {
+		return "", client.IgnoreNotFound(err)
+	}
+	return provider.PoolRevision(object), nil
 }
 
 // get returns an object with its kind and name even if it fails.
@@ -105,59 +135,24 @@ func absent(object *unstructured.Unstructured, err error) error {
 	return err
 }
 
-func specOf[T any](object *unstructured.Unstructured) (spec T, err error) {
-	content, err := json.Marshal(object.Object["spec"])
-	if err == nil {
-		err = json.Unmarshal(content, &spec)
+func report(machine *unstructured.Unstructured, group, failure string, findings cloud.Findings) Report {
+	var lines, fatal, other []string
+	if failure != "" {
+		lines = []string{fmt.Sprintf("the provider of %s %s reports: %s", machine.GetKind(), machine.GetName(), failure), cloud.FixProviderError}
 	}
-	if err != nil {
-		return spec, fmt.Errorf("decoding %s %s: %w", object.GetKind(), object.GetName(), err)
-	}
-	return spec, nil
-}
-
-// findings collects the lines of a Report.
-type findings struct {
-	Subject
-	group           *launch.Group
-	fatals, differs []string
-}
-
-func (f *findings) fatal(cause, mend string) { f.add(true, cause, mend) }
-
-func (f *findings) warn(cause, mend string) { f.add(false, cause, mend) }
-
-func (f *findings) add(fatal bool, cause, mend string) {
-	if fatal {
-		f.fatals = append(f.fatals, "* cannot join: "+cause+": "+mend)
-	} else {
-		f.differs = append(f.differs, "* "+cause+": "+mend)
-	}
-}
-
-// put is the mend that adds a line of YAML, or changes it.
-func put(under, line string, values ...any) string {
-	return fmt.Sprintf("under %s put `%s`", under, fmt.Sprintf(line, values...))
-}
-
-// unfilled finds what is left of the variables of capkops generate.
-func (f *findings) unfilled(values ...string) {
-	for _, value := range values {
-		if name, found := strings.CutPrefix(value, "${"); found {
-			f.fatal("the variable "+value+" has no value", "run capkops generate again with --set "+strings.TrimSuffix(name, "}")+
-				"=VALUE, after deleting the Cluster if it has no nodes yet, or else with --templates-only")
+	for _, finding := range findings {
+		if finding.Fatal {
+			fatal = append(fatal, "* cannot join: "+finding.Cause+": "+finding.Fix)
+		} else {
+			other = append(other, "* "+finding.Cause+": "+finding.Fix)
 		}
 	}
-}
-
-func (f *findings) report(machine *unstructured.Unstructured) Report {
-	lines := slices.Concat(f.fatals, f.differs)
-	if len(lines) == 0 {
-		return Report{}
+	if len(findings) > 0 {
+		heading := fmt.Sprintf("%s %s is not as kOps launches instance group %s", machine.GetKind(), machine.GetName(), group)
+		if template := machine.GetAnnotations()[clusterv1.TemplateClonedFromNameAnnotation]; template != "" {
+			heading += fmt.Sprintf(". To change its spec, use a changed copy of template %s, where spec is spec.template.spec", template)
+		}
+		lines = slices.Concat(lines, []string{heading + ":"}, fatal, other)
 	}
-	heading := fmt.Sprintf("%s %s is not as kOps launches instance group %s", machine.GetKind(), machine.GetName(), f.group.Name)
-	if template := machine.GetAnnotations()[clusterv1.TemplateClonedFromNameAnnotation]; template != "" {
-		heading += fmt.Sprintf(". Mend a copy of template %s, where spec is spec.template.spec, and use that", template)
-	}
-	return Report{CannotJoin: len(f.fatals) > 0, Message: heading + ":\n" + strings.Join(lines, "\n")}
+	return Report{CannotJoin: len(fatal) > 0, LaunchFailed: failure != "", Message: strings.Join(lines, "\n")}
 }

@@ -1,6 +1,7 @@
 package infrastructure_test
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 
@@ -19,16 +20,21 @@ type mistake struct {
 	// machine and cluster are merge patches of the specs.
 	machine, cluster string
 	change           func(*infrastructure.Subject, *launch.Group)
-	fatal            bool
+	// onCloud is the cloud that the kOps cluster is on, if not the store's.
+	onCloud string
+	fatal   bool
 	// says is empty if the check must find nothing.
 	says string
 }
 
 func served(s *infrastructure.Subject, _ *launch.Group) { s.Served = true }
 
+func startupScript(_ *infrastructure.Subject, g *launch.Group) { g.GCE.StartupScript = true }
+
 func TestAWSMistakes(t *testing.T) {
 	const group = "under spec.additionalTags put `kops.k8s.io/instancegroup: \"nodes\"`"
 	const profile = "`iamInstanceProfile: nodes.minimal.example.com`"
+	const ipv6Subnet = "{id: subnet-id-AWS_SUBNET_US_TEST_1A, isPublic: true, isIpv6: true}"
 	withProviders(t).mistakes(awsStore, "AWS", []mistake{
 		{},
 		{machine: "additionalTags: {kops.k8s.io/instancegroup: null}", says: group},
@@ -59,7 +65,17 @@ func TestAWSMistakes(t *testing.T) {
 		{machine: "ami: null", says: "ami: {id: <ID of "},
 		{machine: "ami: {id: '${AWS_AMI}'}", fatal: true, says: "--set AWS_AMI=VALUE"},
 		{cluster: "region: eu-test-2", fatal: true, says: "`region: us-test-1`"},
-		{change: func(_ *infrastructure.Subject, g *launch.Group) { g.AWS, g.GCE = nil, &launch.GCE{} }, fatal: true, says: "its own cloud"},
+		{onCloud: "gce", fatal: true, says: "its own cloud"},
+		{cluster: "network: {subnets: null}", fatal: true, says: "capkops generate --update | kubectl apply -f -`, or under the AWSCluster's spec.network.subnets put `- {id: subnet-id-"},
+		{cluster: "network: {subnets: [{id: '${AWS_SUBNET_US_TEST_1A}', isPublic: true}]}", fatal: true, says: "isPublic: true"},
+		{cluster: "network: {subnets: [{id: subnet-id-AWS_SUBNET_US_TEST_1A, isPublic: false}]}", fatal: true, says: "isPublic: true"},
+		{cluster: "network: {subnets: [{id: any-name, resourceID: subnet-id-AWS_SUBNET_US_TEST_1A, isPublic: true}]}"},
+		{cluster: "network: {subnets: null}", machine: "subnet: null", fatal: true, says: "isPublic: true"},
+		{cluster: "network: {subnets: null}", machine: "publicIP: false"},
+		{machine: "publicIP: false", says: "`publicIP: true`"},
+		{machine: "assignPrimaryIPv6: enabled", cluster: "network: {vpc: {ipv6: {}}}", fatal: true, says: "isIpv6: true"},
+		{machine: "assignPrimaryIPv6: enabled", cluster: "network: {subnets: [" + ipv6Subnet + "]}", fatal: true, says: "`ipv6: {}`"},
+		{machine: "assignPrimaryIPv6: enabled", cluster: "network: {vpc: {ipv6: {}}, subnets: [" + ipv6Subnet + "]}"},
 		{
 			change: func(s *infrastructure.Subject, _ *launch.Group) {
 				s.Cluster.Spec.InfrastructureRef = clusterv1.ContractVersionedObjectReference{}
@@ -86,6 +102,16 @@ func TestGCEMistakes(t *testing.T) {
 		{machine: "serviceAccounts: {email: other@example.com}", says: "email: default"},
 		{machine: "subnet: null", says: "`subnet: us-test1-minimal-gce-example-com`"},
 		{machine: "image: null", says: "`image: https://"},
+		{machine: "instanceType: g2-standard-4", fatal: true, says: "`onHostMaintenance: Terminate`"},
+		{machine: "{instanceType: g2-standard-4, onHostMaintenance: Terminate}"},
+		{machine: "additionalLabels: {a/b: 'c:NoSchedule'}", fatal: true, says: `GCE refuses the label "a/b"`},
+		{machine: "image: projects/rocky-linux-cloud/global/images/rocky-linux-9", fatal: true, says: "the image has no cloud-init"},
+		{machine: "{image: null, imageFamily: projects/debian-cloud/global/images/family/debian-13}", fatal: true, says: "the image has no cloud-init"},
+		{machine: "{image: projects/rhel-cloud/global/images/rhel-9, additionalMetadata: [" + cluster + ", " + group + ", {key: startup-script, value: mine}]}"},
+		{machine: "image: projects/mine/global/images/own"},
+		{machine: "image: projects/mine/global/images/own", change: startupScript, says: "useStartupScript"},
+		{change: startupScript},
+		{change: func(_ *infrastructure.Subject, g *launch.Group) { g.GCE.IPv6 = true }, fatal: true, says: "IPv6"},
 		{machine: "ipForwarding: Disabled", says: "`ipForwarding: Enabled`"},
 		{
 			change: func(_ *infrastructure.Subject, g *launch.Group) { g.GCE.AliasRange, g.GCE.AliasSize = "pods", "/24" },
@@ -129,7 +155,7 @@ func (f *fixture) mistakes(store *teststore.Store, prefix string, mistakes []mis
 		if m.change != nil {
 			m.change(&subject, group)
 		}
-		report, err := infrastructure.Check(f.ctx, api.Client, subject, group)
+		report, err := infrastructure.Check(f.ctx, api.Client, subject, cmp.Or(m.onCloud, snapshot.Cluster().CloudProvider), group)
 		f.Expect(err).NotTo(HaveOccurred())
 		if m.says == "" {
 			f.Expect(report).To(BeZero(), "mistake %d", i)

@@ -66,19 +66,26 @@ func (f *fixture) load(manifests []byte) *fixture {
 	}
 }
 
-// generate loads what capkops generate prints, with a value for each variable.
+// generate loads what capkops generate prints.
 func (f *fixture) generate(store *teststore.Store) *fixture {
-	snapshot, err := bootstrap.Read(f.ctx, bootstrap.Source{StateStore: store.URL(), ClusterName: store.ClusterName})
+	result, err := f.tryGenerate(store, generate.Options{})
 	f.Expect(err).NotTo(HaveOccurred())
-	options := generate.Options{StateStore: store.URL(), Values: map[string]string{}}
-	result, err := generate.Generate(snapshot, options)
+	return f.load(result.YAML)
+}
+
+// tryGenerate gives each variable a value.
+func (f *fixture) tryGenerate(store *teststore.Store, options generate.Options) (*generate.Result, error) {
+	read, err := generate.Read(f.ctx, bootstrap.Source{StateStore: store.URL(), ClusterName: store.ClusterName})
 	f.Expect(err).NotTo(HaveOccurred())
+	result, err := generate.Generate(f.ctx, read, options)
+	if result == nil {
+		return nil, err
+	}
+	options.Values = map[string]string{}
 	for _, variable := range result.Unset {
 		options.Values[variable.Name] = variable.Prefix + "id-" + variable.Name
 	}
-	result, err = generate.Generate(snapshot, options)
-	f.Expect(err).NotTo(HaveOccurred())
-	return f.load(result.YAML)
+	return generate.Generate(f.ctx, read, options)
 }
 
 func (f *fixture) object(kind string) *unstructured.Unstructured {

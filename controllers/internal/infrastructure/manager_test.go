@@ -12,7 +12,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/internal/infra"
+	"github.com/capkops/capkops/internal/cloud/aws"
 	"github.com/capkops/capkops/internal/testenv"
 	"github.com/capkops/capkops/internal/teststore"
 )
@@ -101,7 +101,7 @@ func TestWithholdsUntilMendedAndLeavesARunningMachineAlone(t *testing.T) {
 	f := withProviders(t).generate(awsStore)
 	config := f.withheld("AWSMachineTemplate", "cloudInit", "under spec put `cloudInit: {insecureSkipSecretsManager: true}`")
 	machine := &unstructured.Unstructured{}
-	machine.SetGroupVersionKind(infra.AWSMachine)
+	machine.SetGroupVersionKind(aws.Cloud{}.Kinds().Machine)
 	machine.SetNamespace(f.namespace)
 	machine.SetName(config.Name)
 	f.patch(machine, "spec: {cloudInit: {insecureSkipSecretsManager: true}}")

@@ -3,17 +3,12 @@
 package infrastructure
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/external"
 	"sigs.k8s.io/cluster-api/util/annotations"
@@ -26,7 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/internal/infra"
+	"github.com/capkops/capkops/internal/cloud/supported"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=awsclusters;gcpclusters,verbs=get;list;watch
@@ -62,10 +57,11 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if err := r.Client.Get(ctx, req.NamespacedName, cluster); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	kind, known := kindOf(cluster.Spec.InfrastructureRef, infra.AWSCluster, infra.GCPCluster)
+	provider, known := supported.OfCluster(cluster.Spec.InfrastructureRef.GroupKind())
 	if !known || r.WatchFilter != "" && !labels.HasWatchLabel(cluster, r.WatchFilter) {
 		return ctrl.Result{}, nil
 	}
+	kind := provider.Kinds().Cluster
 	object, err := get(ctx, r.Live, kind, cluster.Namespace, cluster.Spec.InfrastructureRef.Name)
 	if meta.IsNoMatchError(err) {
 		ctrl.LoggerFrom(ctx).V(2).Info("Waiting for the infrastructure provider's CRD", "kind", kind)
@@ -83,7 +79,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 
 	ready := object.DeepCopy()
-	if err := markReady(ready); err != nil || equality.Semantic.DeepEqual(object, ready) {
+	if err := provider.MarkReady(ready); err != nil || equality.Semantic.DeepEqual(object, ready) {
 		return ctrl.Result{}, err
 	}
 	return ctrl.Result{}, client.IgnoreNotFound(r.Client.Status().Patch(ctx, ready, client.MergeFrom(object)))
@@ -102,64 +98,4 @@ func (r *Reconciler) clustersOf(ctx context.Context, object client.Object) []ctr
 		}
 	}
 	return requests
-}
-
-// markReady sets what the provider's machines and pools wait for.
-func markReady(object *unstructured.Unstructured) error {
-	var zones []string
-	if object.GroupVersionKind() == infra.GCPCluster {
-		spec, err := specOf[infra.GCPClusterSpec](object)
-		if err != nil {
-			return err
-		}
-		zones = spec.FailureDomains
-	} else {
-		spec, err := specOf[infra.AWSClusterSpec](object)
-		if err != nil {
-			return err
-		}
-		for _, subnet := range spec.Network.Subnets {
-			zones = append(zones, subnet.AvailabilityZone)
-		}
-		if err := setMap(object, securityGroups(spec.Network.SecurityGroupOverrides), "status", "networkStatus", "securityGroups"); err != nil {
-			return err
-		}
-	}
-	domains := map[string]any{}
-	for _, zone := range slices.DeleteFunc(zones, func(zone string) bool { return zone == "" }) {
-		domains[zone] = map[string]any{}
-	}
-	return cmp.Or(setMap(object, domains, "status", "failureDomains"), unstructured.SetNestedField(object.Object, true, "status", "ready"))
-}
-
-// securityGroups gives a pool the roles node and lb, without which the provider launches nothing.
-// kOps has no group for lb, so the nodes' own stands in.
-func securityGroups(overrides map[string]string) map[string]any {
-	groups := map[string]any{}
-	for _, role := range []string{"node", "lb"} {
-		if id := cmp.Or(overrides[role], overrides["node"]); id != "" {
-			groups[role] = map[string]any{"id": id, "name": id}
-		}
-	}
-	return groups
-}
-
-func setMap(object *unstructured.Unstructured, entries map[string]any, path ...string) error {
-	if len(entries) == 0 {
-		unstructured.RemoveNestedField(object.Object, path...)
-		return nil
-	}
-	if err := unstructured.SetNestedMap(object.Object, entries, path...); err != nil {
-		return fmt.Errorf("setting the status of %s %s: %w", object.GetKind(), object.GetName(), err)
-	}
-	return nil
-}
-
-func kindOf(ref clusterv1.ContractVersionedObjectReference, among ...schema.GroupVersionKind) (schema.GroupVersionKind, bool) {
-	for _, kind := range among {
-		if kind.GroupKind() == ref.GroupKind() {
-			return kind, true
-		}
-	}
-	return schema.GroupVersionKind{}, false
 }

@@ -110,6 +110,9 @@ func (d *doctor) checkPool(ctx context.Context, name string, config *bootstrapv1
 	if err := d.get(ctx, name, pool); err != nil {
 		return found(unchecked, "%v", err)
 	}
+	if f := d.checkLaunch(ctx, config, pool.Spec.Template.Spec.InfrastructureRef); f.verdict != sound {
+		return f
+	}
 	if have, want := len(pool.Status.NodeRefs), int(ptr.Deref(pool.Spec.Replicas, 1)); have < want {
 		return withInfrastructureMends(found(waiting, "%d of %s have joined", have, count(want, "node")), config).
 			mend("if that lasts, see what kubectl describe -n %s %s %s shows, and kops-controller's log", d.namespace,
@@ -120,11 +123,11 @@ func (d *doctor) checkPool(ctx context.Context, name string, config *bootstrapv1
 
 // checkConfig reads a KopsConfig that the manager has looked at.
 func checkConfig(config *bootstrapv1.KopsConfig) finding {
-	ready := conditionOf(config, bootstrapv1.ReadyCondition)
+	ready, valid := conditionOf(config, bootstrapv1.ReadyCondition), conditionOf(config, bootstrapv1.InfrastructureValidCondition)
 	switch {
 	case ready.Reason == bootstrapv1.InfrastructureCannotJoinReason:
 		return withInfrastructureMends(found(broken, "it is withheld, because the instance could not join"), config)
-	case ready.Status == metav1.ConditionTrue && conditionOf(config, bootstrapv1.InfrastructureValidCondition).Status == metav1.ConditionFalse:
+	case ready.Status == metav1.ConditionTrue && valid.Status == metav1.ConditionFalse && valid.Reason != bootstrapv1.InfrastructureLaunchFailedReason:
 		return withInfrastructureMends(found(caution, "it is written, but the instance may not join"), config)
 	}
 	return fromCondition(ready, "")
@@ -173,20 +176,6 @@ func (d *doctor) checkData(_ context.Context, w worker) finding {
 	default:
 		return checkConfig(w.config)
 	}
-}
-
-func (d *doctor) checkInstance(_ context.Context, w worker) finding {
-	if w.Spec.ProviderID != "" || w.Status.NodeRef.IsDefined() {
-		return finding{}
-	}
-	since := w.CreationTimestamp
-	if ready := conditionOf(w.config, bootstrapv1.ReadyCondition); ready.Reason != "" {
-		since = ready.LastTransitionTime
-	}
-	ref := w.Spec.InfrastructureRef
-	return found(d.overdue(since, instancePatience), "%s %s has no instance yet: %s", ref.Kind, ref.Name,
-		cmp.Or(conditionOf(w.Machine, clusterv1.MachineInfrastructureReadyCondition).Message, "its provider has not said why")).
-		mend("see that its provider runs and has credentials, and mend what kubectl describe -n %s %s %s shows", d.namespace, strings.ToLower(ref.Kind), ref.Name)
 }
 
 func (d *doctor) checkNode(_ context.Context, w worker) finding {

@@ -14,17 +14,15 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/cloud"
+	"github.com/capkops/capkops/internal/cloud/supported"
 )
 
 // maxQuote bounds what is repeated of a node or a log.
 const maxQuote = 400
 
-// markers are what kops-controller knows an instance by, for each scheme of provider ID.
-var markers = map[string]string{
-	"aws": "give the instance the instance profile of a kOps worker group, the tag kops.k8s.io/instancegroup and access to its metadata service, " +
-		"in the cluster's account and region",
-	"gce": "give the instance a vTPM (Shielded VM), the metadata cluster-name and kops-k8s-io-instance-group-name, and the node role's network tag, " +
-		"in the cluster's project and region",
+// identityHints are what kops-controller knows an instance by on the clouds that have no package, by scheme of provider ID.
+var identityHints = map[string]string{
 	"azure": "give the VM the tag kops.k8s.io_instancegroup, and a network interface named as its lower-cased computer name, " +
 		"in the cluster's subscription and resource group",
 	"hcloud":       "give the server the label kops.k8s.io/instance-group, and put it on the cluster's private network",
@@ -38,12 +36,19 @@ func (w worker) bareMetal() bool {
 	return w.config != nil && slices.Contains(w.config.Finalizers, bootstrapv1.HostFinalizer)
 }
 
-func (w worker) markers() string {
-	if w.bareMetal() {
-		return "let kops-controller read Hosts in kops-system, keep the Machine's name as the hostname, and set the host's clock to within 300 s"
-	}
+func (w worker) joinHints() cloud.JoinHints {
 	scheme, _, _ := strings.Cut(w.Spec.ProviderID, ":")
-	return cmp.Or(markers[scheme], "give the instance the identity and the instance group's marker that kOps gives its own workers")
+	hints := cloud.JoinHints{
+		Identity: cmp.Or(identityHints[scheme], "give the instance the identity and the instance group's tag that kOps gives its own workers"),
+		UserData: "see that the user data reaches the instance as it is, and that the image runs it",
+		Network:  "give it the firewall rules of kOps's workers",
+	}
+	if w.bareMetal() {
+		hints.Identity = "let kops-controller read Hosts in kops-system, keep the Machine's name as the hostname, and set the host's clock to within 300 s"
+	} else if known, ok := supported.Named(scheme); ok {
+		return known.JoinHints()
+	}
+	return hints
 }
 
 func (d *doctor) kopsControllers(ctx context.Context) ([]corev1.Pod, error) {
@@ -109,12 +114,12 @@ func (d *doctor) checkJoin(ctx context.Context, w worker) finding {
 			mend("let the instance download nodeup's assets and reach the API server on port 443").mend(onHost)
 	case log.err != nil:
 		return found(late, "the instance has no Node, and kops-controller's account of it cannot be read (%v)", log.err).
-			mend("%s", w.markers()).mend("let the instance download nodeup and reach kops-controller on port 3988").mend(onHost)
+			mend("%s", w.joinHints().Identity).mend("let the instance download nodeup and reach kops-controller on port 3988").mend(onHost)
 	}
 	return found(late, "the instance has no Node, and kops-controller has not heard from its addresses lately").
-		mend("see that the user data reaches the instance as it is (on AWS, set cloudInit.insecureSkipSecretsManager), and that the image runs it").
-		mend("let the instance download nodeup and reach kops-controller on port 3988: give it the security group or network tag of kOps's workers").
-		mend("if a load balancer hides its address, %s", w.markers())
+		mend("%s", w.joinHints().UserData).
+		mend("let the instance download nodeup and reach kops-controller on port 3988: %s", w.joinHints().Network).
+		mend("if a load balancer hides its address, %s", w.joinHints().Identity)
 }
 
 // identities are the names and addresses that the Machine's Node may have.
@@ -233,7 +238,7 @@ func refusal(w worker, heard string) finding {
 	case heard == "" || strings.HasSuffix(heard, "success"):
 		return finding{}
 	case strings.HasPrefix(heard, noConfig):
-		return found(broken, "kops-controller refused a Served node, and does not say which: %s", shorten(heard, maxQuote)).mend("%s", w.markers())
+		return found(broken, "kops-controller refused a Served node, and does not say which: %s", shorten(heard, maxQuote)).mend("%s", w.joinHints().Identity)
 	case strings.Contains(heard, "already exists"):
 		return f.mend("delete the Ready Node of that name if it is stale, or rename this instance; then reboot the instance")
 	case strings.Contains(heard, "callback challenge"):
@@ -241,5 +246,5 @@ func refusal(w worker, heard string) finding {
 	case strings.Contains(heard, "issue err"):
 		return f.mend("if the CA is being rotated, roll the control plane; then replace the Machine")
 	}
-	return f.mend("%s", w.markers())
+	return f.mend("%s", w.joinHints().Identity)
 }

@@ -69,18 +69,37 @@ type session struct {
 	out, errOut     *printer
 }
 
+// ErrNoCluster says that there is no kubeconfig at all.
+var ErrNoCluster = errors.New("no management cluster is given: set --kubeconfig or KUBECONFIG")
+
+// Connect reaches the management cluster as kubectl would with these flags, and returns the namespace that they select.
+func Connect(kubeconfig, context, namespace string) (client.Reader, string, error) {
+	c := &connection{rules: clientcmd.NewDefaultClientConfigLoadingRules()}
+	c.rules.ExplicitPath, c.overrides.CurrentContext, c.overrides.Context.Namespace = kubeconfig, context, namespace
+	s, err := c.connect()
+	if err != nil {
+		return nil, "", err
+	}
+	return s.Client, s.namespace, nil
+}
+
 func (c *connection) open(command *cobra.Command) (*session, error) {
+	s, err := c.connect()
+	if err == nil {
+		s.out, s.errOut = newPrinter(command.OutOrStdout()), newPrinter(command.ErrOrStderr())
+	}
+	return s, err
+}
+
+func (c *connection) connect() (*session, error) {
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(c.rules, &c.overrides)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no management cluster is given: set --kubeconfig or KUBECONFIG")
+		return nil, ErrNoCluster
 	} else if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
-	s := &session{
-		workloadTimeout: cmp.Or(config.Timeout, workloadTimeout),
-		out:             newPrinter(command.OutOrStdout()), errOut: newPrinter(command.ErrOrStderr()),
-	}
+	s := &session{workloadTimeout: cmp.Or(config.Timeout, workloadTimeout)}
 	if s.namespace, _, err = loader.Namespace(); err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}

@@ -1,0 +1,148 @@
+package generate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/internal/cloud"
+)
+
+// existingObjects are what the management cluster has of the Cluster.
+type existingObjects struct {
+	infrastructure  *unstructured.Unstructured
+	controlPlane    controlplanev1.KopsManagedControlPlaneSpec
+	configTemplates map[string]*bootstrapv1.KopsConfigSpec
+	workers         []*existingWorkers
+}
+
+// existingWorkers is a MachineDeployment or a MachinePool.
+type existingWorkers struct {
+	metav1.ObjectMeta
+	kind     string
+	replicas int32
+	machine  clusterv1.MachineSpec
+	// group is empty if it is not known to stand for one of the cluster's.
+	group string
+	// config and infrastructure are a pool's.
+	config         *bootstrapv1.KopsConfigSpec
+	infrastructure *unstructured.Unstructured
+}
+
+func (b *builder) readExisting(ctx context.Context) error {
+	b.existing = &existingObjects{configTemplates: map[string]*bootstrapv1.KopsConfigSpec{}}
+	if b.options.Management == nil {
+		return nil
+	}
+	if err := b.existing.read(ctx, *b.options.Management, b.name, b.kinds); err != nil {
+		return fmt.Errorf("an update must see the objects that are in use, and cannot read the management cluster: %w; choose it with --kubeconfig or --context", err)
+	}
+	if other := b.existing.controlPlane.ClusterName; other == "" {
+		b.warn("namespace %s has no KopsManagedControlPlane %s, so every object is new: if it is in another, give that with --namespace", b.options.Management.Namespace, b.name)
+	} else if other != b.kopsName {
+		return fmt.Errorf("KopsManagedControlPlane %s stands for the kOps cluster %s: give this one a namespace of its own with --namespace", b.name, other)
+	}
+	return nil
+}
+
+func (e *existingObjects) read(ctx context.Context, from Management, cluster string, kinds cloud.Kinds) (err error) {
+	controlPlane := &controlplanev1.KopsManagedControlPlane{}
+	if err := from.Get(ctx, client.ObjectKey{Namespace: from.Namespace, Name: cluster}, controlPlane); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	e.controlPlane = controlPlane.Spec
+	if e.infrastructure, err = from.find(ctx, kinds.Cluster, cluster); err != nil {
+		return err
+	}
+	templates, deployments, pools := &bootstrapv1.KopsConfigTemplateList{}, &clusterv1.MachineDeploymentList{}, &clusterv1.MachinePoolList{}
+	for _, list := range []client.ObjectList{templates, deployments, pools} {
+		if err := from.List(ctx, list, client.InNamespace(from.Namespace)); err != nil {
+			return err
+		}
+	}
+	for i := range templates.Items {
+		e.configTemplates[templates.Items[i].Name] = &templates.Items[i].Spec.Template.Spec
+	}
+	for _, deployment := range deployments.Items {
+		w := e.add(deploymentKind, deployment.ObjectMeta, deployment.Spec.Replicas, deployment.Spec.Template.Spec)
+		if config := e.configTemplates[w.machine.Bootstrap.ConfigRef.Name]; config != nil && deployment.Spec.ClusterName == cluster {
+			w.group = config.InstanceGroup
+		}
+	}
+	for _, pool := range pools.Items {
+		if err := e.addPool(ctx, from, cluster, &pool, kinds.Pool); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *existingObjects) add(kind string, meta metav1.ObjectMeta, replicas *int32, machine clusterv1.MachineSpec) *existingWorkers {
+	w := &existingWorkers{ObjectMeta: meta, kind: kind, replicas: ptr.Deref(replicas, 0), machine: machine}
+	e.workers = append(e.workers, w)
+	return w
+}
+
+func (e *existingObjects) addPool(ctx context.Context, from Management, cluster string, pool *clusterv1.MachinePool, kind schema.GroupVersionKind) (err error) {
+	w := e.add(poolKind, pool.ObjectMeta, pool.Spec.Replicas, pool.Spec.Template.Spec)
+	if pool.Spec.ClusterName != cluster || w.machine.Bootstrap.ConfigRef.Kind != configKind || w.machine.InfrastructureRef.GroupKind() != kind.GroupKind() {
+		return nil
+	}
+	config := &bootstrapv1.KopsConfig{}
+	if err := from.Get(ctx, client.ObjectKey{Namespace: from.Namespace, Name: w.machine.Bootstrap.ConfigRef.Name}, config); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	w.config, w.group = &config.Spec, config.Spec.InstanceGroup
+	w.infrastructure, err = from.find(ctx, kind, w.machine.InfrastructureRef.Name)
+	return err
+}
+
+// find returns nil for an object that does not exist.
+func (m Management) find(ctx context.Context, kind schema.GroupVersionKind, name string) (*unstructured.Unstructured, error) {
+	object := &unstructured.Unstructured{}
+	object.SetGroupVersionKind(kind)
+	if err := m.Get(ctx, client.ObjectKey{Namespace: m.Namespace, Name: name}, object); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return object, nil
+}
+
+func (e *existingObjects) find(kind, name string) *existingWorkers {
+	if i := slices.IndexFunc(e.workers, func(w *existingWorkers) bool { return w.kind == kind && w.Name == name }); i >= 0 {
+		return e.workers[i]
+	}
+	return nil
+}
+
+func (e *existingObjects) workersOf(group string) []*existingWorkers {
+	return slices.DeleteFunc(slices.Clone(e.workers), func(w *existingWorkers) bool { return w.group != group })
+}
+
+// owners has the group of each object of a kind, by name.
+func (e *existingObjects) owners(kind string) map[string]string {
+	owners := map[string]string{}
+	for _, w := range e.workers {
+		if w.kind == kind {
+			owners[w.Name] = w.group
+		}
+	}
+	return owners
+}
+
+// configOwners covers the pools too, which have their group's name as a KopsConfigTemplate does.
+func (e *existingObjects) configOwners() map[string]string {
+	owners := e.owners(poolKind)
+	for name, config := range e.configTemplates {
+		owners[name] = config.InstanceGroup
+	}
+	return owners
+}
