@@ -25,6 +25,8 @@ const (
 	UpToDateReason             = "UpToDate"
 	DriftedReason              = "Drifted"
 	ConfigurationUnknownReason = "ConfigurationUnknown"
+	// WaitingForLaunchTemplateReason says that a pool would still launch instances with earlier data.
+	WaitingForLaunchTemplateReason = "WaitingForLaunchTemplate"
 )
 
 // AgentConfiguredCondition is true if the node's configuration includes capkops-agent.

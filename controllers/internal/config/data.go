@@ -73,13 +73,25 @@ func (r *Reconciler) keepCurrent(ctx context.Context, s *scope) error {
 	if err != nil {
 		return err
 	}
-	if err := r.writeSecret(ctx, s, rendered); err != nil {
+	content, err := secretContent(rendered)
+	if err != nil {
+		return err
+	}
+	behind, err := r.trackPool(ctx, s, content)
+	if err != nil {
+		return err
+	}
+	if err := r.writeSecret(ctx, s, rendered, content); err != nil {
 		return err
 	}
 	markReady(s, s.secret.Name)
-	markUpToDate(s, rendered)
+	if behind.isZero() {
+		markUpToDate(s, rendered)
+	} else {
+		markPoolBehind(s, behind)
+	}
 	r.publishTarget(ctx, s, rendered)
-	return nil
+	return r.wakePool(ctx, s, rendered.UserData)
 }
 
 // claimSecret finds the Secret and mends its owner reference, or reports that it is another's.
@@ -119,11 +131,7 @@ func secretContent(rendered *bootstrap.Node) (owned.Content, error) {
 	}, cmp.Or(labelsErr, authoritiesErr)
 }
 
-func (r *Reconciler) writeSecret(ctx context.Context, s *scope, rendered *bootstrap.Node) error {
-	content, err := secretContent(rendered)
-	if err != nil {
-		return err
-	}
+func (r *Reconciler) writeSecret(ctx context.Context, s *scope, rendered *bootstrap.Node, content owned.Content) (err error) {
 	if s.secret == nil {
 		if s.config.Status.DataSecretName != "" {
 			if err := r.confirmUnused(ctx, s); err != nil {
