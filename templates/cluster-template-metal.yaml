@@ -9,6 +9,11 @@ spec:
     apiGroup: controlplane.cluster.x-k8s.io
     kind: KopsManagedControlPlane
     name: ${CLUSTER_NAME}
+  # A Cluster is never Available without this. If the provider has a cluster object, name that instead.
+  infrastructureRef:
+    apiGroup: controlplane.cluster.x-k8s.io
+    kind: KopsManagedControlPlane
+    name: ${CLUSTER_NAME}
 ---
 apiVersion: controlplane.cluster.x-k8s.io/v1beta1
 kind: KopsManagedControlPlane

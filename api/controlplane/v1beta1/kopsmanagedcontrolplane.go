@@ -160,6 +160,11 @@ type KopsManagedControlPlaneInitialization struct {
 	// controlPlaneInitialized is true once the cluster has an endpoint and a kubeconfig.
 	// +optional
 	ControlPlaneInitialized *bool `json:"controlPlaneInitialized,omitempty"`
+
+	// provisioned is true once a Cluster owns this object, since kOps has already made the infrastructure.
+	// It lets a Cluster with no infrastructure object of its own name this one in spec.infrastructureRef.
+	// +optional
+	Provisioned *bool `json:"provisioned,omitempty"`
 }
 
 // KopsManagedControlPlane ties a Cluster to a control plane that kOps runs.

@@ -308,6 +308,11 @@ spec:
                     description: controlPlaneInitialized is true once the cluster
                       has an endpoint and a kubeconfig.
                     type: boolean
+                  provisioned:
+                    description: |-
+                      provisioned is true once a Cluster owns this object, since kOps has already made the infrastructure.
+                      It lets a Cluster with no infrastructure object of its own name this one in spec.infrastructureRef.
+                    type: boolean
                 type: object
               kopsVersion:
                 description: kopsVersion is the version of kOps that last applied

@@ -175,6 +175,8 @@ func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
 		reportNoCluster(s.controlPlane)
 		return nil
 	}
+	// Not left until the store answers: Machines would then blame the infrastructure for the store's faults.
+	s.controlPlane.Status.Initialization.Provisioned = new(true)
 	s.view, s.storeErr = r.Stores.View(s.controlPlane)
 	r.reportStore(s)
 	fillEndpoint(s)
