@@ -1,14 +1,18 @@
 # Workers for a kOps cluster on AWS, as an Auto Scaling group. The provider needs its MachinePool
 # feature, and cannot ask for public addresses here: use a private subnet.
+# It is for IPv4 clusters only: it sets neither vpc.ipv6 nor the subnet's isIpv6.
+# The Cluster takes kOps's name, because the provider makes the instances' cluster tag from it.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: AWSCluster
 metadata:
-  name: ${CLUSTER_NAME}
+  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
   annotations:
     # Without this the provider would change kOps's network, and delete it with the Cluster.
     cluster.x-k8s.io/managed-by: capkops
 spec:
   region: ${AWS_REGION}
+  controlPlaneLoadBalancer:
+    loadBalancerType: disabled
   network:
     subnets:
       - id: ${AWS_SUBNET}
@@ -19,7 +23,7 @@ spec:
 apiVersion: controlplane.cluster.x-k8s.io/v1beta1
 kind: KopsManagedControlPlane
 metadata:
-  name: ${CLUSTER_NAME}
+  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
 spec:
   clusterName: ${KOPS_CLUSTER_NAME}
   stateStore:
@@ -28,16 +32,16 @@ spec:
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
-  name: ${CLUSTER_NAME}
+  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
 spec:
   controlPlaneRef:
     apiGroup: controlplane.cluster.x-k8s.io
     kind: KopsManagedControlPlane
-    name: ${CLUSTER_NAME}
+    name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
   infrastructureRef:
     apiGroup: infrastructure.cluster.x-k8s.io
     kind: AWSCluster
-    name: ${CLUSTER_NAME}
+    name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: AWSMachinePool
@@ -53,7 +57,14 @@ spec:
     kubernetes.io/cluster/${KOPS_CLUSTER_NAME}: owned
     kops.k8s.io/instancegroup: ${KOPS_INSTANCE_GROUP}
     k8s.io/role/node: "1"
+    ${AWS_TERMINATION_HANDLER_TAG:=aws-node-termination-handler/managed}: ""
     k8s.io/cluster-autoscaler/node-template/label/node-role.kubernetes.io/node: ""
+  # Cluster API does not drain a pool's nodes. This holds an instance while kOps's termination handler does.
+  lifecycleHooks:
+    - name: ${KOPS_INSTANCE_GROUP}-NTHLifecycleHook
+      lifecycleTransition: autoscaling:EC2_INSTANCE_TERMINATING
+      defaultResult: CONTINUE
+      heartbeatTimeout: 300s
   awsLaunchTemplate:
     instanceType: ${AWS_NODE_MACHINE_TYPE}
     ami:
@@ -81,11 +92,11 @@ kind: MachinePool
 metadata:
   name: ${CLUSTER_NAME}-workers
 spec:
-  clusterName: ${CLUSTER_NAME}
+  clusterName: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
   replicas: ${WORKER_MACHINE_COUNT}
   template:
     spec:
-      clusterName: ${CLUSTER_NAME}
+      clusterName: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
       bootstrap:
         configRef:
           apiGroup: bootstrap.cluster.x-k8s.io

@@ -1,13 +1,17 @@
 # Workers for a kOps cluster on AWS, in one subnet. capkops generate fills in more, from the store.
+# It is for IPv4 clusters only: it sets neither vpc.ipv6 nor the subnet's isIpv6.
+# The Cluster takes kOps's name, because the provider makes the instances' cluster tag from it.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: AWSCluster
 metadata:
-  name: ${CLUSTER_NAME}
+  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
   annotations:
     # Without this the provider would change kOps's network, and delete it with the Cluster.
     cluster.x-k8s.io/managed-by: capkops
 spec:
   region: ${AWS_REGION}
+  controlPlaneLoadBalancer:
+    loadBalancerType: disabled
   network:
     subnets:
       - id: ${AWS_SUBNET}
@@ -17,7 +21,7 @@ spec:
 apiVersion: controlplane.cluster.x-k8s.io/v1beta1
 kind: KopsManagedControlPlane
 metadata:
-  name: ${CLUSTER_NAME}
+  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
 spec:
   clusterName: ${KOPS_CLUSTER_NAME}
   stateStore:
@@ -26,16 +30,16 @@ spec:
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
-  name: ${CLUSTER_NAME}
+  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
 spec:
   controlPlaneRef:
     apiGroup: controlplane.cluster.x-k8s.io
     kind: KopsManagedControlPlane
-    name: ${CLUSTER_NAME}
+    name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
   infrastructureRef:
     apiGroup: infrastructure.cluster.x-k8s.io
     kind: AWSCluster
-    name: ${CLUSTER_NAME}
+    name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: AWSMachineTemplate
@@ -61,6 +65,7 @@ spec:
         kubernetes.io/cluster/${KOPS_CLUSTER_NAME}: owned
         kops.k8s.io/instancegroup: ${KOPS_INSTANCE_GROUP}
         k8s.io/role/node: "1"
+        ${AWS_TERMINATION_HANDLER_TAG:=aws-node-termination-handler/managed}: ""
         k8s.io/cluster-autoscaler/node-template/label/node-role.kubernetes.io/node: ""
       subnet:
         id: ${AWS_SUBNET}
@@ -87,13 +92,15 @@ kind: MachineDeployment
 metadata:
   name: ${CLUSTER_NAME}-workers
 spec:
-  clusterName: ${CLUSTER_NAME}
+  clusterName: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
   replicas: ${WORKER_MACHINE_COUNT}
   selector:
     matchLabels: {}
+  remediation:
+    maxInFlight: 20%
   template:
     spec:
-      clusterName: ${CLUSTER_NAME}
+      clusterName: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
       failureDomain: ${AWS_ZONE}
       bootstrap:
         configRef:
@@ -104,3 +111,23 @@ spec:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: AWSMachineTemplate
         name: ${CLUSTER_NAME}-workers
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  clusterName: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/deployment-name: ${CLUSTER_NAME}-workers
+  # No remediation.triggerIf: a threshold would block a zone that has lost its one or two nodes.
+  checks:
+    nodeStartupTimeoutSeconds: 900
+    unhealthyNodeConditions:
+      - type: Ready
+        status: Unknown
+        timeoutSeconds: 300
+      - type: Ready
+        status: "False"
+        timeoutSeconds: 600

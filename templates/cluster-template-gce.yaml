@@ -1,5 +1,7 @@
 # Workers for a kOps cluster on GCE, in one zone. The Cluster's name may have no dots.
 # capkops generate fills in more, from the store, such as the range that IP aliases need.
+# It cannot serve a cluster with IPv6 or useStartupScript: the provider gives an instance no IPv6 range,
+# and passes bootstrap data only as user-data, so the image must run cloud-init.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: GCPCluster
 metadata:
@@ -84,6 +86,8 @@ spec:
   replicas: ${WORKER_MACHINE_COUNT}
   selector:
     matchLabels: {}
+  remediation:
+    maxInFlight: 20%
   template:
     spec:
       clusterName: ${CLUSTER_NAME}
@@ -97,3 +101,23 @@ spec:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: GCPMachineTemplate
         name: ${CLUSTER_NAME}-workers
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  clusterName: ${CLUSTER_NAME}
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/deployment-name: ${CLUSTER_NAME}-workers
+  # No remediation.triggerIf: a threshold would block a zone that has lost its one or two nodes.
+  checks:
+    nodeStartupTimeoutSeconds: 900
+    unhealthyNodeConditions:
+      - type: Ready
+        status: Unknown
+        timeoutSeconds: 300
+      - type: Ready
+        status: "False"
+        timeoutSeconds: 600
