@@ -18,10 +18,12 @@ const secretLimit = 1_000_000
 
 var cloudLimits = map[kops.CloudProviderID]int{
 	kops.CloudProviderAWS:       16_384,
+	kops.CloudProviderLinode:    16_384,
 	kops.CloudProviderHetzner:   32_768,
 	kops.CloudProviderOpenstack: 49_149, // 65,535 in base64.
 	kops.CloudProviderAzure:     65_535,
 	kops.CloudProviderDO:        65_536,
+	kops.CloudProviderScaleway:  127_998,
 	kops.CloudProviderGCE:       262_144,
 }
 
