@@ -20,6 +20,7 @@ import (
 )
 
 func main() {
+	unsetEmptyVariables()
 	s := parseFlags()
 	if s.version {
 		fmt.Println("capkops-manager", version.Version)

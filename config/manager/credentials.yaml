@@ -1,5 +1,5 @@
-# The manager's own credentials for state stores. kOps and the clouds' libraries take an empty
-# variable for an unset one. The prefix keeps clusterctl from copying those of whoever runs it.
+# The manager's own credentials for state stores. It unsets the empty ones when it starts.
+# The prefix keeps clusterctl from copying those of whoever runs it.
 apiVersion: v1
 kind: Secret
 metadata:
