@@ -27,12 +27,12 @@ help: ## List the targets.
 build: ## Build the CLI, the manager and the agent into bin/.
 	@hack/progress.sh "Building capkops" go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
-test: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/clusterctl $(TOOLS)/shellcheck ## Run the unit and integration tests. RUN=regexp picks some.
+test: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/clusterctl $(TOOLS)/gcp-webhooks $(TOOLS)/fake-gcs-server $(TOOLS)/shellcheck ## Run the unit and integration tests. RUN=regexp picks some.
 	@cd / && "$(CURDIR)/hack/progress.sh" "Fetching the sources that tests compare with" go mod download $(TEST_MODULES)
 	@hack/progress.sh "Compiling" go build ./...
 	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" go test -ldflags '-s -w' -timeout 30m -run '$(value RUN)' ./...
 
-test-race: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/clusterctl ## Run the controllers' tests under the race detector, which needs a C compiler.
+test-race: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/clusterctl $(TOOLS)/gcp-webhooks ## Run the controllers' tests under the race detector, which needs a C compiler.
 	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" CGO_ENABLED=1 hack/progress.sh "Testing for races" \
 	  go test -race -p 1 -timeout 30m -run '$(value RUN)' ./controllers/...
 
@@ -82,6 +82,14 @@ package.cluster-api-core := sigs.k8s.io/cluster-api/core
 package.cluster-api-kubeadm := sigs.k8s.io/cluster-api/bootstrap/kubeadm
 $(addprefix $(TOOLS)/,kops nodeup kops-controller clusterctl cluster-api-core cluster-api-kubeadm): $(TOOLS)/%: go.mod
 	@hack/progress.sh "Building $*" go build -ldflags '-s -w' -o $@ $(package.$*)
+	@touch $@
+
+# Each is a module of its own, with the product's versions of what it shares, so that those are compiled once.
+package.gcp-webhooks := .
+package.fake-gcs-server := github.com/fsouza/fake-gcs-server
+$(TOOLS)/gcp-webhooks: hack/gcp-webhooks/main.go
+$(addprefix $(TOOLS)/,gcp-webhooks fake-gcs-server): $(TOOLS)/%: hack/%/go.mod
+	@hack/progress.sh "Building $*" go build -C hack/$* -ldflags '-s -w' -o $(CURDIR)/$@ $(package.$*)
 	@touch $@
 
 $(addprefix $(TOOLS)/,actionlint controller-gen golangci-lint kind kustomize setup-envtest): $(TOOLS)/%: hack/tools/go.mod

@@ -16,4 +16,6 @@ if [[ $(digests) != "$before" ]]; then
 fi
 
 go mod tidy -diff
+go mod tidy -C hack/fake-gcs-server -diff
+go mod tidy -C hack/gcp-webhooks -diff
 go mod tidy -C hack/tools -diff
