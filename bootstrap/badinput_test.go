@@ -114,7 +114,7 @@ func TestMissingClustersAndGroupsListThoseThatExist(t *testing.T) {
 		}
 	}
 	g.Expect(failure(t, source(bastion), "", spec{InstanceGroup: "bastion"})).To(beProblem(bootstrapv1.InstanceGroupNotWorkerReason, "Bastion"))
-	g.Expect(failure(t, bootstrap.Source{StateStore: store.Dir + "/gone", ClusterName: "a"}, "", spec{})).To(beProblem(bootstrapv1.KopsClusterNotFoundReason, "folder does not exist"))
+	g.Expect(failure(t, bootstrap.Source{StateStore: store.Dir + "/gone", ClusterName: "a"}, "", spec{})).To(beProblem(bootstrapv1.KopsClusterNotFoundReason, "directory does not exist"))
 }
 
 func TestABrokenGroupLeavesTheOthers(t *testing.T) {

@@ -103,9 +103,12 @@ func absentCluster(ctx context.Context, view *store.View, name string) error {
 		return err
 	}
 	others := "its clusters cannot be listed"
-	if names, err := view.Store().Clusters(ctx); errors.Is(err, fs.ErrNotExist) {
-		others = "the folder does not exist"
-	} else if err == nil {
+	switch names, err := view.Store().Clusters(ctx); {
+	case errors.Is(err, store.ErrNoBucket):
+		return problem.New(bootstrapv1.StoreUnreachableReason, "cannot read %s: %v; correct the store's URL", view.Store().URL, err)
+	case errors.Is(err, fs.ErrNotExist):
+		others = "the directory does not exist"
+	case err == nil:
 		others = "it has " + listed(slices.DeleteFunc(names, func(name string) bool { return !clusterName.MatchString(name) }))
 	}
 	return problem.New(bootstrapv1.KopsClusterNotFoundReason,

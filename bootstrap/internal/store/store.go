@@ -20,6 +20,9 @@ const (
 	clusterListTimeout = 10 * time.Second
 )
 
+// ErrNoBucket is how Clusters reports a bucket that reads cannot tell from a missing object.
+var ErrNoBucket = errors.New("the bucket does not exist")
+
 // backend reads by keys that are relative to the store's root. A missing object is fs.ErrNotExist.
 type backend interface {
 	copy(ctx context.Context, key string, to io.Writer) error
@@ -55,6 +58,9 @@ func (s *Store) Clusters(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, clusterListTimeout)
 	defer cancel()
 	names, err := Abandon(ctx, func() ([]string, error) { return s.backend.clusters(ctx) })
+	if errors.Is(err, ErrNoBucket) {
+		return nil, err
+	}
 	slices.Sort(names)
 	return names, s.explain(ctx, "", err)
 }

@@ -2,9 +2,12 @@ package store
 
 import (
 	"context"
+	"errors"
 	"io"
+	"io/fs"
 	"strings"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/bloberror"
 	"k8s.io/kops/util/pkg/vfs"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -39,7 +42,12 @@ func (k kopsVFS) objects(ctx context.Context, folder string) ([]string, error) {
 }
 
 func (k kopsVFS) clusters(ctx context.Context) ([]string, error) {
-	return children(ctx, k.root, "/config")
+	names, err := children(ctx, k.root, "/config")
+	// A prefix with no objects gives an empty list, so only the bucket can be what is missing.
+	if errors.Is(err, fs.ErrNotExist) || bloberror.HasCode(err, bloberror.ContainerNotFound) {
+		return nil, ErrNoBucket
+	}
+	return names, err
 }
 
 // children finds the objects at <folder>/<name><suffix>. It walks the tree because ReadDir takes no context.
