@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,6 +50,7 @@ type APIServer struct {
 
 	core     *Process
 	standIns []StandIn
+	cleanups []func() error
 }
 
 // StartAPIServer starts etcd and kube-apiserver from KUBEBUILDER_ASSETS.
@@ -154,7 +156,11 @@ func (s *APIServer) Stop() error {
 	if s.core != nil {
 		s.core.Kill()
 	}
-	return errors.Join(s.Env.Stop(), os.RemoveAll(s.Dir))
+	var err error
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		err = errors.Join(err, cleanup())
+	}
+	return errors.Join(err, s.Env.Stop(), os.RemoveAll(s.Dir))
 }
 
 // ModuleDirs returns the source folders of modules in this build, in the order given.

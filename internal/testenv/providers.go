@@ -6,17 +6,20 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
-// Provider is an infrastructure provider whose CRDs a test can install. None of its programs run.
+// Provider is an infrastructure provider whose CRDs a test can install. None of its controllers run.
 type Provider struct {
 	module, sum string
 	// contract is the value of the label cluster.x-k8s.io/v1beta1, which its kustomization adds.
 	contract string
 	plurals  []string
+	// webhooks names the binary on PATH that serves its admission webhooks, if there is one.
+	webhooks string
 }
 
 // The releases that capkops is checked against.
@@ -27,11 +30,11 @@ var (
 	}
 	GCPProvider = Provider{
 		module: "sigs.k8s.io/cluster-api-provider-gcp@v1.13.1", sum: "h1:l4zdwsHFwcA8CP5P4NPar9fUu5kMwucKhp2IQBHduJs=",
-		contract: "v1beta1", plurals: []string{"gcpclusters", "gcpmachines", "gcpmachinetemplates"},
+		contract: "v1beta1", plurals: []string{"gcpclusters", "gcpmachines", "gcpmachinetemplates"}, webhooks: "gcp-webhooks",
 	}
 )
 
-// InstallProvider downloads the provider's module, and installs its CRDs.
+// InstallProvider downloads the provider's module, and installs its CRDs and any webhooks.
 func (s *APIServer) InstallProvider(provider Provider) error {
 	download := exec.Command("go", "mod", "download", "-json", provider.module)
 	download.Dir = os.TempDir() // Outside this module, so that go.sum stays as it is.
@@ -46,6 +49,11 @@ func (s *APIServer) InstallProvider(provider Provider) error {
 	if module.Sum != provider.sum {
 		return fmt.Errorf("%s has the checksum %s, not %s", provider.module, module.Sum, provider.sum)
 	}
+	if provider.webhooks != "" {
+		if err := s.startWebhooks(provider.webhooks, filepath.Join(module.Dir, "config/webhook/manifests.yaml")); err != nil {
+			return fmt.Errorf("installing the webhooks of %s: %w", provider.module, err)
+		}
+	}
 	files := envtest.CRDInstallOptions{ErrorIfPathMissing: true}
 	for _, plural := range provider.plurals {
 		files.Paths = append(files.Paths, filepath.Join(module.Dir, "config/crd/bases", placeholderGroup+"_"+plural+".yaml"))
@@ -58,4 +66,33 @@ func (s *APIServer) InstallProvider(provider Provider) error {
 	}
 	_, err = envtest.InstallCRDs(s.Config, envtest.CRDInstallOptions{CRDs: files.CRDs, MaxTime: 2 * time.Minute})
 	return err
+}
+
+func (s *APIServer) startWebhooks(binary, manifest string) error {
+	webhooks := &envtest.WebhookInstallOptions{Paths: []string{manifest}, LocalServingHost: "127.0.0.1", MaxTime: 2 * time.Minute}
+	s.cleanups = append(s.cleanups, webhooks.Cleanup)
+	if err := webhooks.PrepWithoutInstalling(); err != nil {
+		return err
+	}
+	// Before kustomize, every provider's configurations have the same names as Cluster API's.
+	for _, configuration := range webhooks.MutatingWebhooks {
+		configuration.Name = binary + "-" + configuration.Name
+	}
+	for _, configuration := range webhooks.ValidatingWebhooks {
+		configuration.Name = binary + "-" + configuration.Name
+	}
+	health, err := FreeAddress()
+	if err != nil {
+		return err
+	}
+	process, err := s.StartProcess(exec.Command(binary, "--kubeconfig="+s.KubeconfigPath(), "--health-addr="+health,
+		"--webhook-port="+strconv.Itoa(webhooks.LocalServingPort), "--webhook-cert-dir="+webhooks.LocalServingCertDir))
+	if err != nil {
+		return err
+	}
+	s.cleanups = append(s.cleanups, func() error { process.Kill(); return nil })
+	if err := process.WaitReady(health); err != nil {
+		return err
+	}
+	return webhooks.Install(s.Config)
 }

@@ -138,10 +138,10 @@ func (f *fixture) mistakes(store *teststore.Store, prefix string, mistakes []mis
 		object.SetKind(kind)
 		object.SetName("")
 		object.SetGenerateName(strings.ToLower(kind) + "-")
-		f.Expect(api.Client.Create(f.ctx, object, strict)).To(Succeed())
 		if patch != "" {
-			f.patch(object, "spec:\n  "+patch)
+			f.patchBeforeCreation(object, "spec:\n  "+patch)
 		}
+		f.Expect(api.Client.Create(f.ctx, object, strict)).To(Succeed())
 		return clusterv1.ContractVersionedObjectReference{APIGroup: object.GroupVersionKind().Group, Kind: kind, Name: object.GetName()}
 	}
 
