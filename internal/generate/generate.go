@@ -78,8 +78,7 @@ func Generate(ctx context.Context, store *Store, options Options) (*Result, erro
 	if err := b.addCluster(ctx); err != nil {
 		return nil, err
 	}
-	err = b.addGroups(ctx, chosen)
-	if err := cmp.Or(variables.Check(), err); err != nil {
+	if err := cmp.Or(b.addGroups(ctx, chosen), variables.Check()); err != nil {
 		return nil, err
 	}
 	return b.result(variables)

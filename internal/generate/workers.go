@@ -34,10 +34,8 @@ func (b *builder) addGroup(ctx context.Context, group *launch.Group) error {
 	if pool := b.existing.find(poolKind, name); pool != nil || b.options.Pools && b.generator.WantsPool(group) {
 		return b.addPool(ctx, group, name, pool)
 	}
-	spec, err := b.config(ctx, group, b.existing.configTemplates[name])
-	if err != nil {
-		return err
-	}
+	// This error waits, so that a value for one of the group's variables is not taken for a mistake.
+	spec, configErr := b.config(ctx, group, b.existing.configTemplates[name])
 	config := b.add(bootstrapv1.GroupVersion.WithKind(configTemplateKind), name, group.Name, templateOf(spec))
 	// A MachineDeployment has only one failure domain.
 	for i := range group.Placements {
@@ -45,7 +43,7 @@ func (b *builder) addGroup(ctx context.Context, group *launch.Group) error {
 			return err
 		}
 	}
-	return nil
+	return configErr
 }
 
 func (b *builder) addDeployment(ctx context.Context, group *launch.Group, own share, config clusterv1.ContractVersionedObjectReference) error {
@@ -92,11 +90,11 @@ func (b *builder) addPool(ctx context.Context, group *launch.Group, name string,
 	if existing != nil {
 		before = *existing
 	}
-	spec, err := b.config(ctx, group, before.config)
+	workers, err := b.generator.Pool(ctx, group, before.infrastructure)
 	if err != nil {
 		return err
 	}
-	workers, err := b.generator.Pool(ctx, group, before.infrastructure)
+	spec, err := b.config(ctx, group, before.config)
 	if err != nil {
 		return err
 	}
