@@ -1,11 +1,11 @@
 # Workers for a kOps cluster on AWS, as an Auto Scaling group. The provider needs its MachinePool
 # feature, and cannot ask for public addresses here: use a private subnet.
 # It is for IPv4 clusters only: it sets neither vpc.ipv6 nor the subnet's isIpv6.
-# The Cluster takes kOps's name, because the provider makes the instances' cluster tag from it.
+# Give the Cluster the kOps cluster's name: the provider makes a cluster tag from it, and any other gives instances two.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: AWSCluster
 metadata:
-  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+  name: ${CLUSTER_NAME}
   annotations:
     # Without this the provider would change kOps's network, and delete it with the Cluster.
     cluster.x-k8s.io/managed-by: capkops
@@ -23,7 +23,7 @@ spec:
 apiVersion: controlplane.cluster.x-k8s.io/v1beta1
 kind: KopsManagedControlPlane
 metadata:
-  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+  name: ${CLUSTER_NAME}
 spec:
   clusterName: ${KOPS_CLUSTER_NAME}
   stateStore:
@@ -32,16 +32,16 @@ spec:
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
-  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+  name: ${CLUSTER_NAME}
 spec:
   controlPlaneRef:
     apiGroup: controlplane.cluster.x-k8s.io
     kind: KopsManagedControlPlane
-    name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+    name: ${CLUSTER_NAME}
   infrastructureRef:
     apiGroup: infrastructure.cluster.x-k8s.io
     kind: AWSCluster
-    name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+    name: ${CLUSTER_NAME}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: AWSMachinePool
@@ -92,11 +92,11 @@ kind: MachinePool
 metadata:
   name: ${CLUSTER_NAME}-workers
 spec:
-  clusterName: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+  clusterName: ${CLUSTER_NAME}
   replicas: ${WORKER_MACHINE_COUNT}
   template:
     spec:
-      clusterName: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+      clusterName: ${CLUSTER_NAME}
       bootstrap:
         configRef:
           apiGroup: bootstrap.cluster.x-k8s.io

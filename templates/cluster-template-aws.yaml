@@ -1,10 +1,10 @@
 # Workers for a kOps cluster on AWS, in one subnet. capkops generate fills in more, from the store.
 # It is for IPv4 clusters only: it sets neither vpc.ipv6 nor the subnet's isIpv6.
-# The Cluster takes kOps's name, because the provider makes the instances' cluster tag from it.
+# Give the Cluster the kOps cluster's name: the provider makes a cluster tag from it, and any other gives instances two.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: AWSCluster
 metadata:
-  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+  name: ${CLUSTER_NAME}
   annotations:
     # Without this the provider would change kOps's network, and delete it with the Cluster.
     cluster.x-k8s.io/managed-by: capkops
@@ -21,7 +21,7 @@ spec:
 apiVersion: controlplane.cluster.x-k8s.io/v1beta1
 kind: KopsManagedControlPlane
 metadata:
-  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+  name: ${CLUSTER_NAME}
 spec:
   clusterName: ${KOPS_CLUSTER_NAME}
   stateStore:
@@ -30,16 +30,16 @@ spec:
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
-  name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+  name: ${CLUSTER_NAME}
 spec:
   controlPlaneRef:
     apiGroup: controlplane.cluster.x-k8s.io
     kind: KopsManagedControlPlane
-    name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+    name: ${CLUSTER_NAME}
   infrastructureRef:
     apiGroup: infrastructure.cluster.x-k8s.io
     kind: AWSCluster
-    name: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+    name: ${CLUSTER_NAME}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: AWSMachineTemplate
@@ -92,15 +92,13 @@ kind: MachineDeployment
 metadata:
   name: ${CLUSTER_NAME}-workers
 spec:
-  clusterName: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+  clusterName: ${CLUSTER_NAME}
   replicas: ${WORKER_MACHINE_COUNT}
   selector:
     matchLabels: {}
-  remediation:
-    maxInFlight: 20%
   template:
     spec:
-      clusterName: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+      clusterName: ${CLUSTER_NAME}
       failureDomain: ${AWS_ZONE}
       bootstrap:
         configRef:
@@ -117,17 +115,17 @@ kind: MachineHealthCheck
 metadata:
   name: ${CLUSTER_NAME}-workers
 spec:
-  clusterName: ${CAPI_CLUSTER_NAME:=${KOPS_CLUSTER_NAME}}
+  clusterName: ${CLUSTER_NAME}
   selector:
     matchLabels:
       cluster.x-k8s.io/deployment-name: ${CLUSTER_NAME}-workers
-  # No remediation.triggerIf: a threshold would block a zone that has lost its one or two nodes.
   checks:
-    nodeStartupTimeoutSeconds: 900
+    nodeStartupTimeoutSeconds: 1200
     unhealthyNodeConditions:
       - type: Ready
         status: Unknown
-        timeoutSeconds: 300
-      - type: Ready
-        status: "False"
         timeoutSeconds: 600
+  remediation:
+    triggerIf:
+      # More than this are taken for an outage, which new Machines would not end.
+      unhealthyLessThanOrEqualTo: 2

@@ -86,8 +86,6 @@ spec:
   replicas: ${WORKER_MACHINE_COUNT}
   selector:
     matchLabels: {}
-  remediation:
-    maxInFlight: 20%
   template:
     spec:
       clusterName: ${CLUSTER_NAME}
@@ -111,13 +109,13 @@ spec:
   selector:
     matchLabels:
       cluster.x-k8s.io/deployment-name: ${CLUSTER_NAME}-workers
-  # No remediation.triggerIf: a threshold would block a zone that has lost its one or two nodes.
   checks:
-    nodeStartupTimeoutSeconds: 900
+    nodeStartupTimeoutSeconds: 1200
     unhealthyNodeConditions:
       - type: Ready
         status: Unknown
-        timeoutSeconds: 300
-      - type: Ready
-        status: "False"
         timeoutSeconds: 600
+  remediation:
+    triggerIf:
+      # More than this are taken for an outage, which new Machines would not end.
+      unhealthyLessThanOrEqualTo: 2

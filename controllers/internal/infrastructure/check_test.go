@@ -25,9 +25,13 @@ type mistake struct {
 	fatal   bool
 	// says is empty if the check must find nothing.
 	says string
+	// others counts the findings beside that one.
+	others int
 }
 
 func served(s *infrastructure.Subject, _ *launch.Group) { s.Served = true }
+
+func renamed(s *infrastructure.Subject, _ *launch.Group) { s.Cluster.Name = "main" }
 
 func startupScript(_ *infrastructure.Subject, g *launch.Group) { g.GCE.StartupScript = true }
 
@@ -44,8 +48,9 @@ func TestAWSMistakes(t *testing.T) {
 		{machine: "additionalTags: {kubernetes.io/cluster/minimal.example.com: null}"},
 		{
 			machine: "additionalTags: {kubernetes.io/cluster/minimal.example.com: null}", says: "`kubernetes.io/cluster/minimal.example.com: \"owned\"`",
-			change: func(s *infrastructure.Subject, _ *launch.Group) { s.Cluster.Name = "main" },
+			change: renamed, others: 1,
 		},
+		{change: renamed, says: "second cluster tag"},
 		{machine: "additionalTags: {k8s.io/cluster-autoscaler/node-template/label/node-role.kubernetes.io/node: null}", says: "node-role.kubernetes.io/node: \"\"`"},
 		{machine: "additionalTags: {Name: nodes}", says: "remove Name"},
 		{machine: "iamInstanceProfile: null", fatal: true, says: profile},
@@ -162,6 +167,6 @@ func (f *fixture) mistakes(store *teststore.Store, prefix string, mistakes []mis
 			continue
 		}
 		f.Expect(report).To(And(HaveField("CannotJoin", m.fatal), HaveField("Message", ContainSubstring(m.says))), "mistake %d", i)
-		f.Expect(strings.Count(report.Message, "\n* ")).To(Equal(1), report.Message)
+		f.Expect(strings.Count(report.Message, "\n* ")).To(Equal(1+m.others), report.Message)
 	}
 }

@@ -27,10 +27,18 @@ import (
 
 const templates = "../../../templates"
 
-// flavor loads what the real clusterctl makes of a template.
+// flavor loads what the real clusterctl makes of a template, for a Cluster named as the manual advises.
 func (f *fixture) flavor(name string, store *teststore.Store, variables ...string) *fixture {
+	cluster := "main"
+	if strings.HasPrefix(name, "aws") {
+		cluster = store.ClusterName
+	}
+	return f.flavorNamed(cluster, name, store, variables...)
+}
+
+func (f *fixture) flavorNamed(cluster, name string, store *teststore.Store, variables ...string) *fixture {
 	home := f.t.TempDir()
-	command := exec.Command("clusterctl", "generate", "cluster", "main", "--from", filepath.Join(templates, "cluster-template-"+name+".yaml"),
+	command := exec.Command("clusterctl", "generate", "cluster", cluster, "--from", filepath.Join(templates, "cluster-template-"+name+".yaml"),
 		"--target-namespace", f.namespace, "--worker-machine-count", "1", "--kubeconfig", api.KubeconfigPath())
 	command.Env = append([]string{
 		"HOME=" + home, "XDG_CONFIG_HOME=" + home, "CLUSTERCTL_DISABLE_VERSIONCHECK=true",
@@ -58,14 +66,14 @@ func TestFlavors(t *testing.T) {
 		"aws": func(f *fixture) {
 			f.flavor("aws", awsStore, awsVariables()...).create()
 			f.readyAndValid()
-			f.replacesADeadNode(corev1.ConditionUnknown, 5*time.Minute)
+			f.replacesADeadNode(10 * time.Minute)
 		},
 		"gce": func(f *fixture) {
 			f.flavor("gce", gceStore, "GCP_PROJECT=testproject", "GCP_REGION=us-test1", "GCP_ZONE=us-test1-a", "GCP_NETWORK_NAME=minimal-gce-example-com",
 				"GCP_SUBNET=us-test1-minimal-gce-example-com", "GCP_NODE_NETWORK_TAG=minimal-gce-example-com-k8s-io-role-node", "GCP_SERVICE_ACCOUNT=default",
 				"GCP_NODE_MACHINE_TYPE=e2-medium", "GCP_IMAGE=projects/p/global/images/i").create()
 			f.readyAndValid()
-			f.replacesADeadNode(corev1.ConditionFalse, 10*time.Minute)
+			f.replacesADeadNode(10 * time.Minute)
 		},
 		"aws-machinepool": func(f *fixture) {
 			f.flavor("aws-machinepool", awsStore, awsVariables()...).create()
@@ -93,8 +101,8 @@ func TestFlavors(t *testing.T) {
 	}
 }
 
-// replacesADeadNode joins the only Machine, whose Node is kept until it has not been Ready for a while.
-func (f *fixture) replacesADeadNode(status corev1.ConditionStatus, after time.Duration) {
+// replacesADeadNode joins the only Machine, whose Node is kept until it has been silent for a while.
+func (f *fixture) replacesADeadNode(after time.Duration) {
 	machines := func() ([]clusterv1.Machine, error) {
 		list := &clusterv1.MachineList{}
 		err := api.Client.List(f.ctx, list, client.InNamespace(f.namespace))
@@ -105,7 +113,7 @@ func (f *fixture) replacesADeadNode(status corev1.ConditionStatus, after time.Du
 	instance, err := external.GetObjectFromContractVersionedRef(f.ctx, api.Client, first[0].Spec.InfrastructureRef, f.namespace)
 	f.Expect(err).NotTo(HaveOccurred())
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}, Spec: corev1.NodeSpec{ProviderID: "test://" + f.namespace}}
-	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status, LastTransitionTime: metav1.Now()}}
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.Now()}}
 	f.Expect(api.Create(f.ctx, node)).To(Succeed())
 	f.patch(instance, "spec: {providerID: '"+node.Spec.ProviderID+"'}")
 	f.Expect(api.Client.Status().Patch(f.ctx, instance, f.mergePatch("status: {ready: true}"))).To(Succeed())
@@ -164,10 +172,17 @@ func TestAWSFlavorsTagAsKopsDoes(t *testing.T) {
 		f.Expect(f.flavorTags(flavor)).To(Equal(want), flavor)
 		f.Expect(f.object("AWSCluster").Object["spec"]).To(HaveKeyWithValue("controlPlaneLoadBalancer", HaveKeyWithValue("loadBalancerType", "disabled")))
 
-		f.Expect(f.flavorTags(flavor, "AWS_TERMINATION_HANDLER_TAG=team/drain", "CAPI_CLUSTER_NAME=short")).To(And(
-			HaveKey("team/drain"), Not(HaveKey("aws-node-termination-handler/managed")),
-			HaveKey("kubernetes.io/cluster/short"), HaveKey("kubernetes.io/cluster/"+awsStore.ClusterName)), flavor)
+		f.Expect(f.flavorTags(flavor, "AWS_TERMINATION_HANDLER_TAG=team/drain")).To(And(
+			HaveKey("team/drain"), Not(HaveKey("aws-node-termination-handler/managed"))), flavor)
 	}
+}
+
+func TestAFlavorUnderAnotherNameIsToldOfItsSecondClusterTag(t *testing.T) {
+	f := withProviders(t).flavorNamed("main", "aws", awsStore, awsVariables()...)
+	f.Expect(f.object("Cluster").GetName()).To(Equal("main"))
+	f.create()
+	f.Expect(f.condition(f.ready(), bootstrapv1.InfrastructureValidCondition)()).To(is(metav1.ConditionFalse,
+		bootstrapv1.InfrastructureDiffersReason, "second cluster tag, kubernetes.io/cluster/main", "name the Cluster minimal.example.com"))
 }
 
 func TestThePoolFlavorHasKopssLifecycleHook(t *testing.T) {

@@ -64,7 +64,7 @@ func (d *doctor) checkInfrastructure(context.Context) finding {
 	}
 	f := found(d.overdue(d.cluster.CreationTimestamp, controllerPatience), "the Cluster's infrastructure is not provisioned: %s",
 		cmp.Or(conditionOf(d.cluster, clusterv1.ClusterInfrastructureReadyCondition).Message, "Cluster API has not said why"))
-	if ref := d.cluster.Spec.InfrastructureRef; ref.IsDefined() {
+	if ref := d.cluster.Spec.InfrastructureRef; ref.IsDefined() && ref != d.cluster.Spec.ControlPlaneRef {
 		return f.mend("kOps made the network, so %s %s needs the annotation %s, and someone to mark it ready; with the value capkops, the manager does so on AWS and GCE",
 			ref.Kind, ref.Name, clusterv1.ManagedByAnnotation)
 	}

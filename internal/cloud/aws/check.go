@@ -143,6 +143,10 @@ func (c *checker) tags(ofCluster, own map[string]string) {
 	need("KubernetesCluster", false, "EBS volumes attach only to instances with the cluster's tag")
 	need("kubernetes.io/cluster/"+c.Group.ClusterName, false, "the cloud controller knows the cluster's instances by a tag")
 	need(labelTagPrefix+"node-role.kubernetes.io/node", false, "kops-controller would remove the Node's role label")
+	if name := (Cloud{}).ClusterName(c.Group.ClusterName); name == c.Group.ClusterName && name != c.Cluster.Name {
+		c.Warn("the provider gives the instance a second cluster tag, kubernetes.io/cluster/"+c.Cluster.Name+", so a cluster of that name would take it for its own",
+			"name the Cluster "+name+", or keep the account free of such a cluster")
+	}
 	if _, found := tags["Name"]; found {
 		c.Warn("the provider finds a new instance by its own Name tag, and may launch a second", "remove Name from additionalTags")
 	}
