@@ -151,6 +151,7 @@ func TestMachinePoolDataFollowsTheStore(t *testing.T) {
 	f.stageCA()
 	f.Eventually(f.data(w.secret)).ShouldNot(Equal(first))
 	f.Expect(f.latest(w.config)()).To(HaveField("Status.DataSecretName", w.secret.Name))
+	f.Eventually(f.condition(w.config, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, node.Spec.ProviderID))
 }
 
 func TestPause(t *testing.T) {

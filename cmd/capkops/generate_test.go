@@ -22,10 +22,14 @@ func TestGenerate(t *testing.T) {
 		g.Expect(stdout).To(ContainSubstring(line + "\n"))
 	}
 	g.Expect(stderr).To(ContainSubstring(`  --set AWS_NODE_SECURITY_GROUP="$(aws ec2 describe-security-groups `))
-	g.Expect(stderr).NotTo(ContainSubstring("AWS_AMI"))
+	g.Expect(stderr).To(And(ContainSubstring("there are no usable AWS credentials"), Not(ContainSubstring("AWS_AMI"))))
 
 	stdout, _, _ = generate("--templates-only")
 	g.Expect(stdout).To(And(ContainSubstring("kind: AWSMachineTemplate"), Not(ContainSubstring("MachineDeployment"))))
+
+	_, stderr, status = generate("--update", "--kubeconfig", "gone")
+	g.Expect(stderr).To(HavePrefix("Error: reading the kubeconfig"))
+	g.Expect(status).To(Equal(1))
 
 	for wrong, cause := range map[string]string{
 		"--instance-group=gone": `no instance group "gone"`, "--set=AWS_AMI": "NAME=VALUE", "--set=AMI=ami-1": `no variable "AMI"`,

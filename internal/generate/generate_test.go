@@ -150,7 +150,7 @@ func TestSettingsThatKopsTestsLack(t *testing.T) {
 func TestVariables(t *testing.T) {
 	f := newFixture(t, "minimal-1.34")
 	unset := f.generate(generate.Options{})
-	values := map[string]string{"AWS_AMI": "ami-1", "AWS_NODE_SECURITY_GROUP": "sg-1", "AWS_SUBNET_US_TEST_1A": "subnet-1"}
+	values := plainValues()
 	f.Expect(unset.Unset).To(HaveLen(len(values)))
 	for name := range values {
 		f.Expect(string(unset.YAML)).To(And(ContainSubstring("# VARIABLE "+name+" is the ID of"), ContainSubstring("id: ${"+name+"}")))

@@ -19,6 +19,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/testenv"
 )
 
 // These tests do not run in parallel, because every cluster shares kube-system and the manager's Deployment.
@@ -142,6 +143,28 @@ func TestDoctorPassesOnTheInfrastructureCheck(t *testing.T) {
 	f.create(config)
 	set(config, condition("Ready", "True", "DataSecretCreated", ""))
 	f.Expect(f.run("doctor")).To(exits(3, "waiting +Machines +MachinePool pool: 0 of 2 nodes have joined", shown))
+}
+
+func TestDoctorQuotesTheProvider(t *testing.T) {
+	f := staged(t)
+	f.kopsController(&atomic.Value{})
+	w := f.worker("a", storeVersion, bootstrapv1.KopsConfigSpec{})
+	f.changeStatus(w.machine, func() {
+		conditions.Set(w.machine, condition("InfrastructureReady", "False", "NotReady", "0 of 2 completed"))
+	})
+	instance, _ := testenv.Placeholder(testenv.PlaceholderMachine, f.namespace, w.machine.Spec.InfrastructureRef.Name)
+	f.Expect(client.IgnoreAlreadyExists(api.Client.Create(f.ctx, instance))).To(Succeed())
+	f.Expect(api.Client.Status().Patch(f.ctx, instance, client.RawPatch(client.Merge.Type(), []byte(`{"status":{"conditions":[
+		{"type":"Ready","status":"False","severity":"Error","message":"0 of 2 completed"},
+		{"type":"InstanceReady","status":"False","severity":"Error","reason":"InstanceProvisionFailed","message":"unable to find subnet\n\u001b[2J"}]}}`)))).To(Succeed())
+	f.Expect(f.run("doctor")).To(exits(2, "BROKEN +Instance +Machine a: the provider of PlaceholderMachine a reports: InstanceProvisionFailed: unable to find subnet"))
+
+	// The manager also reads events, and the instance may have ended after it got its ID.
+	f.change(w.machine, func() { w.machine.Spec.ProviderID = "gce://project/zone/a" })
+	f.changeStatus(w.config, func() {
+		conditions.Set(w.config, condition("InfrastructureValid", "False", bootstrapv1.InfrastructureLaunchFailedReason, "it reports: quota exceeded\nraise it"))
+	})
+	f.Expect(f.run("doctor")).To(exits(2, "ok +Bootstrap data", "BROKEN +Instance +Machine a: it reports: quota exceeded\n +Mend: +raise it"))
 }
 
 func TestDoctorFindsWhyAnInstanceDoesNotJoin(t *testing.T) {
