@@ -62,6 +62,18 @@ linters:
               desc: rendering must work without a cluster
             - pkg: sigs.k8s.io/controller-runtime
               desc: rendering must work without a cluster
+        clouds:
+          files: ["$all", "!$test", "!${config-path}/internal/cloud/supported/**"]
+          deny:
+            - pkg: github.com/capkops/capkops/internal/cloud/aws
+              desc: reach a cloud through its interface
+            - pkg: github.com/capkops/capkops/internal/cloud/gce
+              desc: reach a cloud through its interface
+        manager:
+          files: ["${config-path}/controllers/**", "${config-path}/cmd/capkops-manager/**", "!$test"]
+          deny:
+            - pkg: github.com/capkops/capkops/internal/generate
+              desc: the manager calls no compute API
         agent:
           files: ["**/internal/agent/**", "**/internal/plan/**", "**/cmd/capkops-agent/**", "!$test"]
           deny:
