@@ -207,9 +207,14 @@ func TestAnUpdateKeepsNamesAndPools(t *testing.T) {
 	for _, size := range []string{"minSize", "maxSize"} {
 		u.Expect(u.store.Set("instancegroup/mixed", int64(0), "spec", size)).To(Succeed())
 	}
-	u.update("apply")
+	refresh := ContainElement(ContainSubstring("EC2 replaces its instances"))
+	u.Expect(u.update("apply").Warnings).NotTo(refresh)
 	u.Expect(u.sizes()).To(And(HaveLen(2), HaveKeyWithValue("nodes-us-test-1a", "1 in 2..6"), ContainElement("0 in 0..6")))
 	u.Expect(u.field("MachineDeployment", "metadata", "labels", "kops.k8s.io/instancegroup")()).To(Equal("nodes"))
 	u.Expect(u.field("MachinePool", "spec", "replicas")()).To(BeEquivalentTo(4))
 	u.Expect(u.field("AWSMachinePool", "spec", "maxSize")()).To(BeEquivalentTo(6))
+	u.Expect(u.store.Set("instancegroup/mixed", int64(200), "spec", "rootVolumeSize")).To(Succeed())
+	u.Expect(u.update("apply").Warnings).To(And(Not(refresh), ContainElement(ContainSubstring("only the volumes"))))
+	u.Expect(u.store.Set("instancegroup/mixed", "ami-next", "spec", "image")).To(Succeed())
+	u.Expect(u.update("apply").Warnings).To(refresh)
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	awssdk "github.com/aws/aws-sdk-go-v2/aws"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -62,8 +64,29 @@ func (g *generator) Pool(ctx context.Context, group *launch.Group, existing *uns
 	spec.LaunchTemplate, spec.RefreshPreferences = instance, refreshPreferences(group.RollingUpdate, spec.MaxSize)
 	g.drainOnTermination(group, &spec)
 	g.warnOfDropped(group)
+	if existing != nil {
+		g.warnOfChange(existing.GetName(), before, spec)
+	}
 	workers.Spec = spec
 	return workers, nil
+}
+
+// warnOfChange says what the provider will make of a pool's new spec. It does not compare volumes.
+func (g *generator) warnOfChange(name string, before, after MachinePoolSpec) {
+	// These two are filled in after the pool is created.
+	before.LaunchTemplate.RootVolume.DeviceName, before.LaunchTemplate.InstanceMetadataOptions.HTTPProtocolIPv6 = "", ""
+	same := func() bool {
+		return equality.Semantic.DeepEqual(before.LaunchTemplate, after.LaunchTemplate) && maps.Equal(before.AdditionalTags, after.AdditionalTags)
+	}
+	if same() {
+		return
+	}
+	before.LaunchTemplate.RootVolume, before.LaunchTemplate.NonRootVolumes = after.LaunchTemplate.RootVolume, after.LaunchTemplate.NonRootVolumes
+	if same() {
+		g.Warn("only the volumes of AWSMachinePool %s change, and the AWS provider passes those on only with the next other change to its launch template", name)
+	} else if !after.RefreshPreferences.Disable {
+		g.Warn("the launch template of AWSMachinePool %s changes, so EC2 replaces its instances (%d)", name, len(before.ProviderIDs))
+	}
 }
 
 // addSubnet folds names into one filter, since the provider wants a subnet to match all the filters of a pool.

@@ -93,6 +93,7 @@ type MachinePoolSpec struct {
 	SuspendProcesses     SuspendProcesses      `json:"suspendProcesses,omitzero"`
 	RefreshPreferences   RefreshPreferences    `json:"refreshPreferences"`
 	LifecycleHooks       []LifecycleHook       `json:"lifecycleHooks,omitempty"`
+	ProviderIDs          []string              `json:"providerIDList,omitempty"`
 	Ignition             *struct{}             `json:"ignition,omitempty"`
 }
 
