@@ -17,5 +17,6 @@ fi
 
 go mod tidy -diff
 go mod tidy -C hack/fake-gcs-server -diff
+go mod tidy -C hack/capa -diff
 go mod tidy -C hack/gcp-webhooks -diff
 go mod tidy -C hack/tools -diff
