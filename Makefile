@@ -10,6 +10,7 @@ export GOFLAGS := -buildvcs=false -trimpath
 export AWS_EC2_METADATA_DISABLED := true
 
 TOOLS := bin/tools
+PYTHON := bin/conda/python
 export PATH := $(CURDIR)/$(TOOLS):$(PATH)
 
 VERSION ?= dev
@@ -53,11 +54,14 @@ generate: $(TOOLS)/controller-gen ## Remake deep copies, CRDs, RBAC and the fiel
 verify: ## Fail if generated files or go.mod are out of date.
 	hack/verify-generated.sh
 
-lint: $(TOOLS)/golangci-lint $(TOOLS)/shellcheck $(TOOLS)/actionlint ## Run golangci-lint, go vet, shellcheck and actionlint.
+lint: $(TOOLS)/golangci-lint $(TOOLS)/shellcheck $(TOOLS)/actionlint $(PYTHON)/.complete ## Run golangci-lint, go vet, shellcheck, actionlint, ruff and mypy.
 	$(TOOLS)/golangci-lint run ./...
 	go vet -tags e2e ./...
 	git ls-files -z '*.sh' .ci/run | xargs -0 $(TOOLS)/shellcheck --external-sources
 	$(TOOLS)/actionlint .github/workflows/*.yaml
+	$(PYTHON)/bin/ruff check --no-cache e2e/moto
+	$(PYTHON)/bin/ruff format --no-cache --diff e2e/moto
+	$(PYTHON)/bin/mypy --config-file e2e/moto/pyproject.toml --cache-dir bin/mypy-cache e2e/moto
 
 presubmit: verify lint test ## All that must pass before a change, short of the lab.
 
@@ -98,3 +102,11 @@ $(addprefix $(TOOLS)/,actionlint controller-gen golangci-lint kind kustomize set
 
 $(TOOLS)/shellcheck:
 	@hack/install-shellcheck.sh $@
+
+# mypy checks the lab's Python against the moto that the lab runs.
+$(PYTHON)/.complete: e2e/moto/packages.txt e2e/moto/lint-packages.txt
+	@command -v micromamba >/dev/null || { echo "make lint needs micromamba, to fetch ruff and mypy: put it on PATH" >&2; exit 1; }
+	@rm -rf $(PYTHON)
+	@hack/progress.sh "Fetching ruff and mypy from conda-forge" micromamba create --yes --quiet --no-pyc \
+	  --prefix "$(CURDIR)/$(PYTHON)" --override-channels --channel conda-forge $(addprefix --file ,$^)
+	@touch $@

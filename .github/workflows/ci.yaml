@@ -24,6 +24,7 @@ jobs:
         with:
           go-version-file: go.mod
           cache-dependency-path: "**/go.sum"
+      - uses: mamba-org/setup-micromamba@v2
       - run: make verify lint test demo
 
   race:
@@ -50,6 +51,7 @@ jobs:
         with:
           go-version-file: go.mod
           cache: false
+      - uses: mamba-org/setup-micromamba@v2
       - name: Install the lab's packages
         run: |
           sudo apt-get update
