@@ -40,23 +40,34 @@ func newCluster(t *testing.T, changes ...func(*controlplanev1.KopsManagedControl
 func declareCluster(t *testing.T, changes ...func(*controlplanev1.KopsManagedControlPlane)) *cluster {
 	t.Helper()
 	g, ctx := NewWithT(t), t.Context()
-	name := strings.ToLower(strings.NewReplacer("/", "-", "_", "-").Replace(strings.TrimPrefix(t.Name(), "Test")))
+	name := namespaceOf(t)
+	g.Expect(env.UseMetal(ctx)).To(Succeed())
 	template, err := lab.GenerateTemplate(ctx, name)
 	g.Expect(err).NotTo(HaveOccurred())
 	for _, change := range changes {
 		change(template.ControlPlane)
 	}
 
-	t.Cleanup(func() {
-		if t.Failed() {
-			g.Expect(lab.SaveLogs(context.Background(), name)).To(Succeed())
+	c := &cluster{t: t, name: name, template: template}
+	c.removeAtEnd()
+	g.Expect(env.Create(ctx, template)).To(Succeed())
+	return c
+}
+
+func namespaceOf(t *testing.T) string {
+	return strings.ToLower(strings.NewReplacer("/", "-", "_", "-").Replace(strings.TrimPrefix(t.Name(), "Test")))
+}
+
+func (c *cluster) removeAtEnd() {
+	g := NewWithT(c.t)
+	c.t.Cleanup(func() {
+		if c.t.Failed() {
+			g.Expect(lab.SaveLogs(context.Background(), c.name)).To(Succeed())
 		}
-		if !t.Failed() || !env.Keep {
-			g.Expect(env.Remove(context.Background(), name)).To(Succeed())
+		if !c.t.Failed() || !env.Keep {
+			g.Expect(env.Remove(context.Background(), c.name)).To(Succeed())
 		}
 	})
-	g.Expect(env.Create(ctx, template)).To(Succeed())
-	return &cluster{t: t, name: name, template: template}
 }
 
 // enableInPlaceUpdates turns on Cluster API's gates and capkops's hooks until the test ends. It comes before newCluster.
@@ -106,9 +117,9 @@ func (c *cluster) node(g Gomega, name string) *corev1.Node {
 	return node
 }
 
-// run runs a script on a Machine's host, and returns its standard output.
-func (c *cluster) run(g Gomega, machine, script string) string {
-	out, err := lab.Host(machine).Run(c.t.Context(), script)
+// run runs a script on a Node's host, and returns its standard output.
+func (c *cluster) run(g Gomega, node, script string) string {
+	out, err := lab.Host(node).Run(c.t.Context(), script)
 	g.Expect(err).NotTo(HaveOccurred())
 	return out
 }
@@ -175,7 +186,7 @@ func (c *cluster) waitForWorkers(name string) (machines []clusterv1.Machine) {
 			node := c.node(g, machine.Status.NodeRef.Name)
 			g.Expect(node.Status.Conditions).To(ContainElement(And(HaveField("Type", corev1.NodeReady), HaveField("Status", corev1.ConditionTrue))))
 			g.Expect(node.Status.NodeInfo.KubeletVersion).To(Equal(machine.Spec.Version))
-			c.run(g, machine.Name, "test -e /run/cloud-init/result.json && [[ $(systemctl show -P SubState capkops-bootstrap) =~ dead|exited ]]")
+			c.run(g, node.Name, "test -e /run/cloud-init/result.json && [[ $(systemctl show -P SubState capkops-bootstrap) =~ dead|exited ]]")
 		}
 		expectCondition(g, deployment.Status.Conditions, clusterv1.AvailableCondition, metav1.ConditionTrue)
 		g.Expect(deployment.Status.AvailableReplicas).To(Equal(deployment.Spec.Replicas))

@@ -53,7 +53,7 @@ func (c *cluster) waitForAgents(deployment string) []clusterv1.Machine {
 	machines := c.waitForWorkers(deployment)
 	NewWithT(c.t).Eventually(func(g Gomega) {
 		for _, machine := range machines {
-			g.Expect(c.node(g, machine.Name).Annotations).To(HaveKeyWithValue(node.ComponentAnnotationPrefix+"kubelet", machine.Spec.Version))
+			g.Expect(c.node(g, machine.Status.NodeRef.Name).Annotations).To(HaveKeyWithValue(node.ComponentAnnotationPrefix+"kubelet", machine.Spec.Version))
 		}
 	}).Should(Succeed())
 	return machines
@@ -77,7 +77,7 @@ func (c *cluster) expectOutcome(machine, id string, outcome bootstrapv1.Maintena
 	}).Should(Succeed())
 	g.Expect(result.Outcome).To(Equal(outcome), result.Message)
 
-	n := c.node(g, machine)
+	n := c.node(g, get[clusterv1.Machine](g, c, machine).Status.NodeRef.Name)
 	g.Expect(n.Spec.Unschedulable).To(BeFalse())
 	g.Expect(n.Annotations).NotTo(HaveKey(node.PlanAnnotation))
 	return result.Message
@@ -106,7 +106,7 @@ func (c *cluster) waitForConfig(machine clusterv1.Machine, conditionType string,
 func (c *cluster) expectAt(before clusterv1.Machine, nodeUID types.UID, version string) {
 	c.t.Helper()
 	NewWithT(c.t).Eventually(func(g Gomega) {
-		machine, n := get[clusterv1.Machine](g, c, before.Name), c.node(g, before.Name)
+		machine, n := get[clusterv1.Machine](g, c, before.Name), c.node(g, before.Status.NodeRef.Name)
 		g.Expect(machine.UID).To(Equal(before.UID))
 		g.Expect(n.UID).To(Equal(nodeUID))
 		g.Expect(machine.Spec.Version).To(Equal(version))

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 . e2e/scripts/common.sh
 export GOTOOLCHAIN=go1.27.3 CGO_ENABLED=0 GOFLAGS='-buildvcs=false -trimpath'
 
-for program in mmdebstrap dpkg-deb unshare nsenter flock xz; do
+for program in mmdebstrap dpkg-deb unshare nsenter flock xz micromamba; do
   command -v $program >/dev/null || fail "The lab needs $program: docs/lab.md lists the packages to install"
 done
 

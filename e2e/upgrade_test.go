@@ -106,10 +106,10 @@ func (c *cluster) rebootAndExpect(machine clusterv1.Machine, before *corev1.Node
 	c.expectOutcome(machine.Name, "afterwards", bootstrapv1.OutcomeSucceeded)
 	// nodeup runs at every boot, and must leave the node as it is.
 	g.Eventually(func(g Gomega) {
-		c.run(g, machine.Name, "[[ $(systemctl show -P ActiveState kops-configuration) != activating ]]")
+		c.run(g, before.Name, "[[ $(systemctl show -P ActiveState kops-configuration) != activating ]]")
 	}).Should(Succeed())
-	g.Expect(c.node(g, machine.Name).Status.NodeInfo.BootID).NotTo(Equal(before.Status.NodeInfo.BootID))
-	g.Expect(c.run(g, machine.Name, "/usr/local/bin/kubelet --version")).To(ContainSubstring(version))
+	g.Expect(c.node(g, before.Name).Status.NodeInfo.BootID).NotTo(Equal(before.Status.NodeInfo.BootID))
+	g.Expect(c.run(g, before.Name, "/usr/local/bin/kubelet --version")).To(ContainSubstring(version))
 	c.expectAt(machine, before.UID, version)
 }
 

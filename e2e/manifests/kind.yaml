@@ -21,6 +21,10 @@ kubeadmConfigPatches:
       extraArgs: {leader-elect: "false"}
     scheduler:
       extraArgs: {leader-elect: "false"}
+  # Docker's resolver answers at this address. Pods need it for the load balancers of the lab's AWS.
+  - |
+    kind: KubeletConfiguration
+    clusterDNS: [10.77.0.1]
   - |
     kind: InitConfiguration
     skipPhases: [preflight, addon/coredns]

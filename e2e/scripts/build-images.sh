@@ -51,11 +51,12 @@ pod_images() {
     pod_image "registry.k8s.io/$program:$kubernetes" null $program
   done
   pod_image lab.invalid/cluster-api:lab null cluster-api-core
+  pod_image lab.invalid/capa:lab null capa
 }
 
 machine_images() {
   tar --create --directory /lab/cached/debian/root . | docker import - lab-debian
-  for image in base host kind; do
+  for image in base host aws-host kind; do
     docker build --network none --build-arg "VERSION=$kubernetes" --tag lab-$image --file /lab/src/images/$image/Dockerfile /lab/src/images
   done
 }

@@ -22,8 +22,9 @@ for machine in /lab/logs/machines/*/; do
 done
 
 dump() {
-  kubectl --kubeconfig "$1" --request-timeout 20s get "$2" --all-namespaces --output yaml >"$out/$3.yaml" 2>&1
+  kubectl --kubeconfig "$1" --request-timeout 20s get "$2" --all-namespaces --output yaml >"$out/$3.yaml" 2>&1 || true
 }
 dump /lab/management.kubeconfig cluster-api management-cluster-api
 dump /lab/management.kubeconfig pods,deployments,leases,events management
-dump /lab/workload/admin.kubeconfig nodes,hosts,pods,events workload
+dump /lab/workload/admin.kubeconfig hosts workload-hosts
+dump /lab/workload/admin.kubeconfig nodes,pods,events workload

@@ -65,6 +65,8 @@ mount --make-rshared /
 
 hostname lab
 echo '127.0.0.1 localhost lab' >/etc/hosts
+# Docker passes on to this address what containers ask of it. Only the lab's AWS has a server there.
+echo 'nameserver 127.0.0.1' >/etc/resolv.conf
 ip link set lo up
 
 # With container set, Docker loads no AppArmor profile into the kernel.

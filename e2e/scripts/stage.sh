@@ -36,20 +36,25 @@ module() {
 mkdir -p "$state"/{cached,bin,manifests,images}
 fetch=e2e/scripts/fetch-kubernetes.sh
 cached debian e2e/scripts/fetch-debian.sh unshare --mount e2e/scripts/fetch-debian.sh
-cached "v$kubernetes" $fetch $fetch $kubernetes "$arch"
-cached "v$old_kubernetes" $fetch env NODE_ONLY=1 $fetch $old_kubernetes "$arch"
+cached "v$kubernetes" $fetch $fetch $kubernetes
+cached "v$old_kubernetes" $fetch env NODE_ONLY=1 $fetch $old_kubernetes
+cached moto <(cat e2e/scripts/fetch-moto.sh e2e/moto/packages.txt) e2e/scripts/fetch-moto.sh
 
 make --silent bin/tools/{kops,nodeup,kops-controller,clusterctl,cluster-api-core,kind,kustomize}
 # shellcheck disable=SC2016
 cached nodeup bin/tools/nodeup sh -c 'xz -0 --threads=0 <bin/tools/nodeup >"$0/nodeup.xz"'
+cached capa <(cat e2e/scripts/build-capa.sh e2e/manifests/capa/* hack/capa/go.mod) e2e/scripts/build-capa.sh
 hack/progress.sh "Building the lab's services" go build -ldflags '-s -w' -o bin/tools/ ./e2e/cmd/lab-services
 cp --remove-destination bin/tools/{kops,kops-controller,clusterctl,cluster-api-core,kind,lab-services} "$state/bin"
+ln -sfn ../cached/capa/capa "$state/bin/capa"
+ln -sfn "../repository/$version/capkops-linux-$arch" "$state/bin/capkops"
 
 rm -rf "$state/src"
 mkdir "$state/src"
-cp -r e2e/scripts e2e/images hack/image-archive.sh README.md "$state/src"
+cp -r e2e/scripts e2e/images e2e/moto e2e/testdata hack/image-archive.sh README.md "$state/src"
 cp -r "$(module sigs.k8s.io/kind hack/tools)/images/base/files" "$state/src/images/kind/upstream"
 install -m 644 -t "$state/manifests" e2e/manifests/*.yaml "$(module k8s.io/kops)/k8s/crds/kops.k8s.io_hosts.yaml" \
+  "$(module k8s.io/kops)/channels/stable" \
   "$(module github.com/cert-manager/cert-manager)"/deploy/crds/cert-manager.io_{issuers,certificates}.yaml
 
 cluster_api=$(module sigs.k8s.io/cluster-api)
@@ -59,6 +64,8 @@ install -m 644 "$cluster_api/metadata.yaml" "$core"
 bin/tools/kustomize build "$cluster_api/core/config/default" |
   sed -e 's|image: .*/cluster-api-controller:.*|image: lab.invalid/cluster-api:lab|' -e 's/imagePullPolicy: Always/imagePullPolicy: Never/' \
     >"$core/core-components.yaml"
+rm -rf "$state/repository/infrastructure-aws"
+cp -r "$state/cached/capa/repository" "$state/repository/infrastructure-aws"
 
 PLATFORMS=linux/$arch DIST=$state/repository IMAGE=lab.invalid/capkops-manager RELEASE_URL=http://10.77.0.1:8080/capkops/$version \
   make --silent release VERSION=$version

@@ -1,4 +1,4 @@
-// Command lab-services runs the servers and the infrastructure provider of the end-to-end lab.
+// Command lab-services runs the servers, the infrastructure provider and the AWS stand-ins of the end-to-end lab.
 package main
 
 import (
@@ -20,8 +20,10 @@ func main() {
 		err = lab.Serve()
 	case "provider":
 		err = lab.RunProvider(ctrl.SetupSignalHandler())
+	case "aws":
+		err = lab.ServeAWS(ctrl.SetupSignalHandler())
 	default:
-		err = errors.New("usage: lab-services serve | provider")
+		err = errors.New("usage: lab-services serve | provider | aws")
 	}
 	if err != nil {
 		klog.Exit(err)

@@ -13,5 +13,8 @@ if [[ ! -s /etc/machine-id ]]; then
   echo '127.0.0.1 localhost' >/etc/hosts
 fi
 
+# systemd does this only outside a container. With Cilium, nodeup would add a unit for it, which systemd refuses.
+mount -t bpf bpf /sys/fs/bpf
+
 mount --make-rshared /
 exec /sbin/init

@@ -16,10 +16,12 @@ const (
 	// ReleaseURL holds Kubernetes releases, laid out as the official ones are.
 	ReleaseURL = FilesURL + "/release"
 
-	kopsVersion = "1.37.0"
-	kopsPath    = "kops/" + kopsVersion
-	nodeupPath  = kopsPath + "/linux/" + runtime.GOARCH + "/nodeup.xz"
-	agentPath   = "capkops/" + Version + "/capkops-agent-linux-" + runtime.GOARCH
+	kopsVersion     = "1.37.0"
+	kopsPath        = "kops/" + kopsVersion
+	nodeupPath      = kopsPath + "/linux/" + runtime.GOARCH + "/nodeup.xz"
+	channelPath     = "channels/stable"
+	awsBinariesPath = "cloud-provider-aws"
+	agentPath       = "capkops/" + Version + "/capkops-agent-linux-" + runtime.GOARCH
 )
 
 // kOps wants the digests of both, whichever the nodes have.
@@ -105,10 +107,14 @@ func publishReleases() error {
 	errs := []error{
 		publishKubernetes(OldKubernetesVersion, OldKubernetesVersion),
 		publishKubernetes(KubernetesVersion, KubernetesVersion),
+		link(channelPath, "/lab/manifests/stable"),
 		link(agentPath, releaseDir+"/"+filepath.Base(agentPath)),
 	}
 	for _, arch := range architectures {
 		errs = append(errs, link(kopsPath+"/linux/"+arch+"/nodeup.xz", "/lab/cached/nodeup/nodeup.xz"))
+		// The clusters on AWS have the file server as their file repository. No image comes from ECR.
+		errs = append(errs, link("binaries/"+kopsPath+"/linux/"+arch+"/nodeup.xz", "/lab/cached/nodeup/nodeup.xz"),
+			link(awsBinariesPath+"/linux/"+arch+"/ecr-credential-provider-linux-"+arch, "/usr/bin/false"))
 		for _, image := range []string{"kops-controller", "kops-channels", "dns-controller", "kube-apiserver-healthcheck"} {
 			errs = append(errs, link(kopsPath+"/images/"+image+"-"+arch+".tar.gz", "/lab/images/pause.tar"))
 		}

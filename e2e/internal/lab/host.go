@@ -16,13 +16,14 @@ const (
 	addressLabel   = "lab.address"
 )
 
-// Host is a worker machine, by the name that its Machine and its Node have too. It boots again
+// Host is a worker machine, by the name of its Node. On bare metal its Machine has that name too.
+// It boots again
 // whenever it shuts down, with a new boot ID and an empty /run.
 type Host string
 
 // Run runs a bash script on the host as root, and returns its standard output.
 func (h Host) Run(ctx context.Context, script string) (string, error) {
-	return Run(ctx, "docker", "exec", string(h), "bash", "-euo", "pipefail", "-c", script)
+	return Run(ctx, append([]string{"docker", "exec", string(h)}, bash(script)...)...)
 }
 
 // BootID identifies the host's present boot.
@@ -53,27 +54,28 @@ func (h Host) Exists(ctx context.Context) (bool, error) {
 	return slices.Contains(strings.Fields(names), string(h)), err
 }
 
-func (h Host) create(ctx context.Context, userData []byte) error {
+// create boots the host, and returns its address.
+func (h Host) create(ctx context.Context, image string, userData []byte) (string, error) {
 	name := string(h)
 	address, err := freeAddress(ctx)
 	if err != nil {
-		return err
+		return "", err
 	}
 	err = writeFiles(hostsDir+"/"+name, map[string][]byte{
 		"user-data": userData,
 		"meta-data": fmt.Appendf(nil, "instance-id: %s\n", name),
 	})
 	if err != nil {
-		return err
+		return "", err
 	}
 	_, err = Run(ctx, "docker", "run", "--detach", "--tty", "--name", name, "--hostname", name, "--restart=always",
 		"--label", runLabel, "--label", addressLabel+"="+address, "--network=kind", "--ip", address,
 		"--privileged", "--cgroupns=private", "--tmpfs=/run:exec", "--tmpfs=/tmp:exec",
-		"--volume", hostsDir+"/"+name+":/var/lib/cloud/seed/nocloud:ro", "--volume", machineLogsDir+"/"+name+".host:/var/log", "lab-host")
+		"--volume", hostsDir+"/"+name+":/var/lib/cloud/seed/nocloud:ro", "--volume", machineLogsDir+"/"+name+".host:/var/log", image)
 	if err != nil {
-		return errors.Join(err, h.remove(ctx))
+		return "", errors.Join(err, h.remove(ctx))
 	}
-	return nil
+	return address, nil
 }
 
 func (h Host) remove(ctx context.Context) error {

@@ -38,14 +38,8 @@ func (l *Lab) SetInPlaceUpdates(ctx context.Context, on bool) error {
 	if err := errors.Join(l.Management.Patch(ctx, &deployment, patch), WaitForRollout(ctx, Core)); err != nil {
 		return err
 	}
-	return until(ctx, "Cluster API's webhooks", func() error {
-		_, err := invocation{
-			command: []string{"kubectl", "create", "--dry-run=server", "-f", "-"},
-			stdin: []byte(`{"apiVersion":"cluster.x-k8s.io/v1beta2","kind":"Cluster","metadata":{"name":"probe"},
-				"spec":{"controlPlaneRef":{"apiGroup":"controlplane.cluster.x-k8s.io","kind":"Probe","name":"probe"}}}`),
-		}.run(ctx)
-		return err
-	})
+	return waitForWebhook(ctx, `{"apiVersion":"cluster.x-k8s.io/v1beta2","kind":"Cluster","metadata":{"name":"probe"},
+		"spec":{"controlPlaneRef":{"apiGroup":"controlplane.cluster.x-k8s.io","kind":"Probe","name":"probe"}}}`)
 }
 
 // InstallRuntimeExtension installs capkops with its in-place update hooks, and registers them.

@@ -1,5 +1,5 @@
-// Package lab drives the end-to-end lab from inside it: a management cluster on kind, a kOps
-// cluster, and hosts that join it. docs/lab.md describes the whole.
+// Package lab drives the end-to-end lab from inside it: a management cluster on kind, kOps
+// clusters on bare metal and on a mock of AWS, and hosts that join them. docs/lab.md describes the whole.
 package lab
 
 import (
@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -57,12 +58,15 @@ const (
 // Lab is a running lab. Its clients are administrators', and have no cache.
 type Lab struct {
 	Management client.WithWatch
-	// Workload is replaced by RestartControlPlane.
+	// Workload is replaced by Use and RestartControlPlane.
 	Workload client.WithWatch
 	// Keep leaves the objects and hosts of a failed test in place.
 	Keep bool
 
-	installed bool
+	installed, installedAWS bool
+	running                 KopsCluster
+	// awsClusters is nil until the lab's AWS has been started.
+	awsClusters *sync.Map
 }
 
 // Start readies the lab for a run. Of an earlier run it keeps only kind and Cluster API's core.
@@ -78,7 +82,7 @@ func Start(ctx context.Context) (*Lab, error) {
 	group.Go(func() error {
 		return timed("the management cluster", func() error { return l.startManagement(groupCtx) })
 	})
-	group.Go(func() error { return timed("the kOps cluster", func() error { return l.startWorkload(groupCtx) }) })
+	group.Go(func() error { return timed("the store", func() error { return createStore(groupCtx) }) })
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}

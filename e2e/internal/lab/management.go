@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -21,11 +22,14 @@ var (
 	Core    = client.ObjectKey{Namespace: "capi-system", Name: "capi-controller-manager"}
 )
 
+var capa = client.ObjectKey{Namespace: "capa-system", Name: "capa-controller-manager"}
+
 const clusterctlConfig = "/root/.config/cluster-api/clusterctl.yaml"
 
 // OwnCredentials are the clusterctl variables with which the manager may open the lab's store.
-var OwnCredentials = []string{
-	"KOPS_STATE_STORE=" + StateStore,
+var OwnCredentials = append([]string{"KOPS_STATE_STORE=" + StateStore}, managerKeys...)
+
+var managerKeys = []string{
 	"CAPKOPS_S3_ENDPOINT=" + S3Endpoint,
 	"CAPKOPS_S3_ACCESS_KEY_ID=" + S3AccessKeyID,
 	"CAPKOPS_S3_SECRET_ACCESS_KEY=" + S3SecretAccessKey,
@@ -34,6 +38,12 @@ var OwnCredentials = []string{
 // Clusterctl runs the real clusterctl on the management cluster, with variables as NAME=value.
 func Clusterctl(ctx context.Context, variables []string, args ...string) (string, error) {
 	return invocation{command: append([]string{"clusterctl"}, args...), env: variables}.run(ctx)
+}
+
+// Readme is the project's README, whose instructions the lab follows.
+func Readme() (testmanual.Page, error) {
+	text, err := os.ReadFile("/lab/src/README.md")
+	return testmanual.Page{Text: string(text)}, err
 }
 
 func (l *Lab) startManagement(ctx context.Context) (err error) {
@@ -70,26 +80,33 @@ func createKind(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	readme, err := os.ReadFile("/lab/src/README.md")
+	readme, err := Readme()
 	if err != nil {
 		return err
 	}
-	documented := strings.Join(testmanual.Page{Text: string(readme)}.Blocks("yaml"), "")
+	documented := strings.Join(readme.Blocks("yaml"), "")
 	providers := strings.NewReplacer("/path/to/capkops/dist", "/lab/repository", "v0.1.0", Version).Replace(documented)
 	return writeFiles(filepath.Dir(clusterctlConfig), map[string][]byte{filepath.Base(clusterctlConfig): []byte(providers + `  - name: cluster-api
     type: CoreProvider
     url: /lab/repository/cluster-api/latest/core-components.yaml
+  - name: aws
+    type: InfrastructureProvider
+    url: /lab/repository/infrastructure-aws/latest/infrastructure-components.yaml
 cert-manager:
   externallyProvisioned: true
 `)})
 }
 
 func (l *Lab) initProviders(ctx context.Context, variables []string, bootstrap string) error {
+	return l.runInit(ctx, invocation{command: []string{"clusterctl", "init", "--bootstrap", bootstrap, "--control-plane", "-"}, env: variables})
+}
+
+func (l *Lab) runInit(ctx context.Context, clusterctlInit invocation) error {
 	// clusterctl tests for cert-manager in a namespace that its last run may not have finished deleting.
 	if _, err := Run(ctx, "kubectl", "wait", "--for=delete", "--timeout=2m", "namespace/cert-manager-test"); err != nil {
 		return err
 	}
-	if _, err := Clusterctl(ctx, variables, "init", "--bootstrap", bootstrap, "--control-plane", "-"); err != nil {
+	if _, err := clusterctlInit.run(ctx); err != nil {
 		return err
 	}
 	return l.IssueCertificates(ctx)
@@ -115,9 +132,9 @@ func (l *Lab) EnsureInstalled(ctx context.Context) error {
 	return l.Install(ctx, OwnCredentials...)
 }
 
-// Uninstall removes capkops, and the namespaces that failed tests left.
+// Uninstall removes capkops and the AWS provider, and the namespaces that failed tests left.
 func (l *Lab) Uninstall(ctx context.Context) error {
-	l.installed = false
+	l.installed, l.installedAWS = false, false
 	var namespaces corev1.NamespaceList
 	if err := l.Management.List(ctx, &namespaces, client.HasLabels{runLabel}); err != nil {
 		return err
@@ -127,21 +144,38 @@ func (l *Lab) Uninstall(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := l.Management.Get(ctx, client.ObjectKey{Name: Manager.Namespace}, &corev1.Namespace{}); err != nil {
+	// clusterctl would keep the AWS provider's CRDs, for the sake of the identity that the provider made itself.
+	err := errors.Join(
+		l.ifInstalled(ctx, capa,
+			[]string{"clusterctl", "delete", "--infrastructure", "aws", "--include-namespace"},
+			[]string{"kubectl", "delete", "crds", "--selector=cluster.x-k8s.io/provider=infrastructure-aws"}),
+		l.ifInstalled(ctx, Manager,
+			[]string{"kubectl", "delete", "extensionconfigs", "--all"},
+			[]string{"clusterctl", "delete", "--bootstrap", "kops", "--include-namespace", "--include-crd"}))
+	if err != nil {
+		return err
+	}
+	return runAll(ctx, []string{"kubectl", "wait", "--for=delete", "--timeout=3m", "namespace/" + capa.Namespace, "namespace/" + Manager.Namespace})
+}
+
+func (l *Lab) ifInstalled(ctx context.Context, provider client.ObjectKey, commands ...[]string) error {
+	if err := l.Management.Get(ctx, client.ObjectKey{Name: provider.Namespace}, &corev1.Namespace{}); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	if _, err := Run(ctx, "kubectl", "delete", "extensionconfigs", "--all"); err != nil {
-		return err
-	}
-	if _, err := Clusterctl(ctx, nil, "delete", "--bootstrap", "kops", "--include-namespace", "--include-crd"); err != nil {
-		return err
-	}
-	return runAll(ctx, []string{"kubectl", "wait", "--for=delete", "--timeout=3m", "namespace/" + Manager.Namespace})
+	return runAll(ctx, commands...)
 }
 
 // WaitForRollout waits until a Deployment of the management cluster has only ready pods of its latest template.
 func WaitForRollout(ctx context.Context, deployment client.ObjectKey) error {
 	return runAll(ctx, []string{"kubectl", "rollout", "status", "--timeout=5m", "--namespace", deployment.Namespace, "deployment/" + deployment.Name})
+}
+
+// waitForWebhook waits until a dry run admits an object. A ready pod is not yet behind its Service.
+func waitForWebhook(ctx context.Context, manifest string) error {
+	return until(ctx, "a provider's webhooks", func() error {
+		_, err := invocation{command: []string{"kubectl", "create", "--dry-run=server", "-f", "-"}, stdin: []byte(manifest)}.run(ctx)
+		return err
+	})
 }
 
 // RestartManager replaces the manager's pods, so that it remembers nothing.

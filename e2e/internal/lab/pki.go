@@ -29,8 +29,8 @@ type keyset struct {
 	trusted   []byte
 }
 
-func readKeyset(ctx context.Context, name string) (keyset, error) {
-	content, err := ReadStore(ctx, "pki/private/"+name+"/keyset.yaml")
+func (k KopsCluster) readKeyset(ctx context.Context, name string) (keyset, error) {
+	content, err := k.read(ctx, "pki/private/"+name+"/keyset.yaml")
 	if err != nil {
 		return keyset{}, err
 	}
@@ -59,15 +59,22 @@ func readKeyset(ctx context.Context, name string) (keyset, error) {
 }
 
 // issue makes a keypair for a client or a server. Without an issuer it signs itself.
-func issue(issuer *keypair, subject pkix.Name, dnsNames ...string) (keypair, error) {
+func issue(issuer *keypair, subject pkix.Name, hosts ...string) (keypair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return keypair{}, err
 	}
 	template := &x509.Certificate{
-		Subject: subject, DNSNames: dnsNames, IPAddresses: []net.IP{net.ParseIP(Address)},
+		Subject: subject, IPAddresses: []net.IP{net.ParseIP(Address)},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
+	}
+	for _, host := range hosts {
+		if address := net.ParseIP(host); address != nil {
+			template.IPAddresses = append(template.IPAddresses, address)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
 	}
 	signer := tls.Certificate{Leaf: template, PrivateKey: key}
 	if issuer != nil {

@@ -52,11 +52,8 @@ func runAll(ctx context.Context, commands ...[]string) error {
 // restarts it. One that is there already is replaced: docker restart can race with the restart policy,
 // and leave it to be killed at each start.
 func startService(ctx context.Context, name string, env []string, command ...string) error {
-	if _, err := Run(ctx, "docker", "container", "inspect", name); err == nil {
-		replace := fmt.Sprintf("docker logs %[1]s >>/lab/logs/%[1]s.earlier.log 2>&1; docker rm --force %[1]s", name)
-		if err := until(ctx, "the old "+name+" to go", func() error { return runAll(ctx, []string{"sh", "-c", replace}) }); err != nil {
-			return err
-		}
+	if err := stopService(ctx, name); err != nil {
+		return err
 	}
 	cache, err := os.Readlink("/lab/cached/debian")
 	if err != nil {
@@ -76,6 +73,14 @@ func startService(ctx context.Context, name string, env []string, command ...str
 	return runAll(ctx, append(append(args, "lab-base"), command...))
 }
 
+func stopService(ctx context.Context, name string) error {
+	if exists, err := Host(name).Exists(ctx); err != nil || !exists {
+		return err
+	}
+	remove := fmt.Sprintf("docker logs %[1]s >>/lab/logs/%[1]s.earlier.log 2>&1; docker rm --force %[1]s", name)
+	return until(ctx, "the old "+name+" to go", func() error { return runAll(ctx, []string{"sh", "-c", remove}) })
+}
+
 func removeContainers(ctx context.Context) error {
 	ids, err := Run(ctx, "docker", "ps", "--all", "--quiet", "--filter=label="+runLabel)
 	if err != nil {
@@ -86,7 +91,7 @@ func removeContainers(ctx context.Context) error {
 			return err
 		}
 	}
-	return runAll(ctx, []string{"sh", "-c", "rm -rf " + hostsDir + " " + workloadDir + " " + filesDir + " /lab/logs/saved " + machineLogsDir + "/*.host"})
+	return runAll(ctx, []string{"sh", "-c", "rm -rf " + hostsDir + " " + workloadDir + " " + filesDir + " " + requestLog + " /lab/logs/saved " + machineLogsDir + "/*.host"})
 }
 
 // until repeats try until it succeeds, and returns its last error if it never does.

@@ -2,10 +2,12 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/credentials"
@@ -15,21 +17,51 @@ import (
 	"k8s.io/klog/v2"
 )
 
-var kopsEnvironment = []string{
-	"KOPS_STATE_STORE=" + StateStore,
-	"KOPS_CLUSTER_NAME=" + KopsClusterName,
-	"KOPS_FEATURE_FLAGS=Metal",
-	"KOPS_BASE_URL=" + FilesURL + "/" + kopsPath,
+var s3Environment = []string{
 	"S3_ENDPOINT=" + S3Endpoint,
-	"S3_REGION=us-east-1",
+	"S3_REGION=" + Region,
 	"S3_ACCESS_KEY_ID=" + S3AccessKeyID,
 	"S3_SECRET_ACCESS_KEY=" + S3SecretAccessKey,
 }
 
-// Kops runs the real kops on the lab's store and cluster, and returns its standard output.
+// hostSettings are the flags of kops create cluster that the lab's hosts need on any cloud.
+var hostSettings = []string{
+	"--set=spec.ntp.managed=false", "--set=spec.updatePolicy=external", "--set=spec.containerd.skipInstall=true",
+	"--set=spec.kubelet.failSwapOn=false", "--set=spec.kubelet.evictionHard=memory.available<100Mi",
+	"--set=spec.kubelet.imageGCHighThresholdPercent=100",
+}
+
+// KopsCluster is a cluster in one of the lab's stores.
+type KopsCluster struct {
+	Name   string
+	bucket string
+	// cloud is the environment in which kops and kops-controller reach the cluster's cloud.
+	cloud []string
+}
+
+var metal = KopsCluster{
+	Name: KopsClusterName, bucket: bucket,
+	cloud: []string{"KOPS_FEATURE_FLAGS=Metal", "KOPS_BASE_URL=" + FilesURL + "/" + kopsPath},
+}
+
+func (k KopsCluster) onAWS() bool { return k.bucket == awsBucket }
+
+func (k KopsCluster) environment() []string {
+	return slices.Concat([]string{"KOPS_STATE_STORE=s3://" + k.bucket, "KOPS_CLUSTER_NAME=" + k.Name}, s3Environment, k.cloud)
+}
+
+// Kops runs the real kops on the cluster, and returns its standard output.
+func (k KopsCluster) Kops(ctx context.Context, args ...string) (string, error) {
+	return k.kops(args...).run(ctx)
+}
+
+func (k KopsCluster) kops(args ...string) invocation {
+	return invocation{command: append([]string{"kops"}, args...), env: append(k.environment(), "KUBECONFIG="+workloadDir+"/kops.kubeconfig")}
+}
+
+// Kops runs the real kops on the bare-metal cluster, and returns its standard output.
 func Kops(ctx context.Context, args ...string) (string, error) {
-	env := append([]string{"KUBECONFIG=" + workloadDir + "/kops.kubeconfig"}, kopsEnvironment...)
-	return invocation{command: append([]string{"kops"}, args...), env: env}.run(ctx)
+	return metal.Kops(ctx, args...)
 }
 
 func createStore(ctx context.Context) error {
@@ -43,11 +75,11 @@ func createStore(ctx context.Context) error {
 		return err
 	}
 	// With Calico, nodeup leaves the CNI plugins to an add-on. The lab applies none: its hosts have their own.
-	_, err := Kops(ctx, "create", "cluster", "--name", KopsClusterName, "--cloud=metal", "--zones=main",
-		"--networking=calico", "--channel=none", "--kubernetes-version="+ReleaseURL+"/"+KubernetesVersion,
-		"--set=spec.api.publicName="+Address, "--set=spec.ntp.managed=false", "--set=spec.updatePolicy=external",
-		"--set=spec.kubeProxy.enabled=false", "--set=spec.containerd.skipInstall=true", "--set=spec.kubelet.failSwapOn=false",
-		"--set=spec.kubelet.evictionHard=memory.available<100Mi", "--set=spec.kubelet.imageGCHighThresholdPercent=100")
+	_, err := Kops(ctx, append([]string{
+		"create", "cluster", "--name", KopsClusterName, "--cloud=metal", "--zones=main",
+		"--networking=calico", "--channel=none", "--kubernetes-version=" + ReleaseURL + "/" + KubernetesVersion,
+		"--set=spec.api.publicName=" + Address, "--set=spec.kubeProxy.enabled=false",
+	}, hostSettings...)...)
 	if err != nil {
 		return err
 	}
@@ -65,13 +97,27 @@ func waitForPort(ctx context.Context, port string) error {
 	})
 }
 
-// ReadStore returns an object of the cluster's folder in the store.
-func ReadStore(ctx context.Context, path string) ([]byte, error) {
-	store := s3.New(s3.Options{
-		BaseEndpoint: new(S3Endpoint), Region: "us-east-1", UsePathStyle: true,
-		Credentials: credentials.NewStaticCredentialsProvider(S3AccessKeyID, S3SecretAccessKey, ""),
-	})
-	object, err := store.GetObject(ctx, &s3.GetObjectInput{Bucket: new(bucket), Key: new(KopsClusterName + "/" + path)})
+var storeClient = s3.New(s3.Options{
+	BaseEndpoint: new(S3Endpoint), Region: Region, UsePathStyle: true,
+	Credentials: credentials.NewStaticCredentialsProvider(S3AccessKeyID, S3SecretAccessKey, ""),
+})
+
+// StoreDigests returns the digest of each of the cluster's objects in the store.
+func (k KopsCluster) StoreDigests(ctx context.Context) (map[string]string, error) {
+	listing, err := storeClient.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: &k.bucket, Prefix: new(k.Name + "/")})
+	if err != nil {
+		return nil, fmt.Errorf("listing the store: %w", err)
+	}
+	digests := map[string]string{}
+	for _, object := range listing.Contents {
+		digests[*object.Key] = *object.ETag
+	}
+	return digests, nil
+}
+
+// read returns an object of the cluster's directory in the store.
+func (k KopsCluster) read(ctx context.Context, path string) ([]byte, error) {
+	object, err := storeClient.GetObject(ctx, &s3.GetObjectInput{Bucket: &k.bucket, Key: new(k.Name + "/" + path)})
 	if err != nil {
 		return nil, fmt.Errorf("reading %s from the store: %w", path, err)
 	}
@@ -82,7 +128,7 @@ func ReadStore(ctx context.Context, path string) ([]byte, error) {
 // Serve runs the file server and the S3 server, whose objects are in memory, until one fails.
 func Serve() error {
 	backend := s3mem.New()
-	if err := backend.CreateBucket(bucket); err != nil {
+	if err := errors.Join(backend.CreateBucket(bucket), backend.CreateBucket(awsBucket)); err != nil {
 		return err
 	}
 	store, files := gofakes3.New(backend).Server(), http.FileServer(http.Dir(filesDir))

@@ -1,0 +1,2 @@
+FROM lab-host
+COPY aws-host/environment /etc/environment
