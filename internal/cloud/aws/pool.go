@@ -73,6 +73,9 @@ func (g *generator) Pool(ctx context.Context, group *launch.Group, existing *uns
 
 // warnOfChange says what the provider will make of a pool's new spec. It does not compare volumes.
 func (g *generator) warnOfChange(name string, before, after MachinePoolSpec) {
+	if len(before.ProviderIDs) > 0 && !equality.Semantic.DeepEqual(before.Subnets, after.Subnets) {
+		g.Warn("the subnets of AWSMachinePool %s change, so EC2 may replace instances to move them", name)
+	}
 	// These two are filled in after the pool is created.
 	before.LaunchTemplate.RootVolume.DeviceName, before.LaunchTemplate.InstanceMetadataOptions.HTTPProtocolIPv6 = "", ""
 	same := func() bool {
@@ -168,7 +171,8 @@ func refreshPreferences(update *launch.RollingUpdate, maxSize int32) RefreshPref
 	percent := func(limit intstr.IntOrString) int {
 		n, _ := intstr.GetScaledValueFromIntOrPercent(&limit, 100, false)
 		if limit.Type == intstr.Int {
-			n = n * 100 / int(maxSize)
+			// A small maximum may be raised later, and a count must not then have become the whole pool.
+			n = n * 100 / max(int(maxSize), 10)
 		}
 		return min(max(n, 0), 100)
 	}

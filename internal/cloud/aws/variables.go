@@ -50,13 +50,15 @@ func (g *generator) image(ctx context.Context, group *launch.Group) string {
 		return group.Image
 	}
 	variable := imageVariable(group)
-	if own := g.Variables.Value(variable); !cloud.IsPlaceholder(own) {
-		return own
-	}
+	own := g.Variables.Value(variable)
 	if group.Image != "" && group.Image == mostUsedImage(g.Chosen) {
 		variable.Name = commonImage
 	} else if group.Image != "" {
 		variable = imageVariable(g.Chosen[slices.IndexFunc(g.Chosen, func(other *launch.Group) bool { return other.Image == group.Image })])
+	}
+	// The shared variable may be given too, although this group does not use it.
+	if g.Variables.Value(variable); !cloud.IsPlaceholder(own) {
+		return own
 	}
 	return g.resolve(variable, func() (*string, error) { return g.account.imageID(ctx, group) })
 }
