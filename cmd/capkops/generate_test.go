@@ -31,7 +31,12 @@ func TestGenerate(t *testing.T) {
 	g.Expect(stderr).To(HavePrefix("Error: reading the kubeconfig"))
 	g.Expect(status).To(Equal(1))
 
+	_, stderr, status = capkopsWith([]string{"KUBECONFIG=gone"}, "generate", "--state", store.Dir, "--name", store.ClusterName, "--update")
+	g.Expect(stderr).To(HavePrefix("Error: the kubeconfig gone is missing"))
+	g.Expect(status).To(Equal(1))
+
 	for wrong, cause := range map[string]string{
+		"--context=main":        "only --update",
 		"--instance-group=gone": `no instance group "gone"`, "--set=AWS_AMI": "NAME=VALUE", "--set=AMI=ami-1": `no variable "AMI"`,
 		"--credentials-secret=store": "only an s3:// store", "--api-address=api": "not an IP address", "--name=gone.example.com": "has no cluster",
 	} {

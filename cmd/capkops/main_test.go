@@ -31,7 +31,7 @@ func capkopsWith(env []string, args ...string) (stdout, stderr string, status in
 	var out, errs strings.Builder
 	command := exec.Command(os.Args[0], args...)
 	command.Env = append([]string{
-		runMain + "=1", "AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull, "KUBECONFIG=" + os.DevNull,
+		runMain + "=1", "AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull, "HOME=/nonexistent",
 	}, env...)
 	command.Stdout, command.Stderr = &out, &errs
 	_ = command.Run() // The status tells.

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
@@ -90,11 +92,16 @@ func (g Generate) options() (generate.Options, error) {
 		}
 		options.Values[name] = strings.TrimSpace(value)
 	}
-	if !g.Update {
+	if !g.Update && g.Kubeconfig+g.Context != "" {
+		return options, errors.New("only --update reads the management cluster: add it, or leave out --kubeconfig and --context")
+	} else if !g.Update {
 		return options, nil
 	}
 	reader, namespace, err := operate.Connect(g.Kubeconfig, g.Context, g.Namespace)
-	if errors.Is(err, operate.ErrNoCluster) && g.Kubeconfig == "" {
+	if errors.Is(err, operate.ErrNoCluster) {
+		if named := cmp.Or(g.Kubeconfig, os.Getenv("KUBECONFIG")); named != "" {
+			return options, fmt.Errorf("the kubeconfig %s is missing or names no cluster: give the management cluster's", named)
+		}
 		return options, nil
 	}
 	options.Management = &generate.Management{Reader: reader, Namespace: namespace}

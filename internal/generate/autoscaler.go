@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	nodeapi "github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/cloud"
 	"github.com/capkops/capkops/internal/launch"
 )
@@ -52,6 +53,10 @@ func (b *builder) annotate(o *object, group *launch.Group, own share, workers cl
 		return sizes, nil
 	}
 	existing.reviseCapacity(o.Metadata.Annotations)
+	// Without this, new Machines would get the store's version.
+	if version, held := existing.Annotations[nodeapi.VersionAnnotation]; held {
+		o.Metadata.Annotations[nodeapi.VersionAnnotation] = version
+	}
 	return sizes, b.checkReplicasStay(existing, sizes)
 }
 

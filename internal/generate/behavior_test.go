@@ -163,6 +163,12 @@ func TestPools(t *testing.T) {
 		Name: "tag:Name", Values: []string{"us-test-1a.ha.example.com", "us-test-1b.ha.example.com", "us-test-1c.ha.example.com"},
 	}))))
 
+	f.refuses(generate.Options{Update: true, Groups: []string{"nodes"}}, "may be in use as a pool")
+	f.set(nodes, int64(0), "spec", "maxSize")
+	f.set(nodes, object{"maxUnavailable": int64(1)}, "spec", "rollingUpdate")
+	f.Expect(f.generate(pools).awsPools).To(ConsistOf(HaveField("RefreshPreferences.MinHealthyPercentage", 90)))
+	f.set(nodes, int64(10), "spec", "maxSize")
+
 	f.set(teststore.CompletedSpec, false, "spec", "nodeTerminationHandler", "enabled")
 	m = f.generate(pools)
 	f.Expect(m.awsPools).To(ConsistOf(And(HaveField("LifecycleHooks", BeEmpty()), HaveField("RefreshPreferences.Disable", true))))
@@ -262,6 +268,8 @@ func TestOneVariableForEachImage(t *testing.T) {
 		HaveField("Name", "AWS_AMI"), HaveField("Name", "AWS_AMI_ARM_A"), HaveField("Name", "AWS_NODE_SECURITY_GROUP"), HaveField("Name", "AWS_SUBNET_US_TEST_1A")))
 	f.Expect(images(map[string]string{"AWS_AMI": "ami-1", "AWS_AMI_ARM_A": "ami-2", "AWS_AMI_OTHER_B": "ami-3"})).To(Equal(
 		map[string]string{"arm-a": "ami-2", "arm-b": "ami-2", "nodes": "ami-1", "other-a": "ami-1", "other-b": "ami-3"}))
+	both := generate.Options{Groups: []string{"nodes"}, Values: map[string]string{"AWS_AMI": "ami-1", "AWS_AMI_NODES": "ami-2"}}
+	f.Expect(f.generate(both).aws).To(ConsistOf(HaveField("AMI.ID", "ami-2")))
 	f.Expect(images(map[string]string{"AWS_AMI_ARM_A": "ami-1", "AWS_AMI_ARM_B": "ami-2", "AWS_AMI_NODES": "ami-3", "AWS_AMI_OTHER_A": "ami-4", "AWS_AMI_OTHER_B": "ami-5"})).To(Equal(
 		map[string]string{"arm-a": "ami-1", "arm-b": "ami-2", "nodes": "ami-3", "other-a": "ami-4", "other-b": "ami-5"}))
 }

@@ -3,6 +3,7 @@ package generate
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +23,7 @@ type existingObjects struct {
 	infrastructure  *unstructured.Unstructured
 	controlPlane    controlplanev1.KopsManagedControlPlaneSpec
 	configTemplates map[string]*bootstrapv1.KopsConfigSpec
+	healthChecks    map[string]bool
 	workers         []*existingWorkers
 }
 
@@ -30,7 +32,9 @@ type existingWorkers struct {
 	metav1.ObjectMeta
 	kind     string
 	replicas int32
-	machine  clusterv1.MachineSpec
+	template clusterv1.MachineTemplateSpec
+	// deployment is a MachineDeployment's.
+	deployment clusterv1.MachineDeploymentSpec
 	// group is empty if it is not known to stand for one of the cluster's.
 	group string
 	// config and infrastructure are a pool's.
@@ -39,7 +43,7 @@ type existingWorkers struct {
 }
 
 func (b *builder) readExisting(ctx context.Context) error {
-	b.existing = &existingObjects{configTemplates: map[string]*bootstrapv1.KopsConfigSpec{}}
+	b.existing = &existingObjects{configTemplates: map[string]*bootstrapv1.KopsConfigSpec{}, healthChecks: map[string]bool{}}
 	if b.options.Management == nil {
 		return nil
 	}
@@ -64,17 +68,22 @@ func (e *existingObjects) read(ctx context.Context, from Management, cluster str
 		return err
 	}
 	templates, deployments, pools := &bootstrapv1.KopsConfigTemplateList{}, &clusterv1.MachineDeploymentList{}, &clusterv1.MachinePoolList{}
-	for _, list := range []client.ObjectList{templates, deployments, pools} {
+	checks := &clusterv1.MachineHealthCheckList{}
+	for _, list := range []client.ObjectList{templates, deployments, pools, checks} {
 		if err := from.List(ctx, list, client.InNamespace(from.Namespace)); err != nil {
 			return err
 		}
+	}
+	for _, check := range checks.Items {
+		e.healthChecks[check.Name] = true
 	}
 	for i := range templates.Items {
 		e.configTemplates[templates.Items[i].Name] = &templates.Items[i].Spec.Template.Spec
 	}
 	for _, deployment := range deployments.Items {
-		w := e.add(deploymentKind, deployment.ObjectMeta, deployment.Spec.Replicas, deployment.Spec.Template.Spec)
-		if config := e.configTemplates[w.machine.Bootstrap.ConfigRef.Name]; config != nil && deployment.Spec.ClusterName == cluster {
+		w := e.add(deploymentKind, deployment.ObjectMeta, deployment.Spec.Replicas, deployment.Spec.Template)
+		w.deployment = deployment.Spec
+		if config := e.configTemplates[w.template.Spec.Bootstrap.ConfigRef.Name]; config != nil && deployment.Spec.ClusterName == cluster {
 			w.group = config.InstanceGroup
 		}
 	}
@@ -86,24 +95,35 @@ func (e *existingObjects) read(ctx context.Context, from Management, cluster str
 	return nil
 }
 
-func (e *existingObjects) add(kind string, meta metav1.ObjectMeta, replicas *int32, machine clusterv1.MachineSpec) *existingWorkers {
-	w := &existingWorkers{ObjectMeta: meta, kind: kind, replicas: ptr.Deref(replicas, 0), machine: machine}
+func (e *existingObjects) add(kind string, meta metav1.ObjectMeta, replicas *int32, template clusterv1.MachineTemplateSpec) *existingWorkers {
+	w := &existingWorkers{ObjectMeta: meta, kind: kind, replicas: ptr.Deref(replicas, 0), template: template}
 	e.workers = append(e.workers, w)
 	return w
 }
 
 func (e *existingObjects) addPool(ctx context.Context, from Management, cluster string, pool *clusterv1.MachinePool, kind schema.GroupVersionKind) (err error) {
-	w := e.add(poolKind, pool.ObjectMeta, pool.Spec.Replicas, pool.Spec.Template.Spec)
-	if pool.Spec.ClusterName != cluster || w.machine.Bootstrap.ConfigRef.Kind != configKind || w.machine.InfrastructureRef.GroupKind() != kind.GroupKind() {
+	w := e.add(poolKind, pool.ObjectMeta, pool.Spec.Replicas, pool.Spec.Template)
+	if pool.Spec.ClusterName != cluster || w.template.Spec.Bootstrap.ConfigRef.Kind != configKind || w.template.Spec.InfrastructureRef.GroupKind() != kind.GroupKind() {
 		return nil
 	}
 	config := &bootstrapv1.KopsConfig{}
-	if err := from.Get(ctx, client.ObjectKey{Namespace: from.Namespace, Name: w.machine.Bootstrap.ConfigRef.Name}, config); err != nil {
+	if err := from.Get(ctx, client.ObjectKey{Namespace: from.Namespace, Name: w.template.Spec.Bootstrap.ConfigRef.Name}, config); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	w.config, w.group = &config.Spec, config.Spec.InstanceGroup
-	w.infrastructure, err = from.find(ctx, kind, w.machine.InfrastructureRef.Name)
+	w.infrastructure, err = from.find(ctx, kind, w.template.Spec.InfrastructureRef.Name)
 	return err
+}
+
+// templateFor lays a generated template over the one that exists. The KopsConfig or its template
+// stays too, since it may be the owner's own.
+func (w *existingWorkers) templateFor(generated clusterv1.MachineTemplateSpec) clusterv1.MachineTemplateSpec {
+	template, labels := *w.template.DeepCopy(), map[string]string{}
+	maps.Copy(labels, template.Labels)
+	maps.Copy(labels, generated.Labels)
+	template.Labels, template.Spec.Bootstrap.DataSecretName = labels, nil
+	template.Spec.InfrastructureRef, template.Spec.FailureDomain = generated.Spec.InfrastructureRef, generated.Spec.FailureDomain
+	return template
 }
 
 // find returns nil for an object that does not exist.

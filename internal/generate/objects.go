@@ -56,6 +56,8 @@ type builder struct {
 
 	objects  []*object
 	warnings []string
+	// replacements become warnings once it is sure that the update will be printed.
+	replacements []string
 }
 
 func (b *builder) warn(format string, args ...any) {
@@ -90,15 +92,14 @@ func (b *builder) addCluster(ctx context.Context) error {
 	// The provider then neither changes the network nor deletes it.
 	infrastructure.Metadata.Annotations = map[string]string{clusterv1.ManagedByAnnotation: bootstrapv1.ManagedBy}
 
-	// A flag that is not given again must not take away what an earlier one set.
-	before, addresses := b.existing.controlPlane, b.store.apiAddresses
-	if len(addresses) == 0 {
-		addresses = before.APIAddresses
+	// An update must not take away what the owner or an earlier flag has set.
+	own := b.existing.controlPlane
+	own.ClusterName, own.StateStore.URL = b.kopsName, b.store.url
+	own.StateStore.CredentialsSecretName = cmp.Or(b.options.CredentialsSecret, own.StateStore.CredentialsSecretName)
+	if len(b.store.apiAddresses) > 0 {
+		own.APIAddresses = b.store.apiAddresses
 	}
-	controlPlane := b.add(controlplanev1.GroupVersion.WithKind("KopsManagedControlPlane"), b.name, "", controlplanev1.KopsManagedControlPlaneSpec{
-		ClusterName: b.kopsName, APIAddresses: addresses,
-		StateStore: controlplanev1.StateStore{URL: b.store.url, CredentialsSecretName: cmp.Or(b.options.CredentialsSecret, before.StateStore.CredentialsSecretName)},
-	})
+	controlPlane := b.add(controlplanev1.GroupVersion.WithKind("KopsManagedControlPlane"), b.name, "", own)
 	b.add(clusterv1.GroupVersion.WithKind(clusterv1.ClusterKind), b.name, "", clusterv1.ClusterSpec{
 		InfrastructureRef: infrastructure.reference(), ControlPlaneRef: controlPlane.reference(),
 	})

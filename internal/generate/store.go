@@ -88,19 +88,19 @@ func reasonOf(err error) string {
 	return ""
 }
 
-// config picks a configuration that renders: Pinned if it can be. One that exists keeps its source
-// while that works, since a change would drift every node.
+// config picks a configuration that renders: Pinned if it can be. One that exists stays as it is
+// while its source works, since a change would drift every node.
 func (b *builder) config(ctx context.Context, group *launch.Group, existing *bootstrapv1.KopsConfigSpec) (bootstrapv1.KopsConfigSpec, error) {
-	spec, trial, spare := bootstrapv1.KopsConfigSpec{InstanceGroup: group.Name}, bootstrapv1.KopsConfigSpec{}, roomToGrow
+	spec, spare := bootstrapv1.KopsConfigSpec{InstanceGroup: group.Name}, roomToGrow
 	if existing != nil {
-		spec.ConfigSource, spare = existing.ConfigSource, 0
-		trial = bootstrapv1.KopsConfigSpec{DockerConfig: existing.DockerConfig, MaxUserDataBytes: existing.MaxUserDataBytes, Agent: existing.Agent}
+		spec, spare = *existing, 0
 	}
-	if spec.ConfigSource != bootstrapv1.ConfigSourceServed {
-		spec.ConfigSource = ""
-	}
-	if group.HasDockerConfig && trial.DockerConfig == "" {
+	trial := bootstrapv1.KopsConfigSpec{DockerConfig: spec.DockerConfig, MaxUserDataBytes: spec.MaxUserDataBytes, Agent: spec.Agent}
+	if spec.ConfigSource != bootstrapv1.ConfigSourceServed && group.HasDockerConfig && spec.DockerConfig == "" {
 		spec.ConfigSource = bootstrapv1.ConfigSourceServed
+		if existing != nil {
+			b.warn("group %s changes to configSource Served, since the cluster now has a dockerconfig secret: its nodes will show as drifted", group.Name)
+		}
 	}
 	renderer, err := b.store.snapshot.Group(ctx, group.Name, "")
 	if reasonOf(err) == bootstrapv1.DigestUnavailableReason {
@@ -109,7 +109,7 @@ func (b *builder) config(ctx context.Context, group *launch.Group, existing *boo
 	} else if err != nil {
 		return spec, err
 	}
-	if spec.ConfigSource == "" {
+	if spec.ConfigSource != bootstrapv1.ConfigSourceServed {
 		if err := tryRender(renderer, trial, spare); reasonOf(err) != bootstrapv1.UserDataTooLargeReason {
 			return spec, err
 		}

@@ -1,14 +1,11 @@
 package generate
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capkops/capkops/internal/cloud"
 	"github.com/capkops/capkops/internal/launch"
@@ -25,6 +22,8 @@ func (b *builder) checkBlindUpdate(group *launch.Group) error {
 	case !b.blind():
 	case group.MaxSize == 0:
 		return errors.New("it has size 0, so only the objects that are in use know its autoscaler limits: " + giveManagement)
+	case b.generator.WantsPool(group):
+		return errors.New("it may be in use as a pool or as MachineDeployments: " + giveManagement)
 	case b.names.unsure[group.Name]:
 		return errors.New("its objects may be in use under other names than they would get now: " + giveManagement)
 	}
@@ -46,15 +45,12 @@ func (b *builder) limitsForUpdate(o *object, group *launch.Group, inStore *limit
 		}
 		next := ""
 		if wanted.min > 0 {
-			next = fmt.Sprintf(": scale it to %d or more, and the next update makes that its minimum", wanted.min)
+			next = fmt.Sprintf(": once you have scaled it up, set its min-size annotation to the group's %d", wanted.min)
 		}
 		b.warn("%s %s is new, and starts with no nodes%s", o.Kind, o.Metadata.Name, next)
 		return &limits{max: wanted.max}
 	}
 	sizes := limitsOf(existing.Annotations)
-	if sizes != nil && sizes.min == 0 && wanted.min <= min(existing.replicas, sizes.max) {
-		sizes.min = wanted.min
-	}
 	var has limits
 	if sizes != nil {
 		has = *sizes
@@ -66,39 +62,43 @@ func (b *builder) limitsForUpdate(o *object, group *launch.Group, inStore *limit
 	return sizes
 }
 
-// checkReplicasStay refuses to take replicas out of a manifest that was applied with them. Applying
-// would unset the field, and Cluster API would fill it in from the limits, or with 1.
-func (b *builder) checkReplicasStay(w *existingWorkers, sizes *limits) error {
-	if sizes != nil && sizes.min <= w.replicas && w.replicas <= sizes.max || sizes == nil && w.replicas == 1 || !w.appliedWithReplicas() {
-		return nil
+// isPool leaves a group that has nodes as the kind that it is: a tool that prunes would delete the other.
+func (b *builder) isPool(group *launch.Group, existing *existingWorkers) bool {
+	if existing != nil || !b.options.Pools || !b.generator.WantsPool(group) {
+		return existing != nil
 	}
-	forget := `{"metadata":{"managedFields":[{}],"annotations":{"` + corev1.LastAppliedConfigAnnotation + `":null}}}`
-	return fmt.Errorf("%s %s was last applied with a replica count, so applying it without one would change its %d replicas: first run %s",
-		w.kind, w.Name, w.replicas, cloud.Command("kubectl", "patch", "--namespace", w.Namespace, strings.ToLower(w.kind), w.Name, "--type", "merge", "--patch", forget))
+	if slices.ContainsFunc(b.existing.workersOf(group.Name), func(w *existingWorkers) bool { return w.replicas > 0 }) {
+		b.warn("group %s keeps its MachineDeployments, since they have nodes: to make it a pool, first move its pods and scale them to 0", group.Name)
+		return false
+	}
+	return true
 }
 
-// appliedWithReplicas looks at what kubectl apply remembers, on the client's side and on the server's.
-func (w *existingWorkers) appliedWithReplicas() bool {
-	var applied struct {
-		Spec struct{ Replicas *int32 }
+// keepOwnSettings puts into a new spec what the owner has set on the MachineDeployment that exists.
+// Applying would otherwise remove that, if it was applied.
+func (b *builder) keepOwnSettings(spec *clusterv1.MachineDeploymentSpec, w *existingWorkers) {
+	before := w.deployment
+	spec.Template = w.templateFor(spec.Template)
+	spec.MachineNaming, spec.Remediation, spec.Deletion = before.MachineNaming, before.Remediation, before.Deletion
+	switch strategy := &spec.Rollout.Strategy; {
+	case strategy.Type == "":
+		*strategy = before.Rollout.Strategy
+	case before.Rollout.Strategy.Type == clusterv1.OnDeleteMachineDeploymentStrategyType && strategy.Type != before.Rollout.Strategy.Type:
+		*strategy = before.Rollout.Strategy
+		b.warn("%s %s keeps its strategy OnDelete, although the group's rollingUpdate would replace its Machines: edit it to change that", w.kind, w.Name)
 	}
-	if json.Unmarshal([]byte(w.Annotations[corev1.LastAppliedConfigAnnotation]), &applied) == nil && applied.Spec.Replicas != nil {
-		return true
+	if template := spec.Template.Spec.InfrastructureRef.Name; w.replicas > 0 && w.template.Spec.InfrastructureRef.Name != template {
+		b.replacements = append(b.replacements, fmt.Sprintf("%s %s gets the new machine template %s, so Cluster API replaces its Machines (%d)", w.kind, w.Name, template, w.replicas))
 	}
-	return slices.ContainsFunc(w.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		var owned struct {
-			Spec struct {
-				Replicas *struct{} `json:"f:replicas"`
-			} `json:"f:spec"`
-		}
-		return entry.Operation == metav1.ManagedFieldsOperationApply && entry.FieldsV1 != nil &&
-			json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil && owned.Spec.Replicas != nil
-	})
 }
 
-func (b *builder) warnOfReplacement(w *existingWorkers, template string) {
-	if w.replicas > 0 && w.machine.InfrastructureRef.Name != template {
-		b.warn("%s %s gets the new machine template %s, so Cluster API replaces its Machines (%d)", w.kind, w.Name, template, w.replicas)
+// warnOfHealthCheck tells of a difference in healing that applying starts, or fails to end.
+func (b *builder) warnOfHealthCheck(w *existingWorkers, wanted bool) {
+	switch has := b.existing.healthChecks[w.Name]; {
+	case wanted && !has && w.replicas > 0:
+		b.warn("%s %s gets a MachineHealthCheck, which replaces any of its Machines that is already silent or has no Node", w.kind, w.Name)
+	case has && !wanted:
+		b.warn("MachineHealthCheck %s is not in the output, since its group no longer heals: kubectl apply leaves it, so delete it", w.Name)
 	}
 }
 
@@ -107,12 +107,17 @@ func (b *builder) reviewUpdate(unset []cloud.Variable) error {
 	if len(unset) > 0 {
 		return errors.New("an update with variables would replace working machine templates with ones that cannot launch: give the cloud's credentials, or --set each variable")
 	}
+	b.warnings = append(b.warnings, b.replacements...)
 	if b.blind() {
 		b.warn("no management cluster is given, so the autoscaler's limits are the store's, and a new MachineDeployment starts at its minimum size, or at 1 without one: to start at 0 and keep what is in use, %s", giveManagement)
 	}
 	for _, w := range b.existing.workers {
 		written := slices.ContainsFunc(b.objects, func(o *object) bool { return o.Kind == w.kind && o.Metadata.Name == w.Name })
-		if !written && w.group != "" && b.isChosen(w.group) {
+		switch {
+		case written || w.group == "":
+		case !b.isChosen(w.group):
+			b.warn("other groups are in use than --instance-group names: do not commit this output in place of a file that has them, or Flux or Argo CD may prune their nodes")
+		default:
 			b.warn("%s %s of group %s is not in the output: kubectl apply leaves it, and Flux or Argo CD may prune it with its nodes (%d)", w.kind, w.Name, w.group, w.replicas)
 		}
 	}

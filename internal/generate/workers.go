@@ -31,7 +31,7 @@ func (b *builder) addGroup(ctx context.Context, group *launch.Group) error {
 		b.input.Lose(group, field, "kOps does not use it here either")
 	}
 	name := b.names.of[part{group: group.Name}]
-	if pool := b.existing.find(poolKind, name); pool != nil || b.options.Pools && b.generator.WantsPool(group) {
+	if pool := b.existing.find(poolKind, name); b.isPool(group, pool) {
 		return b.addPool(ctx, group, name, pool)
 	}
 	// This error waits, so that a value for one of the group's variables is not taken for a mistake.
@@ -62,21 +62,21 @@ func (b *builder) addDeployment(ctx context.Context, group *launch.Group, own sh
 	if b.options.TemplatesOnly {
 		return nil
 	}
-	existing := b.existing.find(deploymentKind, name)
-	if existing != nil {
-		// Its owner may have given it a KopsConfigTemplate of their own.
-		config = existing.machine.Bootstrap.ConfigRef
-		b.warnOfReplacement(existing, machines.Metadata.Name)
-	}
 	selector := metav1.LabelSelector{MatchLabels: map[string]string{clusterv1.ClusterNameLabel: b.name, clusterv1.MachineDeploymentNameLabel: name}}
 	labels := b.labels(group.Name)
 	maps.Copy(labels, selector.MatchLabels)
-	deployment := b.add(clusterv1.GroupVersion.WithKind(deploymentKind), name, group.Name, clusterv1.MachineDeploymentSpec{
+	spec := clusterv1.MachineDeploymentSpec{
 		ClusterName: b.name, Replicas: b.replicas(), Selector: selector, Rollout: rollout(group.RollingUpdate, own),
 		Template: clusterv1.MachineTemplateSpec{ObjectMeta: clusterv1.ObjectMeta{Labels: labels}, Spec: clusterv1.MachineSpec{
 			ClusterName: b.name, FailureDomain: workers.Zone, Bootstrap: clusterv1.Bootstrap{ConfigRef: config}, InfrastructureRef: machines.reference(),
 		}},
-	})
+	}
+	existing := b.existing.find(deploymentKind, name)
+	if existing != nil {
+		b.keepOwnSettings(&spec, existing)
+		b.warnOfHealthCheck(existing, !workers.KeepUnhealthy)
+	}
+	deployment := b.add(clusterv1.GroupVersion.WithKind(deploymentKind), name, group.Name, spec)
 	sizes, err := b.annotate(deployment, group, own, workers, existing)
 	if !workers.KeepUnhealthy {
 		b.add(clusterv1.GroupVersion.WithKind("MachineHealthCheck"), name, group.Name, healthCheck(b.name, selector, workers.Spot, sizes))
@@ -100,12 +100,13 @@ func (b *builder) addPool(ctx context.Context, group *launch.Group, name string,
 	}
 	config := b.add(bootstrapv1.GroupVersion.WithKind(configKind), name, group.Name, spec)
 	machines := b.add(b.kinds.Pool, name, group.Name, workers.Spec)
-	pool := b.add(clusterv1.GroupVersion.WithKind(poolKind), name, group.Name, clusterv1.MachinePoolSpec{
-		ClusterName: b.name, Replicas: b.replicas(),
-		Template: clusterv1.MachineTemplateSpec{ObjectMeta: clusterv1.ObjectMeta{Labels: b.labels(group.Name)}, Spec: clusterv1.MachineSpec{
-			ClusterName: b.name, Bootstrap: clusterv1.Bootstrap{ConfigRef: config.reference()}, InfrastructureRef: machines.reference(),
-		}},
-	})
+	template := clusterv1.MachineTemplateSpec{ObjectMeta: clusterv1.ObjectMeta{Labels: b.labels(group.Name)}, Spec: clusterv1.MachineSpec{
+		ClusterName: b.name, Bootstrap: clusterv1.Bootstrap{ConfigRef: config.reference()}, InfrastructureRef: machines.reference(),
+	}}
+	if existing != nil {
+		template = existing.templateFor(template)
+	}
+	pool := b.add(clusterv1.GroupVersion.WithKind(poolKind), name, group.Name, clusterv1.MachinePoolSpec{ClusterName: b.name, Replicas: b.replicas(), Template: template})
 	_, err = b.annotate(pool, group, share{0, 1}, workers, existing)
 	return err
 }

@@ -6,10 +6,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -129,7 +131,7 @@ func TestAnUpdateCarriesChangesOverAndKeepsReplicas(t *testing.T) {
 				u.set(field, value)
 			}
 			u.Expect(u.update(apply).Warnings).To(ContainElements(
-				ContainSubstring(firstGroup+" gets the new machine template"), ContainSubstring("second-us-test-1a is new, and starts with no nodes: scale it to 2")))
+				ContainSubstring(firstGroup+" gets the new machine template"), ContainSubstring("second-us-test-1a is new, and starts with no nodes: once you have scaled it up, set its min-size annotation to the group's 2")))
 			want := map[string]string{
 				"nodes-us-test-1a": "1 in 2..6", "nodes-us-test-1a-us-test-1b": "0 in 0..6", "second-us-test-1a": "0 in 0..6", "fixed-us-test-1a": "0 in 0..0",
 			}
@@ -140,7 +142,7 @@ func TestAnUpdateCarriesChangesOverAndKeepsReplicas(t *testing.T) {
 			u.kubectl(nil, "scale machinedeployment minimal-example-com-second-us-test-1a --replicas 2")
 			u.set("subnets", []any{"us-test-1b"})
 			u.Expect(u.update(apply).Warnings).To(ContainElement(ContainSubstring(firstGroup + " of group nodes-us-test-1a is not in the output")))
-			want["second-us-test-1a"] = "2 in 2..6"
+			want["second-us-test-1a"] = "2 in 0..6"
 			u.Expect(u.sizes()).To(Equal(want))
 			u.Expect(u.update(apply).YAML).To(Equal(u.update(apply).YAML))
 
@@ -166,6 +168,59 @@ func TestAnUpdateRefusesToUnsetReplicas(t *testing.T) {
 			u.Expect(u.sizes()).To(Equal(before))
 		})
 	}
+}
+
+// Flux takes over the fields that kubectl has set, and then applies on the server's side.
+func TestAnUpdateSaysHowToKeepReplicasUnderFlux(t *testing.T) {
+	u := newInUse(t)
+	u.start("create", generate.Options{}, 0)
+	result, err := u.tryUpdate()
+	u.Expect(err).NotTo(HaveOccurred())
+	var warning string
+	u.Expect(result.Warnings).To(ContainElement(ContainSubstring("Flux would reset them"), &warning))
+	_, fix, _ := strings.Cut(warning, "Flux, run ")
+	u.shell(nil, fix)
+
+	deployment := u.object("MachineDeployment")
+	u.Eventually(func() error {
+		u.Expect(api.Client.Get(u.ctx, client.ObjectKeyFromObject(deployment), deployment)).To(Succeed())
+		entries := deployment.GetManagedFields()
+		i := slices.IndexFunc(entries, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == "kubectl-create" })
+		entries[i].Manager, entries[i].Operation = "flux", metav1.ManagedFieldsOperationApply
+		deployment.SetManagedFields(entries)
+		return api.Client.Update(u.ctx, deployment)
+	}).Should(Succeed())
+	u.kubectl(result.YAML, "apply --server-side --force-conflicts --field-manager flux -f -")
+	u.Expect(u.sizes()).To(Equal(map[string]string{"nodes-us-test-1a": "0 in 2..6"}))
+}
+
+func TestAnUpdateKeepsWhatWasAddedToTheManifests(t *testing.T) {
+	u := newInUse(t)
+	u.copyGroup("nodes-us-test-1a", "other")
+	u.start("create", generate.Options{}, 2)
+	u.kubectl(nil, "delete machinehealthcheck "+firstGroup)
+	u.patch(u.object("KopsConfigTemplate"), "spec: {template: {spec: {preNodeupCommands: [own-command]}}}")
+	u.patch(u.object("KopsManagedControlPlane"), "spec: {kubernetesReleaseURL: 'https://own.example'}")
+	u.patch(u.object("MachineDeployment"), "{metadata: {annotations: {kops.cluster.x-k8s.io/version: v1.33.4}}, "+
+		"spec: {rollout: {strategy: {type: OnDelete}}, template: {metadata: {labels: {own: label}}, spec: {minReadySeconds: 77}}}}")
+	u.set("rollingUpdate", map[string]any{"maxSurge": int64(2)})
+	u.set("mixedInstancesPolicy", map[string]any{"onDemandAboveBase": int64(100)})
+	u.Expect(u.store.Write(teststore.DockerConfig, []byte(`{"Data":"e30="}`))).To(Succeed())
+
+	management := &generate.Management{Reader: api.Client, Namespace: u.namespace}
+	result, err := u.tryGenerate(u.store, generate.Options{Update: true, Pools: true, Groups: []string{"nodes-us-test-1a"}, Management: management})
+	u.Expect(err).NotTo(HaveOccurred())
+	for _, line := range []string{"- own-command", "https://own.example", "version: v1.33.4", "type: OnDelete", "own: label", "minReadySeconds: 77"} {
+		u.Expect(string(result.YAML)).To(ContainSubstring(line))
+	}
+	for _, text := range []string{
+		"keeps its strategy OnDelete", "keeps its MachineDeployments", "changes to configSource Served", "gets a MachineHealthCheck", "other groups are in use",
+	} {
+		u.Expect(result.Warnings).To(ContainElement(ContainSubstring(text)))
+	}
+	u.kubectl(result.YAML, "apply -f -")
+	u.set("suspendProcesses", []any{"HealthCheck"})
+	u.Expect(u.update("apply").Warnings).To(ContainElement(ContainSubstring("kubectl apply leaves it, so delete it")))
 }
 
 func TestAnUpdateKeepsWhatWasSetBefore(t *testing.T) {
