@@ -175,7 +175,8 @@ func testFailedLaunch(c awsCluster) {
 	}).Should(Succeed())
 
 	// What comes before EC2's error has a request ID, which changes at each attempt.
-	providersWords := ContainSubstring(complaint[strings.Index(complaint, "InvalidAMIID"):])
+	_, detail, _ := strings.Cut(complaint, "InvalidAMIID")
+	providersWords := ContainSubstring("InvalidAMIID" + detail)
 	g.Eventually(func(g Gomega) {
 		config := get[bootstrapv1.KopsConfig](g, c.cluster, machine.Spec.Bootstrap.ConfigRef.Name)
 		g.Expect(expectCondition(g, config.Status.Conditions, bootstrapv1.InfrastructureValidCondition, metav1.ConditionFalse).Message).To(providersWords)
