@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/url"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -82,6 +84,22 @@ func (c *Client) Secret(ctx context.Context, namespace, name string) (map[string
 	return secret.Data, nil
 }
 
+// list passes on the Node as it is, and returns the version from which to watch. A watch that
+// names none can fail again and again, for as long as no Node changes and other objects do.
+func (c *Client) list(ctx context.Context, query url.Values, seen func(*Node)) (string, error) {
+	nodes, err := call[struct {
+		Metadata metav1.ListMeta `json:"metadata"`
+		Items    []Node          `json:"items"`
+	}](ctx, c, func(*session) string { return "/api/v1/nodes?" + query.Encode() }, nil)
+	if err != nil {
+		return "", err
+	}
+	if len(nodes.Items) > 0 {
+		seen(&nodes.Items[0])
+	}
+	return nodes.Metadata.ResourceVersion, nil
+}
+
 // Watch passes on the Node as it is and after each change, and nil if it is deleted.
 // It returns when the server ends the watch or the kubeconfig is replaced.
 func (c *Client) Watch(ctx context.Context, seen func(*Node)) error {
@@ -98,7 +116,12 @@ func (c *Client) Watch(ctx context.Context, seen func(*Node)) error {
 		case <-ctx.Done():
 		}
 	}()
-	query := url.Values{"watch": {"true"}, "fieldSelector": {"metadata.name=" + s.nodeName}, "timeoutSeconds": {"600"}}
+	query := url.Values{"fieldSelector": {"metadata.name=" + s.nodeName}}
+	version, err := c.list(ctx, query, seen)
+	if err != nil {
+		return err
+	}
+	maps.Copy(query, url.Values{"watch": {"true"}, "resourceVersion": {version}, "timeoutSeconds": {"600"}})
 	body, err := s.open(ctx, "/api/v1/nodes?"+query.Encode(), nil)
 	if err != nil {
 		return err
