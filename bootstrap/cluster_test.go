@@ -155,15 +155,7 @@ func TestNoCredentialReachesANode(t *testing.T) {
 		t.Setenv(name, secret)
 	}
 	for _, provider := range []string{"aws", "azure", "digitalocean", "gce", "hetzner", "linode", "openstack", "scaleway"} {
-		store := cloud(t, "minimal-1.34")
-		check(
-			store.Set(teststore.CompletedSpec, provider, "spec", "cloudProvider"),
-			store.Set(teststore.CompletedSpec, fields{}, "spec", "cloudConfig"),
-			store.Set(teststore.CompletedSpec, nil, "spec", "nodeTerminationHandler"),
-		)
-		if provider == "openstack" {
-			check(store.Set(teststore.CompletedSpec, true, "spec", "cloudConfig", "openstack", "insecureSkipVerify"))
-		}
+		store := storeOn(t, provider)
 		server, from := overS3(t, store)
 		ownS3(t, server)
 		from.S3 = nil

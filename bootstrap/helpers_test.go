@@ -62,6 +62,20 @@ func cloud(t testing.TB, name string) *teststore.Store {
 	return must(teststore.Cloud(t.TempDir(), name))
 }
 
+// storeOn is a minimal cluster's store that names the given cloud provider.
+func storeOn(t testing.TB, provider string) *teststore.Store {
+	store := cloud(t, "minimal-1.34")
+	check(
+		store.Set(teststore.CompletedSpec, provider, "spec", "cloudProvider"),
+		store.Set(teststore.CompletedSpec, fields{}, "spec", "cloudConfig"),
+		store.Set(teststore.CompletedSpec, nil, "spec", "nodeTerminationHandler"),
+	)
+	if provider == "openstack" {
+		check(store.Set(teststore.CompletedSpec, true, "spec", "cloudConfig", "openstack", "insecureSkipVerify"))
+	}
+	return store
+}
+
 func releases(t testing.TB) *teststore.Releases {
 	server := teststore.NewReleases()
 	t.Cleanup(server.Close)

@@ -7,7 +7,6 @@ import (
 	. "github.com/onsi/gomega"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/internal/teststore"
 )
 
 func TestEveryCloudHasItsUserDataLimit(t *testing.T) {
@@ -16,15 +15,7 @@ func TestEveryCloudHasItsUserDataLimit(t *testing.T) {
 	} {
 		t.Run(provider, func(t *testing.T) {
 			g := NewWithT(t)
-			store := cloud(t, "minimal-1.34")
-			check(
-				store.Set(teststore.CompletedSpec, provider, "spec", "cloudProvider"),
-				store.Set(teststore.CompletedSpec, fields{}, "spec", "cloudConfig"),
-				store.Set(teststore.CompletedSpec, nil, "spec", "nodeTerminationHandler"),
-			)
-			if provider == "openstack" {
-				check(store.Set(teststore.CompletedSpec, true, "spec", "cloudConfig", "openstack", "insecureSkipVerify"))
-			}
+			store := storeOn(t, provider)
 			withFile := func(size int) spec { return spec{Files: []bootstrapv1.File{{Path: "/a", Content: noise(size)}}} }
 			g.Expect(len(render(t, source(store), "", withFile(limit/3)).UserData)).To(BeNumerically("<=", limit))
 			g.Expect(failure(t, source(store), "", withFile(limit))).To(beProblem(bootstrapv1.UserDataTooLargeReason, fmt.Sprintf("%s allows %d:", provider, limit)))
