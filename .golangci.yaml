@@ -75,7 +75,7 @@ linters:
             - pkg: github.com/capkops/capkops/internal/generate
               desc: the manager calls no compute API
         agent:
-          files: ["**/internal/agent/**", "**/internal/plan/**", "**/cmd/capkops-agent/**", "!$test"]
+          files: ["**/internal/agent/**", "**/internal/protocol/**", "**/cmd/capkops-agent/**", "!$test"]
           deny:
             - pkg: github.com/capkops/capkops/bootstrap
               desc: the agent links no kOps or cloud code

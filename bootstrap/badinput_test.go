@@ -13,7 +13,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/bootstrap"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 func TestDamagedStoresAreExplainedAndRecover(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/capkops/capkops/bootstrap/internal/release"
 	"github.com/capkops/capkops/bootstrap/internal/state"
 	"github.com/capkops/capkops/bootstrap/internal/userdata"
-	"github.com/capkops/capkops/internal/authority"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // Group is a worker group at one Kubernetes version. It is safe for concurrent use.
@@ -75,9 +75,9 @@ func (s *Snapshot) Group(ctx context.Context, name, kubernetesVersion string) (_
 }
 
 func (g *Group) describeSigner() {
-	g.authorities.Trusted = authority.Fingerprints(g.caBundle)
+	g.authorities.Trusted = protocol.CAFingerprints(g.caBundle)
 	if signer := g.state.CA.Find(g.signer); signer != nil {
-		g.authorities.Issuer = authority.Fingerprints(signer.Certificate)[0]
+		g.authorities.Issuer = protocol.CAFingerprints(signer.Certificate)[0]
 		g.controller = node.Signer{
 			Address: fmt.Sprintf("kops-controller.internal.%s:%d", g.state.Cluster.Name, wellknownports.KopsControllerPort),
 			CA:      signer.Certificate,

@@ -17,7 +17,7 @@ import (
 
 	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/internal/generate"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 // groupField is a way to set one field of kOps's InstanceGroupSpec.

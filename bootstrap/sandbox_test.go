@@ -18,7 +18,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 // sandbox runs user data with the real bash, curl and coreutils. The system's paths are moved

@@ -13,7 +13,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 // scrape returns this namespace's samples, and those with no namespace, as "name other-label-values".

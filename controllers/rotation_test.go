@@ -14,7 +14,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
-	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 func TestRotationNamesTheMachinesThatAreBehind(t *testing.T) {

@@ -22,17 +22,17 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/config"
 	"github.com/capkops/capkops/controllers/internal/controlplane"
-	"github.com/capkops/capkops/controllers/internal/indexed"
-	"github.com/capkops/capkops/controllers/internal/infrastructure"
+	"github.com/capkops/capkops/controllers/internal/infracluster"
 	"github.com/capkops/capkops/controllers/internal/inplace"
+	"github.com/capkops/capkops/controllers/internal/kopsconfig"
 	"github.com/capkops/capkops/controllers/internal/maintenance"
 	"github.com/capkops/capkops/controllers/internal/metrics"
-	"github.com/capkops/capkops/controllers/internal/owned"
-	"github.com/capkops/capkops/controllers/internal/store"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/controllers/internal/workload"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/version"
 )
 
@@ -70,7 +70,7 @@ func NewManager(ctx context.Context, restConfig *rest.Config, managerOptions ctr
 	options.KubeconfigLifetime = cmp.Or(options.KubeconfigLifetime, 24*time.Hour)
 	options.ConfigConcurrency = cmp.Or(options.ConfigConcurrency, 20)
 	options.ClusterConcurrency = cmp.Or(options.ClusterConcurrency, 50)
-	allowed, err := store.ParseAllowed(options.AllowedStateStores)
+	allowed, err := statestore.ParseAllowed(options.AllowedStateStores)
 	if err != nil {
 		return nil, err
 	}
@@ -98,34 +98,34 @@ func NewManager(ctx context.Context, restConfig *rest.Config, managerOptions ctr
 }
 
 func shrinkSecret(object any) (any, error) {
-	if secret, ok := object.(*corev1.Secret); ok && config.IsDataSecret(secret) {
-		owned.Shrink(secret)
+	if secret, ok := object.(*corev1.Secret); ok && kopsconfig.IsDataSecret(secret) {
+		secrets.Shrink(secret)
 	}
 	return cache.TransformStripManagedFields()(object)
 }
 
-func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed, options Options) error {
+func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Allowed, options Options) error {
 	clusters, err := workload.Connect(ctx, mgr, options.WatchFilter, options.ClusterConcurrency)
 	if err != nil {
 		return err
 	}
-	cached, err := indexed.Client(ctx, mgr)
+	cached, err := capi.IndexedClient(ctx, mgr)
 	if err != nil {
 		return err
 	}
 	live := mgr.GetAPIReader()
-	secrets := owned.Secrets{Client: cached, Live: live}
-	stores := store.NewCache(live, allowed, options.RefreshInterval)
+	secretClient := secrets.Client{Client: cached, Live: live}
+	stores := statestore.NewCache(live, allowed, options.RefreshInterval)
 	targets := target.NewResolver(cached, live, stores, version.Agent())
 	recorder := mgr.GetEventRecorder("capkops")
 
 	controlPlanes := &controlplane.Reconciler{
-		Client: cached, Secrets: secrets, Stores: stores, Recorder: recorder, Clock: clock.RealClock{},
+		Client: cached, Secrets: secretClient, Stores: stores, Recorder: recorder, Clock: clock.RealClock{},
 		Workload:    &workload.Gate{Clusters: clusters, Limit: 1},
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval, KubeconfigLifetime: options.KubeconfigLifetime,
 	}
-	configs := &config.Reconciler{
-		Client: cached, Live: live, Secrets: secrets, Stores: stores, Targets: targets, Recorder: recorder, Clock: clock.RealClock{},
+	configs := &kopsconfig.Reconciler{
+		Client: cached, Live: live, Secrets: secretClient, Stores: stores, Targets: targets, Recorder: recorder, Clock: clock.RealClock{},
 		Workload:    &workload.Gate{Clusters: clusters, Limit: max(1, options.ConfigConcurrency/4)},
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval,
 	}
@@ -138,7 +138,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed
 			return err
 		}
 	}
-	infrastructureClusters := &infrastructure.Reconciler{Client: cached, Live: live, WatchFilter: options.WatchFilter}
+	infrastructureClusters := &infracluster.Reconciler{Client: cached, Live: live, WatchFilter: options.WatchFilter}
 	return errors.Join(
 		mgr.Add(&metrics.Fleet{Client: cached, Clusters: clusters, LastRead: stores.LastRead}),
 		infrastructureClusters.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
@@ -151,7 +151,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed store.Allowed
 // maintenanceTargets spares package maintenance an import of target, and with it of kOps.
 type maintenanceTargets struct {
 	*target.Resolver
-	stores *store.Cache
+	stores *statestore.Cache
 }
 
 // Version is the first thing that an upgrade or a rollout asks of the store.

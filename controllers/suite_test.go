@@ -18,8 +18,8 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/capkops/capkops/controllers"
-	"github.com/capkops/capkops/internal/testenv"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/testenv"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 const (

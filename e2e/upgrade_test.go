@@ -19,7 +19,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/e2e/internal/lab"
-	"github.com/capkops/capkops/internal/plan"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 func TestUpgrade(t *testing.T) {
@@ -203,7 +203,7 @@ func TestForgedPlan(t *testing.T) {
 
 	_, ownKey, err := ed25519.GenerateKey(nil)
 	g.Expect(err).NotTo(HaveOccurred())
-	selfSigned, err := plan.Sign(node.Plan{
+	selfSigned, err := protocol.Sign(node.Plan{
 		Format: node.Format, NodeName: victim, NodeUID: c.node(g, victim).UID, Sequence: 1 << 62, Run: "forged", Step: node.StepApply,
 	}, ownKey)
 	g.Expect(err).NotTo(HaveOccurred())

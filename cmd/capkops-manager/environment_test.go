@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 // emptyCredentials is the environment of a manager that was installed with no variables.

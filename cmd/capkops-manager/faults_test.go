@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/internal/testenv"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/testenv"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 func TestBursts(t *testing.T) {

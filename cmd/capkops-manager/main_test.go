@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 // asManager has the test binary be the manager, which saves linking it a second time.

@@ -7,7 +7,7 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"github.com/capkops/capkops/internal/testmanual"
+	"github.com/capkops/capkops/internal/test/testmanual"
 )
 
 var invocation = regexp.MustCompile(`(?m)^[ $]*capkops ([^|>#\n]*)`)

@@ -17,8 +17,8 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/internal/testenv"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/testenv"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 // Each contender gets these limits, and keeps its own default number of workers.

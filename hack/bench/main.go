@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/capkops/capkops/internal/testenv"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/testenv"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 type options struct {

@@ -17,7 +17,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 const (

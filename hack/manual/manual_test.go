@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"github.com/capkops/capkops/internal/testenv"
-	"github.com/capkops/capkops/internal/testmanual"
+	"github.com/capkops/capkops/internal/test/testenv"
+	"github.com/capkops/capkops/internal/test/testmanual"
 )
 
 const root = "../.."

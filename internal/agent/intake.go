@@ -15,7 +15,7 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/kube"
-	"github.com/capkops/capkops/internal/plan"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // intake is what the agent knows of a plan that it has not accepted.
@@ -77,7 +77,7 @@ func (a *agent) accept(ctx context.Context, n *kube.Node, sealed string) error {
 	if err != nil {
 		return err
 	}
-	p, err := plan.Verify(sealed, settings.TrustedKeys)
+	p, err := protocol.Verify(sealed, settings.TrustedKeys)
 	if err != nil {
 		return err
 	}

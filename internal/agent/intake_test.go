@@ -10,13 +10,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/internal/plan"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 func TestRejectedPlansDisturbNothing(t *testing.T) {
 	m := startMachine(t)
 	ended := m.newRun(node.Body{Reboot: true})
-	replayed := must(plan.Sign(ended.plan(node.StepApply), clusterKey))
+	replayed := must(protocol.Sign(ended.plan(node.StepApply), clusterKey))
 	ended.send(node.StepCancel)
 	ended.await(node.StateCancelled)
 	r, other := m.newRun(node.Body{Reboot: true}), m.newRun(node.Body{Reboot: true})
@@ -27,14 +27,14 @@ func TestRejectedPlansDisturbNothing(t *testing.T) {
 	signed := func(r *testRun, change func(*node.Plan)) string {
 		p := r.plan(node.StepApply)
 		change(&p)
-		return must(plan.Sign(p, clusterKey))
+		return must(protocol.Sign(p, clusterKey))
 	}
 	payload, _, _ := strings.Cut(signed(r, func(*node.Plan) {}), ".")
 	_, signature, _ := strings.Cut(accepted, ".")
 	for _, c := range []struct{ reason, sealed string }{
 		{"not signed", payload},
 		{"was altered", payload + "." + signature},
-		{"does not trust", must(plan.Sign(r.plan(node.StepApply), otherKey))},
+		{"does not trust", must(protocol.Sign(r.plan(node.StepApply), otherKey))},
 		{"replayed", replayed},
 		{"replayed", signed(r, func(p *node.Plan) { p.Sequence = report.Sequence })},
 		{"another node, elsewhere", signed(r, func(p *node.Plan) { p.NodeName = "elsewhere" })},

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/internal/plan"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // publish makes the agent's annotations true, and writes nothing if they are.
@@ -46,7 +46,7 @@ func statusAnnotations(r record, objection string) (map[string]string, error) {
 	}
 	report := node.Report{Format: node.Format, Run: r.Plan.Run, Sequence: r.Plan.Sequence, State: r.State, Reason: r.Reason}
 	report.PackagesChanged, report.Culprit = r.PackagesChanged, r.Culprit
-	sealed, err := plan.SealReport(report, r.Body.ReportKey)
+	sealed, err := protocol.SealReport(report, r.Body.ReportKey)
 	annotations[node.AppliedAnnotation] = sealed
 	return annotations, err
 }

@@ -23,8 +23,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/internal/plan"
-	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/internal/protocol"
+	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 var (
@@ -130,13 +130,13 @@ func (r *testRun) plan(step node.Step) node.Plan {
 func (r *testRun) send(step node.Step) string { return r.post(r.plan(step)) }
 
 func (r *testRun) post(p node.Plan) string {
-	sealed := must(plan.Sign(p, r.key))
+	sealed := must(protocol.Sign(p, r.key))
 	r.m.annotate(node.PlanAnnotation, &sealed)
 	return sealed
 }
 
 func (r *testRun) report() node.Report {
-	report, _ := plan.OpenReport(r.m.annotation(node.AppliedAnnotation), r.reportKey)
+	report, _ := protocol.OpenReport(r.m.annotation(node.AppliedAnnotation), r.reportKey)
 	return report
 }
 

@@ -14,7 +14,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/cloud/aws"
 	"github.com/capkops/capkops/internal/generate"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 type (

@@ -14,7 +14,7 @@ import (
 	"github.com/capkops/capkops/internal/cloud/aws"
 	"github.com/capkops/capkops/internal/cloud/gce"
 	"github.com/capkops/capkops/internal/generate"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 const (

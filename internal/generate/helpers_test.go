@@ -20,7 +20,7 @@ import (
 	"github.com/capkops/capkops/internal/cloud/aws"
 	"github.com/capkops/capkops/internal/cloud/gce"
 	"github.com/capkops/capkops/internal/generate"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 // lay makes a store of a case, with the SSH key that kOps's tests give it.

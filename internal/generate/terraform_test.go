@@ -16,7 +16,7 @@ import (
 	"github.com/capkops/capkops/internal/cloud/aws"
 	"github.com/capkops/capkops/internal/cloud/gce"
 	"github.com/capkops/capkops/internal/generate"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 // block is a Terraform block or map, as kOps formats them: one entry on each line.

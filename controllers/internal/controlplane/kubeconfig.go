@@ -19,10 +19,10 @@ import (
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/owned"
-	"github.com/capkops/capkops/controllers/internal/problem"
 	"github.com/capkops/capkops/controllers/internal/rotation"
-	"github.com/capkops/capkops/internal/tenant"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/problem"
 )
 
 const (
@@ -58,7 +58,7 @@ func (r *Reconciler) reconcileKubeconfig(ctx context.Context, s *scope) error {
 
 func useSupplied(s *scope, supplied *corev1.Secret) error {
 	kubeconfig := supplied.Data[secret.KubeconfigDataName]
-	config, err := tenant.RESTConfig(kubeconfig)
+	config, err := capi.RESTConfig(kubeconfig)
 	if err != nil {
 		return problem.New(controlplanev1.KubeconfigInvalidReason,
 			"%q in Secret %s cannot be used, because %v: supply a self-contained kubeconfig, or delete the Secret to have one made",
@@ -109,7 +109,7 @@ func (r *Reconciler) keepGenerated(ctx context.Context, s *scope, name string, e
 	if existing != nil {
 		remaining = expiry(existing.Data[secret.KubeconfigDataName]).Sub(now)
 	}
-	var content owned.Content
+	var content secrets.Content
 	switch {
 	case s.view == nil && remaining <= 0:
 		return s.storeErr
@@ -123,7 +123,7 @@ func (r *Reconciler) keepGenerated(ctx context.Context, s *scope, name string, e
 		if err != nil {
 			return problem.New(controlplanev1.KubeconfigInvalidReason, "no kubeconfig can be made, so supply one in Secret %s: %v", name, err)
 		}
-		content = owned.Content{
+		content = secrets.Content{
 			Annotations: map[string]string{issuedForAnnotation: issuedFor(s)},
 			Data:        map[string][]byte{secret.KubeconfigDataName: kubeconfig},
 		}
@@ -157,7 +157,7 @@ func issuedFor(s *scope) string {
 
 // expiry is the zero time for a kubeconfig without a readable certificate.
 func expiry(kubeconfig []byte) time.Time {
-	config, err := tenant.RESTConfig(kubeconfig)
+	config, err := capi.RESTConfig(kubeconfig)
 	if err != nil {
 		return time.Time{}
 	}

@@ -22,11 +22,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/adopted"
-	"github.com/capkops/capkops/controllers/internal/owned"
 	"github.com/capkops/capkops/controllers/internal/poll"
-	"github.com/capkops/capkops/controllers/internal/store"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/workload"
+	"github.com/capkops/capkops/internal/capi"
 )
 
 // +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kopsmanagedcontrolplanes,verbs=get;list;watch;patch
@@ -41,8 +41,8 @@ var kind = controlplanev1.GroupVersion.WithKind("KopsManagedControlPlane")
 // Reconciler reconciles KopsManagedControlPlanes.
 type Reconciler struct {
 	Client   client.Client
-	Secrets  owned.Secrets
-	Stores   *store.Cache
+	Secrets  secrets.Client
+	Stores   *statestore.Cache
 	Workload *workload.Gate
 	Recorder events.EventRecorder
 	Clock    clock.PassiveClock
@@ -86,7 +86,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, opt
 }
 
 func controlPlaneOfCluster(_ context.Context, cluster client.Object) []ctrl.Request {
-	if key, ours := adopted.ControlPlaneKey(cluster.(*clusterv1.Cluster)); ours {
+	if key, ours := capi.ControlPlaneKey(cluster.(*clusterv1.Cluster)); ours {
 		return []ctrl.Request{{NamespacedName: key}}
 	}
 	return nil
@@ -97,7 +97,7 @@ type scope struct {
 	controlPlane *controlplanev1.KopsManagedControlPlane
 	cluster      *clusterv1.Cluster
 	// view is the last good view of the store, if any; storeErr is why the latest read failed.
-	view     *store.View
+	view     *statestore.View
 	storeErr error
 	// kubeconfig is nil until there is one that can be used.
 	kubeconfig []byte
@@ -105,8 +105,8 @@ type scope struct {
 	probe poll.Result[workload.ControlPlane]
 }
 
-func (s *scope) owner() owned.Owner {
-	return owned.Owner{Object: s.controlPlane, Kind: kind, ClusterName: s.cluster.Name}
+func (s *scope) owner() secrets.Owner {
+	return secrets.Owner{Object: s.controlPlane, Kind: kind, ClusterName: s.cluster.Name}
 }
 
 // Reconcile needs no finalizer: its Secrets go by their owner references, and kOps's cluster stays.
@@ -158,7 +158,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 }
 
 func (r *Reconciler) ownerCluster(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane) (*clusterv1.Cluster, error) {
-	key, ok := adopted.ClusterKey(controlPlane)
+	key, ok := capi.ClusterKey(controlPlane)
 	if !ok {
 		return nil, nil
 	}

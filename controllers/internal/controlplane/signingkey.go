@@ -12,9 +12,8 @@ import (
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/owned"
-	"github.com/capkops/capkops/controllers/internal/problem"
-	"github.com/capkops/capkops/controllers/internal/signing"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/internal/problem"
 )
 
 func (r *Reconciler) reconcileSigningKey(ctx context.Context, s *scope) error {
@@ -32,7 +31,7 @@ func (r *Reconciler) reconcileSigningKey(ctx context.Context, s *scope) error {
 
 // ensureSigningKey returns the value of the trusted-keys annotation.
 func (r *Reconciler) ensureSigningKey(ctx context.Context, s *scope) (string, error) {
-	secret, err := r.Secrets.Get(ctx, signing.SecretKey(s.controlPlane))
+	secret, err := r.Secrets.Get(ctx, secrets.SigningKeyName(s.controlPlane))
 	if err != nil {
 		return "", err
 	}
@@ -41,13 +40,13 @@ func (r *Reconciler) ensureSigningKey(ctx context.Context, s *scope) (string, er
 			return "", err
 		}
 	}
-	trusted, err := signing.Annotation(secret)
+	trusted, err := secrets.TrustedKeysAnnotation(secret)
 	if err != nil {
 		return "", err
 	}
 	// A key that another controller keeps, such as one synced from a vault, stays that controller's.
 	if metav1.GetControllerOfNoCopy(secret) == nil || s.owner().Controls(secret) {
-		_, err = r.Secrets.Update(ctx, s.owner(), secret, owned.Content{})
+		_, err = r.Secrets.Update(ctx, s.owner(), secret, secrets.Content{})
 	} else if secret.Labels[clusterv1.ClusterNameLabel] != s.cluster.Name {
 		err = problem.New(controlplanev1.SigningKeyInvalidReason,
 			"Secret %s belongs to another controller: have that label it %s=%s", secret.Name, clusterv1.ClusterNameLabel, s.cluster.Name)
@@ -61,13 +60,13 @@ func (r *Reconciler) createSigningKey(ctx context.Context, s *scope) (*corev1.Se
 		return nil, err
 	}
 	if lost {
-		return nil, signing.Missing(s.controlPlane)
+		return nil, secrets.SigningKeyMissing(s.controlPlane)
 	}
-	data, err := signing.Generate()
+	data, err := secrets.GenerateSigningKey()
 	if err != nil {
 		return nil, fmt.Errorf("making a signing key: %w", err)
 	}
-	secret, err := r.Secrets.Create(ctx, s.owner(), signing.SecretKey(s.controlPlane).Name, owned.Content{Data: data})
+	secret, err := r.Secrets.Create(ctx, s.owner(), secrets.SigningKeyName(s.controlPlane).Name, secrets.Content{Data: data})
 	if err != nil {
 		return nil, err
 	}
@@ -82,11 +81,11 @@ func (r *Reconciler) keyWasLost(ctx context.Context, s *scope) (bool, error) {
 	if trusted, ok := s.controlPlane.Annotations[controlplanev1.TrustedKeysAnnotation]; ok {
 		return trusted != controlplanev1.TrustedKeysNew, nil
 	}
-	secrets := &corev1.SecretList{}
-	if err := r.Client.List(ctx, secrets, client.InNamespace(s.cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: s.cluster.Name}); err != nil {
+	list := &corev1.SecretList{}
+	if err := r.Client.List(ctx, list, client.InNamespace(s.cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: s.cluster.Name}); err != nil {
 		return false, fmt.Errorf("looking for the cluster's bootstrap data: %w", err)
 	}
-	return slices.ContainsFunc(secrets.Items, func(secret corev1.Secret) bool {
+	return slices.ContainsFunc(list.Items, func(secret corev1.Secret) bool {
 		return secret.DeletionTimestamp.IsZero() && metav1.HasAnnotation(secret.ObjectMeta, node.ConfigurationAnnotation)
 	}), nil
 }

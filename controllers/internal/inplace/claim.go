@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/adopted"
 	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
+	"github.com/capkops/capkops/internal/capi"
 )
 
 // change is what a MachineDeployment's rollout would do to its nodes.
@@ -99,7 +99,7 @@ func (h *hooks) readChange(ctx context.Context, request *runtimehooksv1.CanUpdat
 	if err := h.client.Get(ctx, client.ObjectKey{Namespace: current.Namespace, Name: current.Spec.ClusterName}, cluster); err != nil {
 		return c, "", fmt.Errorf("reading the Cluster: %w", err)
 	}
-	controlPlane, err := adopted.ControlPlane(ctx, h.client, cluster)
+	controlPlane, err := capi.ControlPlane(ctx, h.client, cluster)
 	if controlPlane == nil {
 		return c, "the Cluster has no KopsManagedControlPlane", err
 	}

@@ -27,8 +27,9 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/maintenance"
-	"github.com/capkops/capkops/controllers/internal/maintenance/scripted"
-	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/controllers/internal/maintenance/faketargets"
+	"github.com/capkops/capkops/internal/test/scripted"
+	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 // fleet is a MachineDeployment under Cluster API's real controllers, with the gates on.
@@ -70,7 +71,7 @@ func newFleet(t *testing.T) *fleet {
 	})).To(Succeed())
 	f.Expect(f.api.Client.Status().Patch(f.ctx, controlPlane,
 		merge(`{"status":{"version":"v1.34.3","externalManagedControlPlane":true,"initialization":{"controlPlaneInitialized":true}}}`))).To(Succeed())
-	f.trusted, err = scripted.CreateSigningKey(f.ctx, f.api.Client, controlPlane)
+	f.trusted, err = faketargets.CreateSigningKey(f.ctx, f.api.Client, controlPlane)
 	f.Expect(err).NotTo(HaveOccurred())
 
 	var templates []client.Object
@@ -90,7 +91,7 @@ func (f *fleet) startManager(t *testing.T) {
 		SecretClient: mgr.GetClient(), Client: clustercache.ClientOptions{UserAgent: "test"},
 	}, controller.Options{SkipNameValidation: new(true)})
 	f.Expect(err).NotTo(HaveOccurred())
-	targets := &scripted.Targets{Cloud: "aws"}
+	targets := &faketargets.Targets{Cloud: "aws"}
 	reconciler := &maintenance.Reconciler{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Clusters: clusters, Targets: targets, Clock: clock.RealClock{}}
 	f.Expect(reconciler.SetupWithManager(mgr, controller.Options{SkipNameValidation: new(true)})).To(Succeed())
 

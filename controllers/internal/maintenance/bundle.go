@@ -13,8 +13,8 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/adopted"
-	"github.com/capkops/capkops/controllers/internal/packages"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/packages"
 )
 
 // reportBundle says on the control plane whether its bundle is the newest, and returns that bundle.
@@ -66,7 +66,7 @@ func (r *Reconciler) clustersWithBundles(ctx context.Context, bundle client.Obje
 		ctrl.LoggerFrom(ctx).Error(err, "Finding the users of a bundle")
 	}
 	for i := range list.Items {
-		if key, owned := adopted.ClusterKey(&list.Items[i]); owned && list.Items[i].Spec.PackageBundleName != "" {
+		if key, owned := capi.ClusterKey(&list.Items[i]); owned && list.Items[i].Spec.PackageBundleName != "" {
 			requests = append(requests, ctrl.Request{NamespacedName: key})
 		}
 	}

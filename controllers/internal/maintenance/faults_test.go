@@ -16,7 +16,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/maintenance/scripted"
+	"github.com/capkops/capkops/internal/test/scripted"
 )
 
 func TestKillAfterEveryWrite(t *testing.T) {

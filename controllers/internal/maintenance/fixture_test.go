@@ -24,8 +24,8 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/maintenance/scripted"
-	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/controllers/internal/maintenance/faketargets"
+	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 const (
@@ -77,7 +77,7 @@ type fixture struct {
 	controlPlane *controlplanev1.KopsManagedControlPlane
 	trusted      []ed25519.PublicKey
 	clock        *clocktesting.FakeClock
-	targets      *scripted.Targets
+	targets      *faketargets.Targets
 	recorder     *events.FakeRecorder
 	reconciler   *Reconciler
 	workers      []*worker
@@ -94,7 +94,7 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{
 		WithT: NewWithT(t), t: t, ctx: t.Context(), killAfter: -1, clock: clocktesting.NewFakeClock(time.Now().Add(time.Minute)),
-		targets: &scripted.Targets{Managed: newVersion, Cloud: "aws"}, recorder: events.NewFakeRecorder(1000),
+		targets: &faketargets.Targets{Managed: newVersion, Cloud: "aws"}, recorder: events.NewFakeRecorder(1000),
 	}
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "t"}}
 	f.create(namespace)
@@ -104,7 +104,7 @@ func newFixture(t *testing.T) *fixture {
 	})
 	f.create(f.cluster, f.controlPlane)
 	var err error
-	f.trusted, err = scripted.CreateSigningKey(f.ctx, api.Client, f.controlPlane)
+	f.trusted, err = faketargets.CreateSigningKey(f.ctx, api.Client, f.controlPlane)
 	f.Expect(err).NotTo(HaveOccurred())
 	f.restart()
 	return f

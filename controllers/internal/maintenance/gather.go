@@ -18,7 +18,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
-	"github.com/capkops/capkops/controllers/internal/problem"
+	"github.com/capkops/capkops/internal/problem"
 )
 
 // gather reads the world. What is few is read afresh. Machines and Nodes are many, so they come

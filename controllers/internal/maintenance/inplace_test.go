@@ -10,7 +10,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/problem"
+	"github.com/capkops/capkops/internal/problem"
 )
 
 func TestInPlaceUpdatesWaitForSkewAndHaltAtAFailure(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
-	"github.com/capkops/capkops/controllers/internal/maintenance/scripted"
-	"github.com/capkops/capkops/controllers/internal/problem"
+	"github.com/capkops/capkops/internal/problem"
+	"github.com/capkops/capkops/internal/test/scripted"
 )
 
 func TestUpgradeByNodeAnnotation(t *testing.T) {

@@ -21,7 +21,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
-	"github.com/capkops/capkops/controllers/internal/packages"
+	"github.com/capkops/capkops/internal/packages"
 )
 
 // +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopspackagebundles,verbs=get;list;watch

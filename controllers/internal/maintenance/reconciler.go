@@ -23,10 +23,10 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/adopted"
 	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
-	"github.com/capkops/capkops/controllers/internal/packages"
-	"github.com/capkops/capkops/controllers/internal/problem"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/packages"
+	"github.com/capkops/capkops/internal/problem"
 )
 
 const (
@@ -142,14 +142,14 @@ func (r *Reconciler) newPass(ctx context.Context, key client.ObjectKey) (*pass, 
 	if err := r.Client.Get(ctx, key, p.cluster); err != nil {
 		return nil, err
 	}
-	if _, ours := adopted.ControlPlaneKey(p.cluster); !ours || (r.WatchFilter != "" && !labels.HasWatchLabel(p.cluster, r.WatchFilter)) {
+	if _, ours := capi.ControlPlaneKey(p.cluster); !ours || (r.WatchFilter != "" && !labels.HasWatchLabel(p.cluster, r.WatchFilter)) {
 		return nil, nil
 	}
 	// A pause and the ledger are never taken from the cache.
 	p.cluster = &clusterv1.Cluster{}
 	err := r.Live.Get(ctx, key, p.cluster)
 	if err == nil {
-		p.controlPlane, err = adopted.ControlPlane(ctx, r.Live, p.cluster)
+		p.controlPlane, err = capi.ControlPlane(ctx, r.Live, p.cluster)
 	}
 	if p.controlPlane == nil {
 		return nil, err

@@ -17,17 +17,17 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
-	"github.com/capkops/capkops/controllers/internal/maintenance/drain"
-	"github.com/capkops/capkops/controllers/internal/problem"
-	"github.com/capkops/capkops/controllers/internal/signing"
-	"github.com/capkops/capkops/internal/plan"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/internal/drain"
+	"github.com/capkops/capkops/internal/problem"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // begin starts a run that the stored ledger allows. If it is cut short, the next pass releases
 // the slot, and with it the body.
 func (p *pass) begin(ctx context.Context, start decide.Start) error {
 	m, work := start.Machine, p.work[start.Machine.Name]
-	key, err := signing.Load(ctx, p.Client, p.controlPlane)
+	key, err := secrets.LoadSigningKey(ctx, p.Client, p.controlPlane)
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func (p *pass) advance(ctx context.Context, m *decide.Machine) error {
 	if m.Node == nil {
 		return p.store(ctx, m, p.world.Advance(m, decide.Observation{}))
 	}
-	key, keyErr := signing.Load(ctx, p.Client, p.controlPlane)
+	key, keyErr := secrets.LoadSigningKey(ctx, p.Client, p.controlPlane)
 	if keyErr != nil && problem.From(keyErr) == nil {
 		return keyErr
 	}
@@ -99,7 +99,7 @@ func (p *pass) observe(ctx context.Context, m *decide.Machine, signingKey ed2551
 	if key, seen.HasBody, err = p.readReportKey(ctx, run, signingKey); err != nil {
 		return seen, nil, err
 	}
-	if report, err := plan.OpenReport(m.Node.Annotations[node.AppliedAnnotation], key); err == nil && report.Run == run.ID {
+	if report, err := protocol.OpenReport(m.Node.Annotations[node.AppliedAnnotation], key); err == nil && report.Run == run.ID {
 		seen.Report = report
 	}
 	seen.OthersCordon = othersCordon(m.Node)
@@ -168,7 +168,7 @@ func (p *pass) markNode(ctx context.Context, m *decide.Machine, key ed25519.Priv
 		delete(n.Annotations, node.PlanAnnotation)
 	} else if key != nil {
 		body := bodyMeta(run.ID)
-		signed, err := plan.Sign(node.Plan{
+		signed, err := protocol.Sign(node.Plan{
 			Format: node.Format, NodeName: run.NodeName, NodeUID: run.NodeUID,
 			Sequence: m.Record.Sequence, Run: run.ID, Step: run.Step, StartBy: run.StartBy.UTC(),
 			Body: node.BodyReference{Namespace: body.Namespace, Name: body.Name, SHA256: run.BodySHA256},

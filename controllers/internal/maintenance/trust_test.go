@@ -14,8 +14,8 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/signing"
-	"github.com/capkops/capkops/internal/plan"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 func rebootHeldAt(t *testing.T, state node.State) (*fixture, *worker) {
@@ -50,7 +50,7 @@ func TestOnlyThisRunsAgentIsBelieved(t *testing.T) {
 	w.HoldAt = node.StateApplying
 	f.annotate(w.node(), node.RebootAnnotation, "two")
 	f.settle()
-	wrongKey, err := plan.SealReport(node.Report{Format: node.Format, Run: w.record().Run.ID, State: node.StateFailed}, []byte("guess"))
+	wrongKey, err := protocol.SealReport(node.Report{Format: node.Format, Run: w.record().Run.ID, State: node.StateFailed}, []byte("guess"))
 	f.Expect(err).NotTo(HaveOccurred())
 	f.annotate(w.node(), node.StateAnnotation, string(node.StateSucceeded))
 	for _, report := range []string{earlier, wrongKey, "Succeeded"} {
@@ -147,7 +147,7 @@ func TestWithoutTheSigningKey(t *testing.T) {
 	} {
 		t.Run(string(state), func(t *testing.T) {
 			f, w := rebootHeldAt(t, state)
-			f.delete(get[corev1.Secret](f, f.namespace, signing.SecretKey(f.controlPlane).Name))
+			f.delete(get[corev1.Secret](f, f.namespace, secrets.SigningKeyName(f.controlPlane).Name))
 			w.HoldAt = ""
 			f.settle()
 			f.after(time.Minute)

@@ -12,8 +12,8 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
-	"github.com/capkops/capkops/controllers/internal/problem"
-	"github.com/capkops/capkops/controllers/internal/signing"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/internal/problem"
 )
 
 // work is what a request comes to for one Machine.
@@ -68,7 +68,7 @@ func (p *pass) vet(ctx context.Context, m *decide.Machine, request decide.Reques
 		p.work[m.Name] = work{body: node.Body{Reboot: true}}
 	}
 	if err == nil && verdict == (decide.Verdict{}) {
-		_, err = signing.Load(ctx, p.Client, p.controlPlane)
+		_, err = secrets.LoadSigningKey(ctx, p.Client, p.controlPlane)
 	}
 	return verdict, err
 }

@@ -22,8 +22,8 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/adopted"
 	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
+	"github.com/capkops/capkops/internal/capi"
 )
 
 const (
@@ -44,7 +44,7 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Optio
 		WithOptions(options).
 		For(&clusterv1.Cluster{}, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{}))).
 		Watches(&controlplanev1.KopsManagedControlPlane{}, r.handler(func(old, cp client.Object) (client.ObjectKey, urgency) {
-			key, owned := adopted.ClusterKey(cp)
+			key, owned := capi.ClusterKey(cp)
 			return key, alwaysIf(owned && (old == nil || controlPlaneNews(old, cp)))
 		})).
 		Watches(&bootstrapv1.KopsMaintenancePolicy{}, r.handler(func(old, policy client.Object) (client.ObjectKey, urgency) {

@@ -8,7 +8,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/maintenance/scripted"
+	"github.com/capkops/capkops/internal/test/scripted"
 )
 
 func TestOnlyARequestWakesAClusterAtRest(t *testing.T) {

@@ -22,8 +22,8 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
-	"github.com/capkops/capkops/controllers/internal/maintenance/scripted"
-	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/internal/test/scripted"
+	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 const deploymentName = "workers"

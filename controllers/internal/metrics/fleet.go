@@ -16,7 +16,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/adopted"
+	"github.com/capkops/capkops/internal/capi"
 )
 
 const scrapeTimeout = 5 * time.Second
@@ -70,7 +70,7 @@ func (f *Fleet) Collect(out chan<- prometheus.Metric) {
 	}
 	tallies := count(machines.Items, configs.Items)
 	for _, controlPlane := range controlPlanes.Items {
-		cluster, _ := adopted.ClusterKey(&controlPlane)
+		cluster, _ := capi.ClusterKey(&controlPlane)
 		readAt, tracked := f.LastRead(&controlPlane)
 		if !tracked {
 			continue

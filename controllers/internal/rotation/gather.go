@@ -12,7 +12,7 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
-	"github.com/capkops/capkops/internal/authority"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // Keypairs maps the fingerprint of each trusted CA to its keypair ID.
@@ -22,7 +22,7 @@ type Keypairs map[string]string
 func KeypairsOf(ca bootstrap.CA) Keypairs {
 	keypairs := Keypairs{}
 	for _, keypair := range ca.Trusted {
-		for _, fingerprint := range authority.Fingerprints(keypair.Certificate) {
+		for _, fingerprint := range protocol.CAFingerprints(keypair.Certificate) {
 			keypairs[fingerprint] = keypair.ID
 		}
 	}

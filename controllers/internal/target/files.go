@@ -14,9 +14,9 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/adopted"
-	"github.com/capkops/capkops/controllers/internal/problem"
-	"github.com/capkops/capkops/controllers/internal/signing"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/problem"
 )
 
 // Users' Secrets are not watched, which would mean holding all of them in memory. Remembering
@@ -53,9 +53,9 @@ func (r *Resolver) fileContents(ctx context.Context, controlPlane *controlplanev
 }
 
 func guardedSecrets(controlPlane *controlplanev1.KopsManagedControlPlane) []string {
-	cluster, _ := adopted.ClusterKey(controlPlane)
+	cluster, _ := capi.ClusterKey(controlPlane)
 	return []string{
-		signing.SecretKey(controlPlane).Name,
+		secrets.SigningKeyName(controlPlane).Name,
 		secret.Name(cluster.Name, secret.Kubeconfig),
 		controlPlane.Spec.StateStore.CredentialsSecretName,
 	}

@@ -13,23 +13,23 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
-	"github.com/capkops/capkops/controllers/internal/problem"
-	"github.com/capkops/capkops/controllers/internal/signing"
-	"github.com/capkops/capkops/controllers/internal/store"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/controllers/internal/statestore"
+	"github.com/capkops/capkops/internal/problem"
 )
 
 // Resolver never waits for a store or a workload cluster. What it cannot answer yet is a Problem.
 type Resolver struct {
 	client       client.Reader
 	liveSecrets  client.Reader
-	stores       *store.Cache
+	stores       *statestore.Cache
 	defaultAgent []node.Artifact
 	fileSecrets  *cache.Expiring
 }
 
 // NewResolver returns a Resolver that reads Cluster API's objects from cached, and the Secrets
 // of files from live.
-func NewResolver(cached, live client.Reader, stores *store.Cache, defaultAgent []node.Artifact) *Resolver {
+func NewResolver(cached, live client.Reader, stores *statestore.Cache, defaultAgent []node.Artifact) *Resolver {
 	return &Resolver{client: cached, liveSecrets: live, stores: stores, defaultAgent: defaultAgent, fileSecrets: cache.NewExpiring()}
 }
 
@@ -72,7 +72,7 @@ func (r *Resolver) Blueprint(ctx context.Context, controlPlane *controlplanev1.K
 		return nil, err
 	}
 	if err := bootstrap.CheckVersionSkew(version, ceiling); err != nil {
-		return nil, store.AsProblem(err, bootstrapv1.VersionSkewReason)
+		return nil, statestore.AsProblem(err, bootstrapv1.VersionSkewReason)
 	}
 	blueprint := &Blueprint{BareMetal: view.Cluster.BareMetal, request: bootstrap.Request{Spec: config.Spec}}
 	if blueprint.group, err = view.Group(ctx, config.Spec.InstanceGroup, version); err != nil {
@@ -107,7 +107,7 @@ func (b *Blueprint) HasAgent() bool { return b.request.Agent != nil }
 
 func usable(rendered *bootstrap.Node, err error) (*bootstrap.Node, error) {
 	if err != nil {
-		return nil, store.AsProblem(err, bootstrapv1.InvalidConfigReason)
+		return nil, statestore.AsProblem(err, bootstrapv1.InvalidConfigReason)
 	}
 	for _, warning := range rendered.Warnings {
 		if warning.Reason == bootstrapv1.APIAddressUnknownReason {
@@ -146,7 +146,7 @@ func (r *Resolver) agent(controlPlane *controlplanev1.KopsManagedControlPlane, c
 	if len(binaries) == 0 || config.Spec.Agent == bootstrapv1.AgentSkip {
 		return nil, nil
 	}
-	keys := signing.TrustedKeys(controlPlane)
+	keys := secrets.TrustedKeys(controlPlane)
 	if len(keys) == 0 {
 		return nil, blockedBy(controlPlane, controlplanev1.SigningKeyReadyCondition)
 	}

@@ -16,7 +16,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
-	"github.com/capkops/capkops/controllers/internal/problem"
+	"github.com/capkops/capkops/internal/problem"
 )
 
 // Version is the Kubernetes version that a Machine should have.

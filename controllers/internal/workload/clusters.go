@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
-	"github.com/capkops/capkops/controllers/internal/adopted"
+	"github.com/capkops/capkops/internal/capi"
 )
 
 const (
@@ -34,7 +34,7 @@ func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurre
 		SecretClient:     checkedKubeconfigs{mgr.GetClient()},
 		WatchFilterValue: watchFilter,
 		ClusterFilter: func(cluster *clusterv1.Cluster) bool {
-			_, ours := adopted.ControlPlaneKey(cluster)
+			_, ours := capi.ControlPlaneKey(cluster)
 			return ours
 		},
 		Cache: clustercache.CacheOptions{DefaultTransform: dropBulk},

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/cluster-api/util/secret"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capkops/capkops/internal/tenant"
+	"github.com/capkops/capkops/internal/capi"
 )
 
 // checkedKubeconfigs gives the ClusterCache only kubeconfig Secrets that RESTConfig accepts.
@@ -19,7 +19,7 @@ func (c checkedKubeconfigs) Get(ctx context.Context, key client.ObjectKey, objec
 		return err
 	}
 	if source, ok := object.(*corev1.Secret); ok {
-		if _, err := tenant.RESTConfig(source.Data[secret.KubeconfigDataName]); err != nil {
+		if _, err := capi.RESTConfig(source.Data[secret.KubeconfigDataName]); err != nil {
 			return fmt.Errorf("refusing Secret %s: %w", key, err)
 		}
 	}

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/capkops/capkops/internal/authority"
-	"github.com/capkops/capkops/internal/tenant"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // ControlPlane is what a cluster's API server says of itself.
@@ -35,7 +35,7 @@ type ControlPlane struct {
 // Probe asks the API server that the kubeconfig names.
 func Probe(ctx context.Context, kubeconfig []byte) (ControlPlane, error) {
 	var found ControlPlane
-	config, err := tenant.RESTConfig(kubeconfig)
+	config, err := capi.RESTConfig(kubeconfig)
 	if err != nil {
 		return found, err
 	}
@@ -56,7 +56,7 @@ func Probe(ctx context.Context, kubeconfig []byte) (ControlPlane, error) {
 	} else if err != nil {
 		return found, fmt.Errorf("%s: %w", config.Host, steady(err))
 	}
-	found.ClientCAs = authority.Fingerprints([]byte(published.Data["client-ca-file"]))
+	found.ClientCAs = protocol.CAFingerprints([]byte(published.Data["client-ca-file"]))
 	return found, nil
 }
 

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capkops/capkops/internal/testmanual"
+	"github.com/capkops/capkops/internal/test/testmanual"
 )
 
 // The Deployments of capkops and of Cluster API's core.

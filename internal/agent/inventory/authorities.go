@@ -8,7 +8,7 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
-	"github.com/capkops/capkops/internal/authority"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // authorities returns the value of the certificate-authorities annotation, or "" if the kubelet's
@@ -26,7 +26,7 @@ func (i *Inventory) authorities() string {
 	if err != nil {
 		return ""
 	}
-	found := node.Authorities{Issuer: authority.Issuer(certificates[0], config.CAData), Trusted: authority.Fingerprints(config.CAData)}
+	found := node.Authorities{Issuer: protocol.IssuingCA(certificates[0], config.CAData), Trusted: protocol.CAFingerprints(config.CAData)}
 	value, err := json.Marshal(found)
 	if err != nil || found.Issuer == "" {
 		return ""

@@ -19,7 +19,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/internal/testenv"
+	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 // These tests do not run in parallel, because every cluster shares kube-system and the manager's Deployment.

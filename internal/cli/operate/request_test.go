@@ -14,7 +14,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/internal/plan"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // runAt waits until one of the workers has a run in the phase.
@@ -44,7 +44,7 @@ func (f *fixture) serve(ending node.State, workers ...*worker) (body node.Body) 
 	f.Expect(f.get(secret)).To(Succeed())
 	f.Expect(json.Unmarshal(secret.Data[node.BodySecretKey], &body)).To(Succeed())
 	report := func(state node.State) {
-		sealed, err := plan.SealReport(node.Report{Format: node.Format, Run: run.ID, State: state, Reason: "no space left"}, body.ReportKey)
+		sealed, err := protocol.SealReport(node.Report{Format: node.Format, Run: run.ID, State: state, Reason: "no space left"}, body.ReportKey)
 		f.Expect(err).NotTo(HaveOccurred())
 		f.annotate(w.node, node.AppliedAnnotation, sealed)
 	}

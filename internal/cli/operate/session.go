@@ -26,7 +26,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/internal/tenant"
+	"github.com/capkops/capkops/internal/capi"
 )
 
 // Limits on one request, unless --request-timeout gives another.
@@ -125,7 +125,7 @@ func (s *session) connectWorkload(ctx context.Context, cluster string) (*corev1c
 	if err := s.get(ctx, name, source); err != nil {
 		return nil, err
 	}
-	config, err := tenant.RESTConfig(source.Data[secret.KubeconfigDataName])
+	config, err := capi.RESTConfig(source.Data[secret.KubeconfigDataName])
 	if err != nil {
 		return nil, fmt.Errorf("refusing Secret %s: %w", name, err)
 	}

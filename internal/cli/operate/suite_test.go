@@ -30,8 +30,8 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers"
 	"github.com/capkops/capkops/internal/cli/operate"
-	"github.com/capkops/capkops/internal/testenv"
-	"github.com/capkops/capkops/internal/teststore"
+	"github.com/capkops/capkops/internal/test/testenv"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 const (

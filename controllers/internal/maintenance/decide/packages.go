@@ -12,7 +12,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/packages"
+	"github.com/capkops/capkops/internal/packages"
 )
 
 // maxBirths bounds the ledger, and the reads of one pass, in a large scale-up.

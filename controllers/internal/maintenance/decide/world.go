@@ -13,7 +13,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/packages"
+	"github.com/capkops/capkops/internal/packages"
 )
 
 // Short names for the records that this package works on.

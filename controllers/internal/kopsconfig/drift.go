@@ -1,0 +1,56 @@
+package kopsconfig
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/problem"
+)
+
+// compare reports whether a running Machine has what a new one would get. It never writes data.
+func (r *Reconciler) compare(ctx context.Context, s *scope) error {
+	if err := r.claimSecret(ctx, s, r.Secrets.Get); err != nil {
+		return err
+	}
+	var bornWith string
+	if s.secret != nil {
+		bornWith = s.secret.Annotations[node.ConfigurationAnnotation]
+	}
+	installed := cmp.Or(s.machine.Annotations[node.ConfigurationAnnotation], bornWith)
+	if installed == "" {
+		return problem.New(bootstrapv1.ConfigurationUnknownReason,
+			"Secret %s no longer says what the node was born with: upgrade the Machine in place, or replace it", s.config.Name)
+	}
+	blueprint, version, err := r.blueprint(ctx, s)
+	if err != nil {
+		return err
+	}
+	described, err := blueprint.Describe()
+	if err != nil {
+		return err
+	}
+	r.publishTarget(ctx, s, described)
+	if err := r.checkInfrastructure(ctx, s, described.InstanceGroup); err != nil {
+		return err
+	}
+	if described.Configuration.Digest == installed {
+		reportAgent(s, blueprint.HasAgent())
+		markUpToDate(s, described)
+		return nil
+	}
+	mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, driftMessage(s.machine.Spec.Version, version.Value))
+	return nil
+}
+
+func driftMessage(has, wants string) string {
+	difference := "another configuration, because the state store, the KopsConfig or the control plane has changed"
+	if has != wants {
+		difference = fmt.Sprintf("Kubernetes %s rather than %s", wants, has)
+	}
+	return fmt.Sprintf("a new Machine would get %s: annotate this one with %s=ID, or replace it", difference, node.UpgradeAnnotation)
+}

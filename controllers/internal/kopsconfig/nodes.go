@@ -1,0 +1,117 @@
+package kopsconfig
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capkops/capkops/api/node"
+)
+
+// reconcileNodes gives Nodes their group's labels, which nodeup never sets and kops-controller
+// sets only on some clouds, and reads what their agents say.
+func (r *Reconciler) reconcileNodes(ctx context.Context, s *scope) error {
+	names := nodeNames(s)
+	if len(names) == 0 || !s.owner.GetDeletionTimestamp().IsZero() {
+		return nil
+	}
+	err := r.Workload.Do(ctx, s.clusterKey(), func(ctx context.Context, remote client.Client) error {
+		errs := []error{r.watchNodes(ctx, s.clusterKey())}
+		for _, name := range names {
+			errs = append(errs, client.IgnoreNotFound(r.reconcileNode(ctx, remote, s, name)))
+		}
+		return errors.Join(errs...)
+	})
+	if errors.Is(err, clustercache.ErrClusterNotConnected) {
+		// Connecting starts another pass.
+		return nil
+	}
+	return err
+}
+
+func nodeNames(s *scope) []string {
+	if s.machine != nil && s.machine.Status.NodeRef.IsDefined() {
+		return []string{s.machine.Status.NodeRef.Name}
+	}
+	var names []string
+	if s.pool != nil {
+		for _, ref := range s.pool.Status.NodeRefs {
+			names = append(names, ref.Name)
+		}
+	}
+	return names
+}
+
+func (r *Reconciler) reconcileNode(ctx context.Context, remote client.Client, s *scope, name string) error {
+	before := &corev1.Node{}
+	if err := remote.Get(ctx, client.ObjectKey{Name: name}, before); err != nil {
+		return fmt.Errorf("reading Node %s: %w", name, err)
+	}
+	if expiry, err := time.Parse(time.RFC3339, before.Annotations[node.CertificatesExpireAnnotation]); err == nil && s.machine != nil {
+		reportCertificates(s, expiry, r.Clock.Now())
+	}
+
+	recorded := decodeLabels(before.Annotations)
+	wanted := wantedLabels(s, recorded)
+	labels := relabel(before.Labels, recorded, wanted)
+	if maps.Equal(wanted, recorded) && maps.Equal(labels, before.Labels) {
+		return nil
+	}
+	record, err := json.Marshal(wanted)
+	if err != nil {
+		return fmt.Errorf("encoding labels: %w", err)
+	}
+	after := before.DeepCopy()
+	after.Labels = labels
+	metav1.SetMetaDataAnnotation(&after.ObjectMeta, node.LabelsAnnotation, string(record))
+	if err := remote.Patch(ctx, after, client.MergeFrom(before)); err != nil {
+		return fmt.Errorf("labelling Node %s: %w", name, err)
+	}
+	return nil
+}
+
+// wantedLabels are those of the configuration that the node has. A change in the store reaches a
+// running node's labels when the rest does: by an upgrade.
+func wantedLabels(s *scope, recorded map[string]string) map[string]string {
+	switch {
+	case s.machine != nil && s.current != nil:
+		return s.current.Labels
+	case recorded == nil && s.secret != nil:
+		return decodeLabels(s.secret.Annotations)
+	}
+	return recorded
+}
+
+func decodeLabels(annotations map[string]string) map[string]string {
+	var labels map[string]string
+	if json.Unmarshal([]byte(annotations[node.LabelsAnnotation]), &labels) != nil {
+		return nil
+	}
+	return labels
+}
+
+// relabel sets each label once, when it is new or has changed, and removes what is no longer wanted.
+// Putting labels back would fight kops-controller, which enforces the instance's tags.
+func relabel(has, recorded, wanted map[string]string) map[string]string {
+	labels := map[string]string{}
+	maps.Copy(labels, has)
+	for key, value := range recorded {
+		if _, keep := wanted[key]; !keep && labels[key] == value {
+			delete(labels, key)
+		}
+	}
+	for key, value := range wanted {
+		if old, ok := recorded[key]; !ok || old != value {
+			labels[key] = value
+		}
+	}
+	return labels
+}

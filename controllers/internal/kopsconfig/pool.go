@@ -1,0 +1,121 @@
+package kopsconfig
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/infracluster"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/internal/cloud"
+)
+
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinepools,verbs=patch
+
+const (
+	// outdatedAnnotation holds an outdated on a pool's Secret, so that it changes together with the data.
+	outdatedAnnotation = node.Prefix + "outdated"
+	// dataDigestAnnotation on a MachinePool changes with its data. Providers watch pools, and not Secrets.
+	dataDigestAnnotation = node.Prefix + "data-digest"
+
+	launchTemplatePoll = 5 * time.Second
+)
+
+// outdated is what a pool still has of earlier configurations.
+type outdated struct {
+	// Revision is that of a launch template that has the earlier Configuration. It is empty once
+	// the provider has made the next.
+	Revision      string `json:"revision,omitempty"`
+	Configuration string `json:"configuration,omitempty"`
+	// Instances are the provider IDs of those that were launched before then.
+	Instances []string `json:"instances,omitempty"`
+}
+
+func (o outdated) isZero() bool { return o.Revision == "" && len(o.Instances) == 0 }
+
+// poolState is a pool as one pass finds it.
+type poolState struct {
+	// revision is empty if the provider does not tell, or has yet to after a move.
+	revision  string
+	instances []string
+	// before and after are the configurations of the Secret and of what is about to be written to it.
+	before, after string
+}
+
+func (o outdated) next(pool poolState) outdated {
+	waited := o.Revision != ""
+	if waited && pool.revision != "" && pool.revision != o.Revision {
+		o.Revision, o.Configuration = "", ""
+	}
+	if pool.before != pool.after && o.Revision == "" && pool.revision != "" {
+		o.Revision, o.Configuration = pool.revision, pool.before
+	}
+	// A change that is taken back before the provider has seen it leads to no new revision.
+	if o.Configuration == pool.after {
+		o.Revision, o.Configuration = "", ""
+	}
+	if pool.before != pool.after || waited {
+		o.Instances = slices.Clone(pool.instances)
+	}
+	o.Instances = slices.DeleteFunc(o.Instances, func(id string) bool { return !slices.Contains(pool.instances, id) })
+	return o
+}
+
+// trackPool works out what a pool will still have of earlier data, and notes that in the content to be written.
+func (r *Reconciler) trackPool(ctx context.Context, s *scope, content secrets.Content) (behind outdated, err error) {
+	if s.pool == nil || s.secret == nil {
+		return behind, nil
+	}
+	pool := poolState{instances: s.pool.Spec.ProviderIDList, after: content.Annotations[node.ConfigurationAnnotation]}
+	if pool.before = pool.after; !secrets.Holds(s.secret, content.Data) {
+		pool.before = s.secret.Annotations[node.ConfigurationAnnotation]
+	}
+	noted, found := s.secret.Annotations[outdatedAnnotation]
+	if found && json.Unmarshal([]byte(noted), &behind) != nil {
+		behind = outdated{Instances: slices.Clone(pool.instances)}
+	}
+	if pool.before != pool.after || behind.Revision != "" {
+		if pool.revision, err = infracluster.PoolRevision(ctx, r.Live, s.pool); err != nil {
+			return behind, err
+		}
+	}
+	if behind = behind.next(pool); found || !behind.isZero() {
+		note, err := json.Marshal(behind)
+		content.Annotations[outdatedAnnotation] = string(note)
+		return behind, err
+	}
+	return behind, nil
+}
+
+func markPoolBehind(s *scope, behind outdated) {
+	if behind.Revision != "" {
+		s.lookAgainIn(launchTemplatePoll)
+		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.WaitingForLaunchTemplateReason, fmt.Sprintf(
+			"the bootstrap data has changed, and the pool still launches instances from version %s of its launch template: if that lasts, see that its provider runs, and what InfrastructureValid says",
+			behind.Revision))
+		return
+	}
+	mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, fmt.Sprintf(
+		"instances of the pool (%d, such as %s) were launched with an earlier configuration: replace them, on AWS with an instance refresh",
+		len(behind.Instances), behind.Instances[0]))
+}
+
+// wakePool has the pool's provider read the Secret again.
+func (r *Reconciler) wakePool(ctx context.Context, s *scope, data []byte) error {
+	if s.pool == nil || s.pool.Annotations[dataDigestAnnotation] == cloud.Digest(data) {
+		return nil
+	}
+	pool := s.pool.DeepCopy()
+	metav1.SetMetaDataAnnotation(&pool.ObjectMeta, dataDigestAnnotation, cloud.Digest(data))
+	if err := r.Client.Patch(ctx, pool, client.MergeFrom(s.pool)); err != nil {
+		return fmt.Errorf("telling MachinePool %s of its new data: %w", pool.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+package kopsconfig
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/client-go/util/flowcontrol"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	"sigs.k8s.io/cluster-api/util/conditions"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
+)
+
+// SetupWithManager starts the controller.
+func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Options) (err error) {
+	r.creationEvents = flowcontrol.NewTokenBucketPassiveRateLimiter(2, 50)
+	r.summarized, r.unpaused = cache.NewExpiring(), cache.NewExpiring()
+	mapped := handler.EnqueueRequestsFromMapFunc
+	r.controller, err = ctrl.NewControllerManagedBy(mgr).
+		For(&bootstrapv1.KopsConfig{}).
+		WithOptions(options).
+		Watches(&corev1.Secret{}, mapped(configOfSecret), builder.WithPredicates(notCreation)).
+		Watches(&clusterv1.Machine{}, mapped(configOfOwner), onChange(machineChanged)).
+		Watches(&clusterv1.MachinePool{}, mapped(configOfOwner)).
+		Watches(&clusterv1.MachineDeployment{}, mapped(r.configsOfDeployment), onChange(deploymentChanged)).
+		Watches(&clusterv1.Cluster{}, mapped(r.configsOfCluster), onChange(clusterChanged)).
+		Watches(&controlplanev1.KopsManagedControlPlane{}, mapped(r.configsOfControlPlane), onChange(controlPlaneChanged)).
+		WatchesRawSource(r.Stores.Changes.Source(r.configsOfStore)).
+		WatchesRawSource(r.Workload.Clusters.GetClusterSource("kopsconfig", r.configsOfCluster)).
+		Build(r)
+	return err
+}
+
+// notCreation drops the echo of the controller's own write, which can outrun that of the status.
+var notCreation = predicate.Funcs{CreateFunc: func(event.CreateEvent) bool { return false }}
+
+func onChange[T client.Object](changed func(before, after T) bool) builder.Predicates {
+	return builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		return changed(e.ObjectOld.(T), e.ObjectNew.(T))
+	}})
+}
+
+func machineChanged(before, after *clusterv1.Machine) bool {
+	return before.Generation != after.Generation || capi.HasBooted(before) != capi.HasBooted(after) || before.Status.NodeRef != after.Status.NodeRef ||
+		!maps.Equal(before.Annotations, after.Annotations) || !equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences)
+}
+
+func deploymentChanged(before, after *clusterv1.MachineDeployment) bool {
+	return slices.ContainsFunc([]string{node.VersionAnnotation, bootstrapv1.RolloutVersionAnnotation}, func(key string) bool {
+		return before.Annotations[key] != after.Annotations[key]
+	})
+}
+
+func clusterChanged(before, after *clusterv1.Cluster) bool {
+	return before.Generation != after.Generation ||
+		!ptr.Equal(before.Status.Initialization.InfrastructureProvisioned, after.Status.Initialization.InfrastructureProvisioned)
+}
+
+func controlPlaneChanged(before, after *controlplanev1.KopsManagedControlPlane) bool {
+	inputs := []string{controlplanev1.AvailableCondition, controlplanev1.KubeconfigReadyCondition, controlplanev1.SigningKeyReadyCondition}
+	return before.Generation != after.Generation || before.Status.Version != after.Status.Version ||
+		before.Annotations[controlplanev1.TrustedKeysAnnotation] != after.Annotations[controlplanev1.TrustedKeysAnnotation] ||
+		slices.ContainsFunc(inputs, func(conditionType string) bool {
+			return conditions.GetReason(before, conditionType) != conditions.GetReason(after, conditionType)
+		})
+}
+
+func request(namespace, name string) []ctrl.Request {
+	return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}}}
+}
+
+// configOfSecret goes by name, so that it works for a Secret that has lost its owner reference.
+func configOfSecret(_ context.Context, secret client.Object) []ctrl.Request {
+	return request(secret.GetNamespace(), secret.GetName())
+}
+
+func configOfOwner(_ context.Context, owner client.Object) []ctrl.Request {
+	var ref clusterv1.ContractVersionedObjectReference
+	switch owner := owner.(type) {
+	case *clusterv1.Machine:
+		ref = owner.Spec.Bootstrap.ConfigRef
+	case *clusterv1.MachinePool:
+		ref = owner.Spec.Template.Spec.Bootstrap.ConfigRef
+	}
+	if ref.GroupKind() != kind.GroupKind() {
+		return nil
+	}
+	return request(owner.GetNamespace(), ref.Name)
+}
+
+func (r *Reconciler) configsOfCluster(ctx context.Context, cluster client.Object) []ctrl.Request {
+	return r.configsIn(ctx, client.ObjectKeyFromObject(cluster))
+}
+
+func (r *Reconciler) configsOfDeployment(ctx context.Context, deployment client.Object) []ctrl.Request {
+	return r.configsIn(ctx, client.ObjectKey{Namespace: deployment.GetNamespace(), Name: deployment.(*clusterv1.MachineDeployment).Spec.ClusterName})
+}
+
+func (r *Reconciler) configsOfControlPlane(ctx context.Context, controlPlane client.Object) []ctrl.Request {
+	if cluster, ok := capi.ClusterKey(controlPlane); ok {
+		return r.configsIn(ctx, cluster)
+	}
+	return nil
+}
+
+func (r *Reconciler) configsOfStore(ctx context.Context, key client.ObjectKey) []ctrl.Request {
+	controlPlane := &controlplanev1.KopsManagedControlPlane{}
+	if r.Client.Get(ctx, key, controlPlane) != nil {
+		return nil
+	}
+	return r.configsOfControlPlane(ctx, controlPlane)
+}
+
+func (r *Reconciler) configsIn(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
+	configs := &bootstrapv1.KopsConfigList{}
+	if err := r.Client.List(ctx, configs, client.InNamespace(cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name}, client.UnsafeDisableDeepCopy); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Cannot list the KopsConfigs of a Cluster", "Cluster", cluster)
+		return nil
+	}
+	requests := make([]ctrl.Request, len(configs.Items))
+	for i := range configs.Items {
+		requests[i].NamespacedName = client.ObjectKeyFromObject(&configs.Items[i])
+	}
+	return requests
+}
+
+func (r *Reconciler) watchNodes(ctx context.Context, cluster client.ObjectKey) error {
+	return r.Workload.Clusters.Watch(ctx, cluster, clustercache.NewWatcher(clustercache.WatcherOptions{
+		Name:    "kopsconfig-nodes",
+		Watcher: r.controller,
+		Kind:    &corev1.Node{},
+		EventHandler: handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, n client.Object) []ctrl.Request {
+			machine := &clusterv1.Machine{}
+			if r.Client.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: n.GetAnnotations()[clusterv1.MachineAnnotation]}, machine) != nil {
+				return nil
+			}
+			return configOfOwner(ctx, machine)
+		}),
+		Predicates: []predicate.Predicate{predicate.AnnotationChangedPredicate{}},
+	}))
+}

@@ -1,0 +1,115 @@
+// Package statestore keeps the latest view of each cluster's state store, so that the store is read
+// once for each cluster and interval however many Machines there are.
+package statestore
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/controllers/internal/metrics"
+	"github.com/capkops/capkops/controllers/internal/poll"
+	"github.com/capkops/capkops/internal/problem"
+)
+
+const (
+	readTimeout = time.Minute
+	// freshFor outlasts the wait of a caller that polls for a fresh read.
+	freshFor = 5 * time.Second
+)
+
+// Cache holds a View for each tracked control plane. None of its methods waits for a store.
+type Cache struct {
+	// Changes names each control plane whose View has something new to say.
+	Changes poll.Changes
+
+	secrets client.Reader
+	allowed Allowed
+	poller  poll.Poller[request, *View]
+}
+
+// NewCache returns a Cache that reads credentials through secrets.
+func NewCache(secrets client.Reader, allowed Allowed, interval time.Duration) *Cache {
+	c := &Cache{secrets: secrets, allowed: allowed}
+	c.poller = poll.Poller[request, *View]{
+		Fetch:    c.read,
+		Same:     func(a, b *View) bool { return a.Snapshot.Digest() == b.Snapshot.Digest() },
+		Changed:  c.Changes.Announce,
+		Interval: interval,
+		Timeout:  readTimeout,
+	}
+	return c
+}
+
+// Track reads the control plane's store from now on.
+func (c *Cache) Track(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane) {
+	c.poller.Track(ctx, client.ObjectKeyFromObject(controlPlane), requestOf(controlPlane.DeepCopy()))
+}
+
+// Forget stops reading a control plane's store.
+func (c *Cache) Forget(controlPlane client.ObjectKey) {
+	c.poller.Forget(controlPlane)
+	metrics.ForgetStore(controlPlane)
+}
+
+// LastRead says when the control plane's store was last read whole, and whether it is tracked.
+func (c *Cache) LastRead(controlPlane *controlplanev1.KopsManagedControlPlane) (time.Time, bool) {
+	key := client.ObjectKeyFromObject(controlPlane)
+	return c.poller.Get(key, requestOf(controlPlane)).At, c.poller.Tracks(key)
+}
+
+// View returns the outcome of the latest read. If that failed, the error is a Problem and the
+// View is the last good one, or nil. No node should be made from it then: it may predate a new CA.
+func (c *Cache) View(controlPlane *controlplanev1.KopsManagedControlPlane) (*View, error) {
+	result := c.poller.Get(client.ObjectKeyFromObject(controlPlane), requestOf(controlPlane))
+	if result.Pending() {
+		return nil, problem.Wait(controlplanev1.WaitingForStoreReason, "the state store is being read")
+	}
+	return result.Value, result.Err
+}
+
+// Freshen has the store read again unless it just was, and returns a waiting Problem until then.
+// It is for a request that is carried out once: one made right after kops update cluster must not
+// be answered from the view before.
+func (c *Cache) Freshen(controlPlane *controlplanev1.KopsManagedControlPlane) error {
+	key := client.ObjectKeyFromObject(controlPlane)
+	result := c.poller.Get(key, requestOf(controlPlane))
+	if result.Err != nil || time.Since(result.At) < freshFor {
+		return result.Err
+	}
+	c.poller.Hurry(key)
+	return problem.Wait(controlplanev1.WaitingForStoreReason, "the state store is being read")
+}
+
+func (c *Cache) read(ctx context.Context, key client.ObjectKey, req request) (_ *View, err error) {
+	defer func() {
+		if failure := problem.From(err); failure != nil && !errors.Is(ctx.Err(), context.Canceled) {
+			metrics.StoreFailed(key, failure.Reason)
+		}
+	}()
+	source, err := c.authorize(ctx, key.Namespace, req)
+	if err != nil {
+		return nil, AsProblem(err, bootstrapv1.InvalidSourceReason)
+	}
+	snapshot, err := bootstrap.Read(ctx, source)
+	if err != nil {
+		return nil, AsProblem(err, bootstrapv1.StoreUnreachableReason)
+	}
+	return newView(snapshot, func() { c.Changes.Announce(key) }), nil
+}
+
+// AsProblem turns an error of the bootstrap package into a Problem. It leaves nil as it is.
+func AsProblem(err error, fallbackReason string) error {
+	if err == nil || problem.From(err) != nil {
+		return err
+	}
+	if known, ok := errors.AsType[*bootstrap.Error](err); ok {
+		return &problem.Problem{Reason: known.Reason, Message: known.Message}
+	}
+	return &problem.Problem{Reason: fallbackReason, Message: err.Error()}
+}
