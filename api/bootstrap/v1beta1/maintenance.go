@@ -43,7 +43,7 @@ const (
 	SourceMachineDeployment MaintenanceSource = "MachineDeployment"
 	// SourceInPlaceUpdate is Cluster API's UpdateMachine hook.
 	SourceInPlaceUpdate MaintenanceSource = "InPlaceUpdate"
-	// SourcePolicy is a KopsMaintenancePolicy that upgrades unasked.
+	// SourcePolicy is a KopsMaintenancePolicy that upgrades automatically.
 	SourcePolicy MaintenanceSource = "Policy"
 )
 
@@ -59,17 +59,17 @@ type MaintenanceRequest struct {
 type MaintenancePhase string
 
 const (
-	// PhasePreparing means that the agent downloads while the node serves.
+	// PhasePreparing means that the agent downloads while the node is in service.
 	PhasePreparing MaintenancePhase = "Preparing"
-	// PhaseDraining means that the node is shielded and cordoned, and its pods are leaving.
+	// PhaseDraining means that the node is protected from replacement and cordoned, and its pods are leaving.
 	PhaseDraining MaintenancePhase = "Draining"
 	// PhaseApplying means that the agent may be changing the host.
 	PhaseApplying MaintenancePhase = "Applying"
-	// PhaseUnresponsive means that the agent's last word is overdue. The node stays cordoned.
+	// PhaseUnresponsive means that the agent's final report is overdue. The node stays cordoned.
 	PhaseUnresponsive MaintenancePhase = "Unresponsive"
-	// PhaseVerifying means that the Node's status must bear out the agent's report.
+	// PhaseVerifying means that the Node's status must confirm the agent's report.
 	PhaseVerifying MaintenancePhase = "Verifying"
-	// PhaseSettling means that the node serves again, and holds its slot until its pods are well.
+	// PhaseSettling means that the node is back in service, and holds its slot until its pods are healthy.
 	PhaseSettling MaintenancePhase = "Settling"
 	// PhaseCancelling means that the agent is told to drop what it prepared.
 	PhaseCancelling MaintenancePhase = "Cancelling"
@@ -87,9 +87,9 @@ const (
 	OutcomeRefused MaintenanceOutcome = "Refused"
 	// OutcomeFailed means that the run failed before the host changed.
 	OutcomeFailed MaintenanceOutcome = "Failed"
-	// OutcomeRolledBack means that the run failed and the node serves as it did before.
+	// OutcomeRolledBack means that the run failed and the node is in service as it was before.
 	OutcomeRolledBack MaintenanceOutcome = "RolledBack"
-	// OutcomeUnsettled means that the work is done, but the node or its pods did not stay well.
+	// OutcomeUnsettled means that the work is done, but the node or its pods did not stay healthy.
 	OutcomeUnsettled MaintenanceOutcome = "Unsettled"
 	// OutcomeBroken means that the node is unhealthy and stays cordoned.
 	OutcomeBroken MaintenanceOutcome = "Broken"
@@ -103,10 +103,14 @@ const (
 
 // MaintenanceRecord is a Machine's maintenance: what waits, what runs and what has ended.
 type MaintenanceRecord struct {
+	// Format is the version of the record's layout. A record without one has format 1.
+	Format int `json:"format,omitempty"`
 	// Waiting is a request for this Machine alone that cannot start yet.
 	Waiting *MaintenanceWait `json:"waiting,omitempty"`
-	// Run is the work in hand.
+	// Run is the work in progress.
 	Run *MaintenanceRun `json:"run,omitempty"`
+	// LastRunID is the ID of the latest run that has ended and left nothing in the workload cluster.
+	LastRunID string `json:"lastRunID,omitempty"`
 	// Broken says why the node is kept out of service after a run.
 	Broken string `json:"broken,omitempty"`
 	// Results are those of the latest requests, oldest first.
@@ -129,7 +133,9 @@ type MaintenanceMarks struct {
 // MaintenanceWait is a request and what it waits for.
 type MaintenanceWait struct {
 	Request MaintenanceRequest `json:"request"`
-	Message string             `json:"message"`
+	// Reason is a code for what the Message says.
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message"`
 }
 
 // MaintenanceResult is how a request ended.
@@ -138,6 +144,8 @@ type MaintenanceResult struct {
 	Outcome MaintenanceOutcome `json:"outcome"`
 	Message string             `json:"message,omitempty"`
 	Time    metav1.Time        `json:"time"`
+	// Dismissed says that the request failed and has been removed since.
+	Dismissed bool `json:"dismissed,omitempty"`
 }
 
 // MaintenanceRun is one attempt at a request.
@@ -147,6 +155,10 @@ type MaintenanceRun struct {
 	Phase   MaintenancePhase   `json:"phase"`
 	// Since is when the phase began.
 	Since metav1.Time `json:"since"`
+	// Reason is a code for what the run waits for.
+	Reason string `json:"reason,omitempty"`
+	// Error is why the latest attempt to advance the run failed. The manager keeps trying.
+	Error string `json:"error,omitempty"`
 	// Message says what the run waits for or, once it has an Outcome, why.
 	Message string             `json:"message,omitempty"`
 	Outcome MaintenanceOutcome `json:"outcome,omitempty"`
@@ -161,13 +173,15 @@ type MaintenanceRun struct {
 	Step       node.Step   `json:"step"`
 	StartBy    metav1.Time `json:"startBy,omitzero"`
 	BodySHA256 string      `json:"bodySHA256"`
+	// ApplyTimeoutSeconds is how long the agent may take to change the host. Without it, 30 minutes.
+	ApplyTimeoutSeconds int64 `json:"applyTimeoutSeconds,omitempty"`
 
 	// BootID and Heartbeat are the Node's from before the host changed.
 	BootID    string      `json:"bootID,omitempty"`
 	Heartbeat metav1.Time `json:"heartbeat,omitzero"`
 	// Workloads are those that had pods on the node.
 	Workloads []MaintenanceWorkload `json:"workloads,omitempty"`
-	// SoakingSince is since when the node and its pods have been well.
+	// SoakingSince is since when the node and its pods have been healthy.
 	SoakingSince metav1.Time `json:"soakingSince,omitzero"`
 }
 
@@ -214,6 +228,9 @@ type MaintenanceRollouts map[MaintenanceKind]MaintenanceRollout
 
 // MaintenanceRollout is one request's way through a MachineDeployment.
 type MaintenanceRollout struct {
+	// Format is the version of the rollout's layout. A rollout without one has format 1.
+	Format int `json:"format,omitempty"`
+
 	ID      string       `json:"id"`
 	State   RolloutState `json:"state"`
 	Started metav1.Time  `json:"started"`
@@ -222,6 +239,8 @@ type MaintenanceRollout struct {
 	// Done counts the Machines on which it has succeeded or was not needed, out of Total.
 	Done  int32 `json:"done"`
 	Total int32 `json:"total"`
+	// Reason is a code for what the Message says.
+	Reason string `json:"reason,omitempty"`
 	// Message says why the rollout waits or has halted.
 	Message string `json:"message,omitempty"`
 }

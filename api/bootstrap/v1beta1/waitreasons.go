@@ -1,0 +1,33 @@
+package v1beta1
+
+// Reasons why a request for maintenance has not started. A request also waits with the reasons why
+// a state store cannot be used or a node cannot be rendered.
+const (
+	WaitClusterPausedReason     = "ClusterPaused"
+	WaitMachinePausedReason     = "MachinePaused"
+	WaitDeploymentPausedReason  = "MachineDeploymentPaused"
+	WaitPolicyPausedReason      = "PolicyPaused"
+	WaitPolicyInvalidReason     = "PolicyInvalid"
+	WaitRolloutHaltedReason     = "RolloutHalted"
+	WaitWindowClosedReason      = "WindowClosed"
+	WaitMaxUnavailableReason    = "MaxUnavailableReached"
+	WaitFailureDomainReason     = "FailureDomainLimitReached"
+	WaitNodeNotReportingReason  = "NodeNotReporting"
+	WaitForNodeReason           = "WaitingForNode"
+	WaitForTargetVersionReason  = "WaitingForTargetVersion"
+	WaitForPreflightReason      = "WaitingForPreflight"
+	WaitForPackageCatalogReason = "WaitingForPackageCatalog"
+)
+
+// Reasons why a run stays in its phase. A request that has not started may have the first two as well.
+const (
+	WaitForAgentReason      = "WaitingForAgent"
+	WaitAPIErrorReason      = "APIError"
+	WaitForCordonReason     = "WaitingForCordon"
+	WaitForPodsReason       = "WaitingForPodsToLeave"
+	WaitEvictionReason      = "EvictionBlocked"
+	WaitForNodeStatusReason = "WaitingForNodeStatus"
+	WaitForWorkloadsReason  = "WaitingForWorkloads"
+	WaitSoakingReason       = "Soaking"
+	WaitForCleanupReason    = "WaitingForCleanup"
+)
