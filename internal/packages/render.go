@@ -36,7 +36,7 @@ var (
 )
 
 type renderKey struct {
-	wish         *Wish
+	wish         *Request
 	version      bootstrapv1.SemanticVersion
 	architecture string
 }
@@ -51,7 +51,7 @@ type rendering struct {
 	problem *problem.Problem
 }
 
-func (c *Catalogue) render(w *Wish, v *bootstrapv1.PackageVersion, architecture string) *rendering {
+func (c *Catalog) render(w *Request, v *bootstrapv1.PackageVersion, architecture string) *rendering {
 	key := renderKey{w, v.Version, architecture}
 	if r, ok := c.rendered[key]; ok {
 		return r
@@ -64,7 +64,7 @@ func (c *Catalogue) render(w *Wish, v *bootstrapv1.PackageVersion, architecture 
 	return r
 }
 
-func (r *rendering) fill(w *Wish, v *bootstrapv1.PackageVersion, architecture string) *problem.Problem {
+func (r *rendering) fill(w *Request, v *bootstrapv1.PackageVersion, architecture string) *problem.Problem {
 	values, fault := settleValues(v.Values, w.Spec.Values)
 	if fault != nil {
 		return fault

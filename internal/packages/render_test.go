@@ -15,7 +15,7 @@ import (
 
 type values = map[string]bootstrapv1.PackageText
 
-func templated(pattern, path, template string, given values) *Catalogue {
+func templated(pattern, path, template string, given values) *Catalog {
 	one := v("1.0.0")
 	one.Values = []bootstrapv1.PackageValue{{Name: "x", Pattern: pattern}, {Name: "port", Default: new(bootstrapv1.PackageText("80"))}}
 	one.Files = []bootstrapv1.PackageFile{{Path: bootstrapv1.PackagePath(path), Template: template}}
@@ -46,7 +46,7 @@ func TestValuesAndTemplatesThatAreRefused(t *testing.T) {
 	const plain, invalid, badValues = "{{ values.x }}", bootstrapv1.PackageInvalidReason, bootstrapv1.PackageValuesInvalidReason
 	long := bootstrapv1.PackageText(strings.Repeat("x", 1000))
 	for name, c := range map[string]struct {
-		catalogue      *Catalogue
+		catalogue      *Catalog
 		reason, detail string
 	}{
 		"none given":          {templated("", "/a", plain, nil), badValues, "needs spec.values.x"},
@@ -73,7 +73,7 @@ func TestWhatCountsAsAChange(t *testing.T) {
 	g.Expect(templated("", "/a", "{{ values.x }}", values{"x": "1", "port": "81"}).Resolve(n).Changes).To(BeEmpty())
 	g.Expect(templated("", "/a", "{{ values.x }}", values{"x": "2"}).Resolve(n).Changes).To(HaveLen(1))
 
-	from := func(url string) *Catalogue {
+	from := func(url string) *Catalog {
 		one := v("1.0.0")
 		one.Artifacts = []bootstrapv1.PackageArtifact{{Architecture: "arm64", Path: "/a"}, {Architecture: "amd64", URLs: []string{url}, SHA256: "AB", Path: "/a"}}
 		one.Files = []bootstrapv1.PackageFile{{Architecture: "arm64", Path: "/b"}}

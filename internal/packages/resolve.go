@@ -39,7 +39,7 @@ type Plan struct {
 type entry struct {
 	installed *bootstrapv1.InstalledPackage
 	// wish is nil if no KopsPackage selects the node.
-	wish   *Wish
+	wish   *Request
 	target bootstrapv1.SemanticVersion
 	// to is nil if the package is not to be installed or changed from the bundle.
 	to *rendering
@@ -67,7 +67,7 @@ func (e *entry) result() *bootstrapv1.InstalledPackage {
 
 // Resolve returns the plan for a node. A package that no KopsPackage names is left alone, so that
 // a restore which brings the Machines back first uninstalls nothing.
-func (c *Catalogue) Resolve(n Node) *Plan {
+func (c *Catalog) Resolve(n Node) *Plan {
 	p := &Plan{labels: n.Labels, entries: make(map[Name]*entry, len(c.names))}
 	for i, installed := range n.Record.Installed {
 		p.entries[installed.Name] = &entry{installed: &n.Record.Installed[i]}
@@ -89,7 +89,7 @@ func (c *Catalogue) Resolve(n Node) *Plan {
 }
 
 // aim decides what is wanted of one package, without regard to the others.
-func (c *Catalogue) aim(e *entry, name Name, n Node) {
+func (c *Catalog) aim(e *entry, name Name, n Node) {
 	e.wish, e.problem = c.selecting(name, n.Labels)
 	e.leaving = e.wish == nil && e.installed != nil
 	if e.wish == nil && !e.leaving {
@@ -100,7 +100,7 @@ func (c *Catalogue) aim(e *entry, name Name, n Node) {
 		c.chooseVersion(e, n)
 	}
 	if i := slices.IndexFunc(n.Record.Failures, func(f bootstrapv1.PackageFailure) bool { return f.Name == name && f.Revision == c.revisions[name] }); i >= 0 {
-		e.problem = problem.New(failedReason, "%s: %s", n.Record.Failures[i].Message, Mend)
+		e.problem = problem.New(failedReason, "%s: %s", n.Record.Failures[i].Message, Advice)
 		if e.leaving {
 			e.problem.Message += ". If the uninstall command is at fault, install a mended version with another KopsPackage, and delete that too"
 		}
@@ -114,11 +114,11 @@ func (c *Catalogue) aim(e *entry, name Name, n Node) {
 	}
 }
 
-// Mend says how to go on after a failure.
-const Mend = "change the KopsPackage or the active bundle, or give the KopsPackage's " + node.RetryAnnotation + " annotation a new value"
+// Advice says how to go on after a failure.
+const Advice = "change the KopsPackage or the active bundle, or give the KopsPackage's " + node.RetryAnnotation + " annotation a new value"
 
 // selecting returns the wish that selects a Machine. A selector that cannot be read may mean any Machine.
-func (c *Catalogue) selecting(name Name, labels map[string]string) (chosen *Wish, fault *problem.Problem) {
+func (c *Catalog) selecting(name Name, labels map[string]string) (chosen *Request, fault *problem.Problem) {
 	var unreadable *problem.Problem
 	for _, w := range c.wishes[name] {
 		switch {
@@ -139,7 +139,7 @@ func (c *Catalogue) selecting(name Name, labels map[string]string) (chosen *Wish
 	return chosen, fault
 }
 
-func (c *Catalogue) chooseVersion(e *entry, n Node) {
+func (c *Catalog) chooseVersion(e *entry, n Node) {
 	var installed bootstrapv1.SemanticVersion
 	if e.installed != nil {
 		installed = e.installed.Version
@@ -259,7 +259,7 @@ func missing(p *bootstrapv1.InstalledPackage, required bootstrapv1.PackageRequir
 }
 
 // listChanges leaves to a later run what does not fit in this one's body.
-func (c *Catalogue) listChanges(p *Plan, order []Name) {
+func (c *Catalog) listChanges(p *Plan, order []Name) {
 	for _, name := range slices.Backward(order) {
 		if e := p.entries[name]; e.leaving && e.problem == nil {
 			p.Changes = append(p.Changes, bootstrapv1.PackageChange{InstalledPackage: *e.installed, Remove: true, Revision: c.revisions[name]})

@@ -49,28 +49,28 @@ func ask(texts ...string) (asked []bootstrapv1.KopsPackage) {
 	return asked
 }
 
-func (o offer) to(asked []bootstrapv1.KopsPackage) *Catalogue {
+func (o offer) to(asked []bootstrapv1.KopsPackage) *Catalog {
 	bundle := &bootstrapv1.KopsPackageBundle{}
 	for name, versions := range o {
 		bundle.Spec.Packages = append(bundle.Spec.Packages, bootstrapv1.BundlePackage{Name: name, Versions: versions})
 	}
-	return NewCatalogue("b", bundle, asked)
+	return NewCatalog("b", bundle, asked)
 }
 
 func bare() Node { return Node{Joined: true, Architecture: "amd64", KubeletVersion: "v1.34.3"} }
 
 // after returns the node once it has had its run.
-func after(c *Catalogue, n Node) Node {
+func after(c *Catalog, n Node) Node {
 	n.Record.Installed = Apply(n.Record.Installed, c.Resolve(n).Changes)
 	return n
 }
 
-func standing(c *Catalogue, wish string, nodes ...Node) Standing {
+func standing(c *Catalog, wish string, nodes ...Node) Report {
 	var progress []Progress
 	for i, n := range nodes {
 		progress = append(progress, Progress{Machine: fmt.Sprint("m", i), Plan: c.Resolve(n), Activity: "waiting"})
 	}
-	return c.Wishes[slices.IndexFunc(c.Wishes, func(w *Wish) bool { return w.Name == wish })].Standing(progress)
+	return c.Requests[slices.IndexFunc(c.Requests, func(w *Request) bool { return w.Name == wish })].Report(progress)
 }
 
 func isBlocked(reason, detail string) types.GomegaMatcher {
@@ -83,7 +83,7 @@ func TestStatusHidesNothingBehindInstalled(t *testing.T) {
 	n := after(newer, bare())
 	g.Expect(standing(offer{"a": {v("1.9.0")}}.to(ask("a")), "a", n).Status).
 		To(And(HaveField("State", bootstrapv1.PackageInstalled), HaveField("Detail", ContainSubstring("keeps 1.10.0"))))
-	g.Expect(newer.Wishes[0].Standing([]Progress{{Machine: "m", Plan: newer.Resolve(n), Broken: true, Activity: "broken"}}).Status).
+	g.Expect(newer.Requests[0].Report([]Progress{{Machine: "m", Plan: newer.Resolve(n), Broken: true, Activity: "broken"}}).Status).
 		To(And(HaveField("DoneNodes", BeZero()), HaveField("Detail", "Machine m: broken")))
 }
 
@@ -127,11 +127,11 @@ func TestCausesAreNamed(t *testing.T) {
 	badSelector := ask("a")
 	badSelector[0].Spec.Selector.MatchExpressions = []metav1.LabelSelectorRequirement{{Key: "k", Operator: "Near"}}
 	for detail, c := range map[string]struct {
-		catalogue *Catalogue
+		catalogue *Catalog
 		reason    string
 	}{
-		"set spec.packageBundleName":         {NewCatalogue("", nil, ask("a")), bootstrapv1.PackageNoActiveBundleReason},
-		"KopsPackageBundle b, does not":      {NewCatalogue("b", nil, ask("a")), bootstrapv1.PackageNoActiveBundleReason},
+		"set spec.packageBundleName":         {NewCatalog("", nil, ask("a")), bootstrapv1.PackageNoActiveBundleReason},
+		"KopsPackageBundle b, does not":      {NewCatalog("b", nil, ask("a")), bootstrapv1.PackageNoActiveBundleReason},
 		"bundle b has no package a":          {offer{"b": {v("1.0.0")}}.to(ask("a")), bootstrapv1.PackageNotInBundleReason},
 		"ask for one of 1.1.0, 1.0.0":        {offer{"a": {v("1.0.0"), v("1.1.0")}}.to(ask("a@2.0.0")), bootstrapv1.PackageVersionNotInBundleReason},
 		"does not suit Kubernetes":           {offer{"a": {late}}.to(ask("a@1.0.0")), bootstrapv1.PackageVersionUnsuitableReason},
@@ -146,7 +146,7 @@ func TestCausesAreNamed(t *testing.T) {
 		"spec.selector":                      {offer{"a": {v("1.0.0")}}.to(badSelector), bootstrapv1.PackageSelectorInvalidReason},
 	} {
 		t.Run(detail, func(t *testing.T) {
-			g, name := NewWithT(t), c.catalogue.Wishes[0].Name
+			g, name := NewWithT(t), c.catalogue.Requests[0].Name
 			g.Expect(standing(c.catalogue, name, bare())).To(isBlocked(c.reason, detail))
 			g.Expect(c.catalogue.Resolve(bare()).Changes).To(BeEmpty())
 
@@ -173,9 +173,9 @@ func TestDependencies(t *testing.T) {
 	g.Expect(standing(o.to(ask("a", "b", "c@1.0.0")), "a", bare())).To(isBlocked(bootstrapv1.PackageDependencyMissingReason, "c 2.0.0 or later"))
 
 	n := after(o.to(ask("a", "b", "c")), bare())
-	g.Expect(NewCatalogue("", nil, ask("-a", "-b", "-c")).Resolve(n).Summary()).To(Equal("-a -c -b"), "removal needs no bundle")
-	g.Expect(NewCatalogue("", nil, ask("other")).Resolve(n).Changes).To(BeEmpty(), "what nothing names is left alone")
-	for _, c := range []*Catalogue{o.to(ask("a", "-b", "-c")), NewCatalogue("", nil, ask("-b", "-c"))} {
+	g.Expect(NewCatalog("", nil, ask("-a", "-b", "-c")).Resolve(n).Summary()).To(Equal("-a -c -b"), "removal needs no bundle")
+	g.Expect(NewCatalog("", nil, ask("other")).Resolve(n).Changes).To(BeEmpty(), "what nothing names is left alone")
+	for _, c := range []*Catalog{o.to(ask("a", "-b", "-c")), NewCatalog("", nil, ask("-b", "-c"))} {
 		g.Expect(c.Resolve(n).Changes).To(BeEmpty())
 		g.Expect(standing(c, "b", n)).To(And(isBlocked(bootstrapv1.PackageStillNeededReason, "b 1.0.0 stays because c 2.0.0 needs b"), HaveField("Gone", false)))
 	}

@@ -15,16 +15,16 @@ import (
 type Progress struct {
 	Machine string
 	Plan    *Plan
-	// InHand are the changes of its run, if it has one.
-	InHand []bootstrapv1.PackageChange
+	// InProgress are the changes of its run, if it has one.
+	InProgress []bootstrapv1.PackageChange
 	// Activity says what its run is doing, or what it waits for.
 	Activity string
 	// Broken says that a change of packages left it out of service, and Vanished that its host has long been silent.
 	Broken, Vanished bool
 }
 
-// Standing is where a KopsPackage stands.
-type Standing struct {
+// Report is where a KopsPackage stands.
+type Report struct {
 	// Status has no conditions.
 	Status bootstrapv1.KopsPackageStatus
 	// Reason is that of the Ready condition.
@@ -44,18 +44,18 @@ const (
 )
 
 type tally struct {
-	*Wish
-	Standing
+	*Request
+	Report
 	current, targets map[bootstrapv1.SemanticVersion]bool
 	rank, alike      int
 	// aside is said if nothing else is.
 	aside string
 }
 
-// Standing judges the KopsPackage by all of the cluster's Machines that are not on their way out.
-func (w *Wish) Standing(machines []Progress) Standing {
+// Report judges the KopsPackage by all of the cluster's Machines that are not on their way out.
+func (w *Request) Report(machines []Progress) Report {
 	t := &tally{
-		Wish: w, Standing: Standing{Gone: true}, rank: rankNone,
+		Request: w, Report: Report{Gone: true}, rank: rankNone,
 		current: map[bootstrapv1.SemanticVersion]bool{}, targets: map[bootstrapv1.SemanticVersion]bool{},
 	}
 	if w.problem != nil && !w.Deleting() {
@@ -90,13 +90,13 @@ func (w *Wish) Standing(machines []Progress) Standing {
 	}
 	status.CurrentVersion, status.TargetVersion = list(t.current), t.target()
 	t.Reason = cmp.Or(t.Reason, string(status.State))
-	return t.Standing
+	return t.Report
 }
 
 func (t *tally) count(m Progress) {
 	name := t.Spec.PackageName
 	e, selected := m.Plan.entries[name], t.matches(m.Plan.labels)
-	inHand := slices.ContainsFunc(m.InHand, func(change bootstrapv1.PackageChange) bool { return change.Name == name })
+	inHand := slices.ContainsFunc(m.InProgress, func(change bootstrapv1.PackageChange) bool { return change.Name == name })
 	// Where another KopsPackage selects the node, the package stays on that one's account.
 	ours := (selected && !t.Deleting()) || (e.wish == nil && (e.leaving || inHand))
 	if selected {

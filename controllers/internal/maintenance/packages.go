@@ -57,7 +57,7 @@ func (p *pass) openPackages(ctx context.Context) error {
 			return err
 		}
 	}
-	p.packages = packages.NewCatalogue(p.controlPlane.Spec.PackageBundleName, active, asked)
+	p.packages = packages.NewCatalog(p.controlPlane.Spec.PackageBundleName, active, asked)
 	return nil
 }
 
@@ -86,8 +86,8 @@ func (p *pass) reportPackages(ctx context.Context) error {
 	}
 	var errs []error
 	progress := p.world.PackageProgress()
-	for _, wish := range p.packages.Wishes {
-		standing := wish.Standing(progress)
+	for _, wish := range p.packages.Requests {
+		standing := wish.Report(progress)
 		// In a move the Cluster is paused, and its Machines may not all be here.
 		if wish.Deleting() && standing.Gone && !p.world.Paused {
 			errs = append(errs, p.tolerate(p.releaseIfCurrent(ctx, wish.KopsPackage)))
@@ -135,7 +135,7 @@ func (r *Reconciler) releasePackage(ctx context.Context, asked *bootstrapv1.Kops
 	return nil
 }
 
-func (r *Reconciler) writePackageStatus(ctx context.Context, asked *bootstrapv1.KopsPackage, standing packages.Standing) error {
+func (r *Reconciler) writePackageStatus(ctx context.Context, asked *bootstrapv1.KopsPackage, standing packages.Report) error {
 	updated := asked.DeepCopy()
 	status := standing.Status
 	status.Conditions, status.ObservedGeneration = updated.Status.Conditions, asked.Generation
@@ -154,8 +154,8 @@ func (r *Reconciler) writePackageStatus(ctx context.Context, asked *bootstrapv1.
 }
 
 // blocked keeps what was last known of the nodes.
-func blocked(asked *bootstrapv1.KopsPackage, reason, detail string) packages.Standing {
-	standing := packages.Standing{Status: asked.Status, Reason: reason}
+func blocked(asked *bootstrapv1.KopsPackage, reason, detail string) packages.Report {
+	standing := packages.Report{Status: asked.Status, Reason: reason}
 	standing.Status.State, standing.Status.Detail = bootstrapv1.PackageBlocked, detail
 	return standing
 }
@@ -199,7 +199,7 @@ func (p *pass) packagesWithoutNodes(ctx context.Context) error {
 	}
 	vanished = vanished || p.Clock.Since(available.LastTransitionTime.Time) >= decide.VanishedAfter
 	var errs []error
-	for _, wish := range p.packages.Wishes {
+	for _, wish := range p.packages.Requests {
 		if wish.Deleting() && vanished {
 			p.record(wish.KopsPackage, decide.Event{Warning: true, Reason: bootstrapv1.PackageClusterUnreachableReason,
 				Message: "the cluster cannot be reached, so any of its nodes that are left keep the package"})

@@ -85,7 +85,7 @@ type pass struct {
 	workload client.Client
 	world    *decide.World
 	// packages is nil if the cluster has no KopsPackage. tainted says that a Node awaits some.
-	packages *packages.Catalogue
+	packages *packages.Catalog
 	tainted  bool
 	// work holds what was resolved for each Machine that may start.
 	work map[string]work

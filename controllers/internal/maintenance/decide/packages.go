@@ -200,7 +200,7 @@ func (w *World) currentFailures(m *Machine) (current []bootstrapv1.PackageFailur
 func (w *World) haltPackages(m *Machine, why string) {
 	for _, change := range blamed(m.Record.Run) {
 		halt := Halt{Owner: string(change.Name), Request: packagesRequest(change.Revision), Machine: m.Name}
-		halt.Message = fmt.Sprintf("package %s halted at Machine %s (%s): %s", change.Name, m.Name, why, packages.Mend)
+		halt.Message = fmt.Sprintf("package %s halted at Machine %s (%s): %s", change.Name, m.Name, why, packages.Advice)
 		if !w.lifted(halt) && w.haltOf(change) == nil {
 			w.Ledger.Halts = append(w.Ledger.Halts, halt)
 		}
@@ -263,7 +263,7 @@ func (w *World) PackageProgress() []packages.Progress {
 			p.Broken = isPackages(results[len(results)-1].Request)
 		}
 		if run := m.Record.Run; run != nil && run.Packages != nil {
-			p.InHand = run.Packages.Changes
+			p.InProgress = run.Packages.Changes
 		}
 		progress = append(progress, p)
 	}

@@ -34,7 +34,7 @@ type World struct {
 	Deployments map[string]*Deployment
 	Policies    []*Policy
 	// Packages is nil if the cluster has no KopsPackage.
-	Packages *packages.Catalogue
+	Packages *packages.Catalog
 
 	byName   map[string]*Machine
 	fallback *Policy

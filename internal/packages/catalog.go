@@ -23,21 +23,21 @@ import (
 // Name is a package's.
 type Name = bootstrapv1.PackageName
 
-// Catalogue is one cluster's KopsPackages and active bundle. It is not safe for concurrent use.
-type Catalogue struct {
-	// Wishes are in the order of their names.
-	Wishes []*Wish
+// Catalog is one cluster's KopsPackages and active bundle. It is not safe for concurrent use.
+type Catalog struct {
+	// Requests are in the order of their names.
+	Requests []*Request
 
 	bundleName string
 	bundle     *bootstrapv1.KopsPackageBundle
 	names      []Name
-	wishes     map[Name][]*Wish
+	wishes     map[Name][]*Request
 	revisions  map[Name]string
 	rendered   map[renderKey]*rendering
 }
 
-// Wish is a KopsPackage, parsed.
-type Wish struct {
+// Request is a KopsPackage, parsed.
+type Request struct {
 	*bootstrapv1.KopsPackage
 	selector labels.Selector
 	// versions are the bundle's, highest first.
@@ -46,17 +46,17 @@ type Wish struct {
 	problem *problem.Problem
 }
 
-// NewCatalogue takes the name that the control plane gives, and that bundle if it exists.
-func NewCatalogue(bundleName string, bundle *bootstrapv1.KopsPackageBundle, asked []bootstrapv1.KopsPackage) *Catalogue {
-	c := &Catalogue{
+// NewCatalog takes the name that the control plane gives, and that bundle if it exists.
+func NewCatalog(bundleName string, bundle *bootstrapv1.KopsPackageBundle, asked []bootstrapv1.KopsPackage) *Catalog {
+	c := &Catalog{
 		bundleName: bundleName, bundle: bundle,
-		wishes: map[Name][]*Wish{}, revisions: map[Name]string{}, rendered: map[renderKey]*rendering{},
+		wishes: map[Name][]*Request{}, revisions: map[Name]string{}, rendered: map[renderKey]*rendering{},
 	}
 	for i := range asked {
-		c.Wishes = append(c.Wishes, c.newWish(&asked[i]))
+		c.Requests = append(c.Requests, c.newWish(&asked[i]))
 	}
-	slices.SortFunc(c.Wishes, func(a, b *Wish) int { return cmp.Compare(a.Name, b.Name) })
-	for _, w := range c.Wishes {
+	slices.SortFunc(c.Requests, func(a, b *Request) int { return cmp.Compare(a.Name, b.Name) })
+	for _, w := range c.Requests {
 		name := w.Spec.PackageName
 		c.wishes[name] = append(c.wishes[name], w)
 		c.revisions[name] = digest(c.revisions[name], w.Name, w.Spec, w.Deleting(), w.Annotations[node.RetryAnnotation], w.versions)[:16]
@@ -65,8 +65,8 @@ func NewCatalogue(bundleName string, bundle *bootstrapv1.KopsPackageBundle, aske
 	return c
 }
 
-func (c *Catalogue) newWish(asked *bootstrapv1.KopsPackage) *Wish {
-	w := &Wish{KopsPackage: asked}
+func (c *Catalog) newWish(asked *bootstrapv1.KopsPackage) *Request {
+	w := &Request{KopsPackage: asked}
 	if c.bundle != nil {
 		for _, p := range c.bundle.Spec.Packages {
 			for i := range p.Versions {
@@ -87,7 +87,7 @@ func (c *Catalogue) newWish(asked *bootstrapv1.KopsPackage) *Wish {
 	return w
 }
 
-func (c *Catalogue) lacks(w *Wish) *problem.Problem {
+func (c *Catalog) lacks(w *Request) *problem.Problem {
 	switch name := w.Spec.PackageName; {
 	case c.bundleName == "":
 		return problem.New(bootstrapv1.PackageNoActiveBundleReason, "the cluster has no active bundle: set spec.packageBundleName of its KopsManagedControlPlane")
@@ -105,7 +105,7 @@ func (c *Catalogue) lacks(w *Wish) *problem.Problem {
 
 // Revision changes with a package's KopsPackages and with its entry in the active bundle. It is
 // the same after a move, and empty for a package that nothing names.
-func (c *Catalogue) Revision(name Name) string {
+func (c *Catalog) Revision(name Name) string {
 	if c == nil {
 		return ""
 	}
@@ -113,9 +113,9 @@ func (c *Catalogue) Revision(name Name) string {
 }
 
 // Deleting reports whether the KopsPackage is being deleted.
-func (w *Wish) Deleting() bool { return !w.DeletionTimestamp.IsZero() }
+func (w *Request) Deleting() bool { return !w.DeletionTimestamp.IsZero() }
 
-func (w *Wish) matches(machineLabels map[string]string) bool {
+func (w *Request) matches(machineLabels map[string]string) bool {
 	return w.selector != nil && w.selector.Matches(labels.Set(machineLabels))
 }
 
@@ -125,18 +125,18 @@ func Selects(asked *bootstrapv1.KopsPackage, machine metav1.Object) bool {
 	return err == nil && asked.DeletionTimestamp.IsZero() && selector.Matches(labels.Set(machine.GetLabels()))
 }
 
-func (w *Wish) latest() bool {
+func (w *Request) latest() bool {
 	return w.Spec.Version == "" || w.Spec.Version == bootstrapv1.LatestVersion
 }
 
-func (w *Wish) find(version bootstrapv1.SemanticVersion) *bootstrapv1.PackageVersion {
+func (w *Request) find(version bootstrapv1.SemanticVersion) *bootstrapv1.PackageVersion {
 	if i := slices.IndexFunc(w.versions, func(v *bootstrapv1.PackageVersion) bool { return v.Version == version }); i >= 0 {
 		return w.versions[i]
 	}
 	return nil
 }
 
-func (w *Wish) offered() string {
+func (w *Request) offered() string {
 	var versions []string
 	for _, v := range w.versions {
 		versions = append(versions, string(v.Version))
@@ -146,7 +146,7 @@ func (w *Wish) offered() string {
 
 // choose returns the version for a node. It returns none, and no problem, if the node is to keep a
 // version that the bundle lacks because latest never downgrades.
-func (w *Wish) choose(n Node, installed bootstrapv1.SemanticVersion) (*bootstrapv1.PackageVersion, *problem.Problem) {
+func (w *Request) choose(n Node, installed bootstrapv1.SemanticVersion) (*bootstrapv1.PackageVersion, *problem.Problem) {
 	if !w.latest() {
 		v := w.find(bootstrapv1.SemanticVersion(w.Spec.Version))
 		if why := unsuitable(v, n); why != "" {
