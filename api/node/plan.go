@@ -101,4 +101,8 @@ type Report struct {
 	PackagesChanged bool `json:"packagesChanged,omitempty"`
 	// Culprit is the package whose step failed, if any.
 	Culprit string `json:"culprit,omitempty"`
+	// TimeLimitSeconds is the longest that applying and rolling back the Body's Packages can take,
+	// without the reboot. It includes the commands of installed packages, which the Body does not
+	// hold. It is set from Prepared until the run ends. Older agents leave it out.
+	TimeLimitSeconds int64 `json:"timeLimitSeconds,omitempty"`
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/inventory"
 	"github.com/capkops/capkops/internal/agent/kube"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // Timing holds the agent's limits and intervals.
@@ -37,12 +38,17 @@ type Timing struct {
 
 // DefaultTiming keeps an upgrade, a new agent's trial and a rollback within 240 s together.
 func DefaultTiming() Timing {
+	limits := protocol.DefaultTimeLimits()
 	return Timing{
 		Poll: 250 * time.Millisecond, Retry: 2 * time.Second, Resync: time.Minute,
 		Body: 2 * time.Minute, Stall: 30 * time.Second,
-		Prepare: 30 * time.Minute, Apply: 120 * time.Second, Rollback: 90 * time.Second,
+		Prepare: 30 * time.Minute, Apply: limits.Apply, Rollback: limits.Rollback,
 		Outage: 15 * time.Second, Settle: 5 * time.Second, Reboot: 10 * time.Minute,
 	}
+}
+
+func (t Timing) limits() protocol.TimeLimits {
+	return protocol.TimeLimits{Apply: t.Apply, Rollback: t.Rollback}
 }
 
 // Options are what an agent needs to run.

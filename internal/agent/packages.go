@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/capkops/capkops/internal/agent/archive"
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/installed"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // packageChange is the part of a run that installs and removes packages.
@@ -67,20 +69,41 @@ func (c *packageChange) addTo(j *job) {
 		j.apply = append(j.apply, step{"starting the units that stopped with the others", c.startBystanders})
 	}
 	j.apply = append(j.apply, step{"watching the result", c.watch}, step{"writing the list of packages", c.writeList})
-	j.allowance = c.allowance
+	j.applyLimit = c.applyLimit
 	// Last, because a rollback could not make them again on a full disk.
 	j.afterwards = append(j.afterwards, step{"removing empty folders", c.removeOldFolders})
 }
 
-// allowance is the time that the packages' own commands may take.
-func (c *packageChange) allowance() (total time.Duration) {
+func (c *packageChange) applyLimit() time.Duration {
+	var removed, added []protocol.Timeouts
 	for _, name := range c.to.Remove {
-		total += c.before[name].Uninstall.Timeout
+		removed = append(removed, timeouts(c.before[name]))
 	}
 	for _, p := range c.arriving {
-		total += p.Install.Timeout + p.Health.Timeout
+		added = append(added, timeouts(p))
 	}
-	return total
+	return c.Timing.limits().ApplyPackages(removed, added)
+}
+
+// timeLimit bounds applying and rolling back the run's packages.
+func (a *agent) timeLimit(r record) time.Duration {
+	if r.Body.Packages == nil || r.State == node.StatePreparing {
+		return 0
+	}
+	list, _ := installed.Read(a.Host.Disk) // The run fails on a list that cannot be read.
+	before := map[string]protocol.Timeouts{}
+	for name, p := range list {
+		before[name] = timeouts(p)
+	}
+	// The list may describe the new versions by now.
+	for _, t := range r.Touched {
+		before[cmp.Or(t.Old.Name, t.New.Name)] = timeouts(t.Old)
+	}
+	return a.Timing.limits().Packages(r.Body.Packages, before)
+}
+
+func timeouts(p installed.Package) protocol.Timeouts {
+	return protocol.Timeouts{Install: p.Install.Timeout, Uninstall: p.Uninstall.Timeout, Health: p.Health.Timeout}
 }
 
 func describe(p node.Package) installed.Package {

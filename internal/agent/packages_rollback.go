@@ -25,7 +25,7 @@ func (a *agent) restorePackages(ctx context.Context) error {
 	var folders []string
 	for _, t := range slices.Backward(a.journal.get().Touched) {
 		folders = append(folders, t.New.Folders...)
-		limited, cancel := context.WithTimeout(ctx, a.Timing.Rollback+t.New.Uninstall.Timeout)
+		limited, cancel := context.WithTimeout(ctx, a.Timing.limits().StopPackage(timeouts(t.New)))
 		err := a.stopUnits(limited, t.New)
 		if t.Old.Name == "" {
 			err = errors.Join(err, a.runScript(limited, "uninstall", t.New.Uninstall, t.New, ""))
@@ -34,7 +34,7 @@ func (a *agent) restorePackages(ctx context.Context) error {
 			klog.ErrorS(err, "Rolling back regardless", "package", t.New.Name)
 		}
 	}
-	return retry(ctx, a.Timing.Rollback/3, a.Timing.Retry, func(ctx context.Context) error {
+	return retry(ctx, a.Timing.limits().RestoreFiles(), a.Timing.Retry, func(ctx context.Context) error {
 		return errors.Join(restoreFiles(a.Host), a.removeFolders(folders), a.Host.Systemctl(ctx, "daemon-reload"))
 	})
 }
@@ -70,7 +70,7 @@ func (a *agent) revivePackages(ctx context.Context, r record) error {
 }
 
 func (a *agent) revive(ctx context.Context, t touchedPackage) error {
-	ctx, cancel := context.WithTimeout(ctx, a.Timing.Rollback+t.Old.Install.Timeout+t.Old.Health.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, a.Timing.limits().RestartPackage(timeouts(t.Old)))
 	defer cancel()
 	err := a.runScript(ctx, "install", t.Old.Install, t.Old, t.New.Version)
 	return errors.Join(err, a.startPackage(ctx, t.Old))

@@ -19,6 +19,7 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/installed"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 func TestPackagesComeAndGo(t *testing.T) {
@@ -94,6 +95,40 @@ func TestPackagesRollBack(t *testing.T) {
 			m.g.Expect(m.annotation(node.ComponentAnnotationPrefix + "kept")).To(Equal("1.0.0"))
 		})
 	}
+}
+
+func TestTheReportedTimeLimitIncludesInstalledPackages(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.timing.Apply, m.timing.Rollback = DefaultTiming().Apply, DefaultTiming().Rollback
+	kept, leaving := m.daemon("kept", "1.0.0"), m.daemon("leaving", "1.0.0")
+	kept.Install.Timeout, kept.Health.Timeout = time.Hour, 2*time.Hour
+	leaving.Install, leaving.Health, leaving.Uninstall.Timeout = node.Script{}, node.Script{}, 10*time.Hour
+	m.powerOn().change(installing(kept, leaving), node.StateSucceeded)
+
+	to := installing(m.daemon("kept", "2.0.0"))
+	to.Remove = []string{"leaving"}
+	want := BeNumerically("~", (protocol.PackagesTimeLimit(&to)+(2*3+10)*time.Hour).Seconds()+0.5, 0.5)
+	r := m.newRun(node.Body{Packages: &to})
+	r.send(node.StepPrepare)
+	m.g.Expect(r.await(node.StatePrepared).TimeLimitSeconds).To(want)
+
+	t.Log("It is the same once the new list of packages has been written")
+	proceed := make(chan struct{})
+	defer close(proceed)
+	var listed, paused atomic.Bool
+	hook := func(_ *process, what string) {
+		if strings.Contains(what, installed.Path) && strings.Contains(m.read(journalPath), `"touched"`) {
+			listed.Store(true)
+		} else if listed.Load() && strings.Contains(m.read(installed.Path), "2.0.0") && paused.CompareAndSwap(false, true) {
+			<-proceed
+		}
+	}
+	m.onChange.Store(&hook)
+	r.send(node.StepApply)
+	m.g.Eventually(paused.Load).Should(BeTrue())
+	m.annotate(node.AppliedAnnotation, nil)
+	m.g.Expect(r.await(node.StateApplying).TimeLimitSeconds).To(want)
 }
 
 func TestAPackageThatBreaksTheNodeIsRolledBack(t *testing.T) {

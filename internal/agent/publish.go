@@ -3,9 +3,11 @@ package agent
 import (
 	"context"
 	"maps"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/protocol"
@@ -19,7 +21,7 @@ func (a *agent) publish(ctx context.Context) error {
 	if n == nil {
 		return nil
 	}
-	want, err := statusAnnotations(r, a.intake.currentObjection())
+	want, err := statusAnnotations(r, a.intake.currentObjection(), a.timeLimit(r))
 	if err != nil {
 		return err
 	}
@@ -36,7 +38,7 @@ func (a *agent) publish(ctx context.Context) error {
 	return a.api.Annotate(ctx, changes)
 }
 
-func statusAnnotations(r record, objection string) (map[string]string, error) {
+func statusAnnotations(r record, objection string, limit time.Duration) (map[string]string, error) {
 	annotations := map[string]string{node.StateAnnotation: string(r.State)}
 	if reasons := slices.DeleteFunc([]string{objection, r.Reason}, func(s string) bool { return s == "" }); len(reasons) > 0 {
 		annotations[node.ReasonAnnotation] = strings.Join(reasons, "; the latest run: ")
@@ -46,6 +48,7 @@ func statusAnnotations(r record, objection string) (map[string]string, error) {
 	}
 	report := node.Report{Format: node.Format, Run: r.Plan.Run, Sequence: r.Plan.Sequence, State: r.State, Reason: r.Reason}
 	report.PackagesChanged, report.Culprit = r.PackagesChanged, r.Culprit
+	report.TimeLimitSeconds = int64(math.Ceil(limit.Seconds()))
 	sealed, err := protocol.SealReport(report, r.Body.ReportKey)
 	annotations[node.AppliedAnnotation] = sealed
 	return annotations, err

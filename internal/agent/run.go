@@ -25,10 +25,10 @@ type job struct {
 	prepare []step
 	// saved covers all that apply may change.
 	saved backup.Set
-	// found and allowance, if set, add to the saved files and to the time for apply what only prepare can tell.
-	found     func() []string
-	allowance func() time.Duration
-	apply     []step
+	// found and applyLimit, if set, give the saved files and the time for apply that only prepare can tell.
+	found      func() []string
+	applyLimit func() time.Duration
+	apply      []step
 	// afterReboot checks the result in the new boot, when it can no longer be undone.
 	afterReboot []step
 	// afterwards is housekeeping once the result stands. It may fail or be missed.
@@ -246,8 +246,8 @@ func (a *agent) apply(ctx context.Context, j job) {
 		return
 	}
 	limit := a.Timing.Apply
-	if j.allowance != nil {
-		limit += j.allowance()
+	if j.applyLimit != nil {
+		limit = j.applyLimit()
 	}
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
