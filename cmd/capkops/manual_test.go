@@ -7,6 +7,7 @@ import (
 
 	. "github.com/onsi/gomega"
 
+	"github.com/capkops/capkops/internal/cli"
 	"github.com/capkops/capkops/internal/test/testmanual"
 )
 
@@ -20,11 +21,11 @@ func TestTheManualsCommandLinesParse(t *testing.T) {
 	for _, page := range pages {
 		texts = append(append(texts, page.Blocks("sh")...), page.Blocks("console")...)
 	}
-	for _, command := range rootCommand().Commands() {
+	for _, command := range cli.NewCommand().Commands() {
 		texts = append(texts, command.Example)
 	}
 	for _, match := range invocation.FindAllStringSubmatch(strings.ReplaceAll(strings.Join(texts, "\n"), "\\\n", " "), -1) {
-		command, rest, err := rootCommand().Find(strings.Fields(match[1]))
+		command, rest, err := cli.NewCommand().Find(strings.Fields(match[1]))
 		g.Expect(err).NotTo(HaveOccurred(), match[0])
 		g.Expect(command.ParseFlags(rest)).To(Succeed(), match[0])
 		g.Expect(command.ValidateArgs(command.Flags().Args())).To(Succeed(), match[0])

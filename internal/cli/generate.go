@@ -10,12 +10,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/capkops/capkops/internal/cli/operate"
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+
 	"github.com/capkops/capkops/internal/generate"
 )
 
-// Generate is capkops generate. Its fields are that command's flags.
-type Generate struct {
+// generator is capkops generate. Its fields are that command's flags.
+type generator struct {
 	State, Name                       string
 	Namespace, CredentialsSecret      string
 	Kubeconfig, Context               string
@@ -24,8 +26,43 @@ type Generate struct {
 	Timeout                           time.Duration
 }
 
-// Run prints the manifests to stdout, whole or not at all, and what is left to do to stderr.
-func (g Generate) Run(ctx context.Context, stdout, stderr io.Writer) error {
+func generateCommand() *cobra.Command {
+	var g generator
+	command := &cobra.Command{
+		Use:   "generate",
+		Short: "Print the Cluster API objects for a kOps cluster on AWS or GCE",
+		Long: `Print the Cluster API objects for a kOps cluster on AWS or GCE. On AWS it looks up images, subnets, security groups
+and instance types with your credentials, as kops does. It changes nothing.
+
+Every MachineDeployment has zero replicas, so create the output, and use --update for what is to be applied later.`,
+		Example: `  capkops generate --state s3://kops-state --name prod.example.com | kubectl create -f -
+
+  # Carry over a new group, subnet, image or machine type.
+  capkops generate --update | kubectl apply -f -`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return g.run(command.Context(), command.OutOrStdout(), command.ErrOrStderr())
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&g.State, "state", "", "state store's `URL` or folder (default $KOPS_STATE_STORE)")
+	flags.StringVar(&g.Name, "name", "", "kOps cluster's `name` (default $KOPS_CLUSTER_NAME)")
+	flags.StringSliceVar(&g.InstanceGroups, "instance-group", nil, "worker group's `name`; may be repeated (default all)")
+	flags.StringArrayVar(&g.Set, "set", nil, "a variable's value, as `NAME=VALUE`, in place of what is looked up; may be repeated")
+	flags.StringVarP(&g.Namespace, "namespace", "n", "", "objects' `namespace` (default none, so kubectl's)")
+	flags.StringVar(&g.CredentialsSecret, "credentials-secret", "", "`name` of the Secret with which the manager opens an s3:// store (default its own credentials)")
+	flags.StringSliceVar(&g.APIAddresses, "api-address", nil, "`IP` at which nodes without DNS reach the API server (default the store's)")
+	flags.BoolVar(&g.Update, "update", false, "print what is safe to apply to objects in use, or to commit; it has no replica counts")
+	flags.StringVar(&g.Kubeconfig, "kubeconfig", "", "management cluster's kubeconfig `file`, which --update reads (default kubectl's)")
+	flags.StringVar(&g.Context, "context", "", "`name` of the context to use in it")
+	flags.BoolVar(&g.Pools, "pools", false, "make a MachinePool of each group that has a mixedInstancesPolicy")
+	flags.BoolVar(&g.TemplatesOnly, "templates-only", false, "print only the machine templates, for MachineDeployments that exist")
+	flags.DurationVar(&g.Timeout, "timeout", time.Minute, "how long to wait for the store; 0 is for ever")
+	return command
+}
+
+// run prints the manifests to stdout, whole or not at all, and what is left to do to stderr.
+func (g generator) run(ctx context.Context, stdout, stderr io.Writer) error {
 	options, err := g.options()
 	if err != nil {
 		return err
@@ -40,7 +77,7 @@ func (g Generate) Run(ctx context.Context, stdout, stderr io.Writer) error {
 		return ctx.Err()
 	}
 	if result != nil {
-		report(stderr, result)
+		printRemaining(stderr, result)
 	}
 	if err != nil {
 		return err
@@ -51,7 +88,7 @@ func (g Generate) Run(ctx context.Context, stdout, stderr io.Writer) error {
 	return nil
 }
 
-func (g Generate) read(ctx context.Context) (*generate.Store, error) {
+func (g generator) read(ctx context.Context) (*generate.Store, error) {
 	source, err := Render{State: g.State, Name: g.Name, APIAddresses: g.APIAddresses}.source()
 	if err != nil {
 		return nil, err
@@ -64,7 +101,7 @@ func (g Generate) read(ctx context.Context) (*generate.Store, error) {
 	return generate.Read(ctx, source)
 }
 
-func report(stderr io.Writer, result *generate.Result) {
+func printRemaining(stderr io.Writer, result *generate.Result) {
 	for _, warning := range result.Warnings {
 		fmt.Fprintln(stderr, "Warning:", warning)
 	}
@@ -80,7 +117,7 @@ func report(stderr io.Writer, result *generate.Result) {
 	}
 }
 
-func (g Generate) options() (generate.Options, error) {
+func (g generator) options() (generate.Options, error) {
 	options := generate.Options{
 		Groups: g.InstanceGroups, Namespace: g.Namespace, CredentialsSecret: g.CredentialsSecret, Values: map[string]string{},
 		LookUp: true, TemplatesOnly: g.TemplatesOnly, Pools: g.Pools, Update: g.Update,
@@ -97,13 +134,18 @@ func (g Generate) options() (generate.Options, error) {
 	} else if !g.Update {
 		return options, nil
 	}
-	reader, namespace, err := operate.Connect(g.Kubeconfig, g.Context, g.Namespace)
-	if errors.Is(err, operate.ErrNoCluster) {
+	c := &connection{rules: clientcmd.NewDefaultClientConfigLoadingRules()}
+	c.rules.ExplicitPath, c.overrides.CurrentContext, c.overrides.Context.Namespace = g.Kubeconfig, g.Context, g.Namespace
+	s, err := c.connect()
+	if errors.Is(err, errNoCluster) {
 		if named := cmp.Or(g.Kubeconfig, os.Getenv("KUBECONFIG")); named != "" {
 			return options, fmt.Errorf("the kubeconfig %s is missing or names no cluster: give the management cluster's", named)
 		}
 		return options, nil
 	}
-	options.Management = &generate.Management{Reader: reader, Namespace: namespace}
-	return options, err
+	if err != nil {
+		return options, err
+	}
+	options.Management = &generate.Management{Reader: s.Client, Namespace: s.namespace}
+	return options, nil
 }

@@ -1,4 +1,3 @@
-// Package cli holds the commands of the capkops program.
 package cli
 
 import (
@@ -13,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/spf13/cobra"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
@@ -34,6 +35,33 @@ type Render struct {
 	NodeupSHA256, NodeupURLs, APIAddresses  []string
 	Output                                  string
 	Timeout                                 time.Duration
+}
+
+func renderCommand() *cobra.Command {
+	var render Render
+	command := &cobra.Command{
+		Use:     "render",
+		Short:   "Print a worker's bootstrap data from a kOps state store",
+		Example: "  capkops render --state s3://kops-state --name prod.example.com --instance-group nodes",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return render.Run(command.Context(), command.InOrStdin(), command.OutOrStdout(), command.ErrOrStderr())
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&render.State, "state", "", "state store's `URL` or folder (default $KOPS_STATE_STORE)")
+	flags.StringVar(&render.Name, "name", "", "kOps cluster's `name` (default $KOPS_CLUSTER_NAME)")
+	flags.StringVar(&render.InstanceGroup, "instance-group", "", "worker group's `name` (default the config's, else the only one)")
+	flags.StringVar(&render.Config, "config", "", "`file` with a KopsConfig or KopsConfigTemplate, and any Secrets that it names; - is standard input")
+	flags.StringVar(&render.ConfigSource, "config-source", "", "`pinned|served` (default the config's, else pinned)")
+	flags.StringVar(&render.KubernetesVersion, "kubernetes-version", "", "node's `version` (default the group's)")
+	flags.StringVar(&render.KubernetesReleaseURL, "kubernetes-release-url", "", "`URL` that holds the Kubernetes releases other than the store's")
+	flags.StringSliceVar(&render.NodeupSHA256, "nodeup-sha256", nil, "nodeup's digests, as `amd64=HEX,arm64=HEX` (default fetched)")
+	flags.StringArrayVar(&render.NodeupURLs, "nodeup-url", nil, "where nodes get nodeup, as `ARCH=URL`; repeat it for each architecture and mirror")
+	flags.StringSliceVar(&render.APIAddresses, "api-address", nil, "`IP` at which nodes without DNS reach the API server (default the store's)")
+	flags.StringVarP(&render.Output, "output", "o", OutputUserData, "`user-data|kops-user-data|nodeup-config`")
+	flags.DurationVar(&render.Timeout, "timeout", time.Minute, "how long to wait for the store and the release hosts; 0 is for ever")
+	return command
 }
 
 // Run prints the output to stdout, whole or not at all, and warnings to stderr.

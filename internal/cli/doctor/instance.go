@@ -1,4 +1,4 @@
-package operate
+package doctor
 
 import (
 	"cmp"
@@ -9,35 +9,36 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cloud"
 )
 
-func (d *doctor) checkInstance(ctx context.Context, w worker) finding {
+func (d *doctor) checkInstance(ctx context.Context, w snapshot.Worker) finding {
 	if w.Status.NodeRef.IsDefined() {
 		return finding{}
 	}
 	// An instance may have been given its ID, and have ended before it could join.
-	if f := d.checkLaunch(ctx, w.config, w.Spec.InfrastructureRef); f.verdict != sound || w.Spec.ProviderID != "" {
+	if f := d.checkLaunch(ctx, w.Config, w.Spec.InfrastructureRef); f.verdict != sound || w.Spec.ProviderID != "" {
 		return f
 	}
 	since := w.CreationTimestamp
-	if ready := conditionOf(w.config, bootstrapv1.ReadyCondition); ready.Reason != "" {
+	if ready := snapshot.Condition(w.Config, bootstrapv1.ReadyCondition); ready.Reason != "" {
 		since = ready.LastTransitionTime
 	}
 	ref := w.Spec.InfrastructureRef
 	return found(d.overdue(since, instancePatience), "%s %s has no instance yet: %s", ref.Kind, ref.Name,
-		cmp.Or(conditionOf(w.Machine, clusterv1.MachineInfrastructureReadyCondition).Message, "its provider has not said why")).
-		mend("see that its provider runs and has credentials, and mend what kubectl describe -n %s %s %s shows", d.namespace, strings.ToLower(ref.Kind), ref.Name)
+		cmp.Or(snapshot.Condition(w.Machine, clusterv1.MachineInfrastructureReadyCondition).Message, "its provider has not said why")).
+		mend("see that its provider runs and has credentials, and mend what kubectl describe -n %s %s %s shows", d.Cluster.Namespace, strings.ToLower(ref.Kind), ref.Name)
 }
 
 // checkLaunch gives the provider's own words, from the manager if it has them, which covers events too.
 func (d *doctor) checkLaunch(ctx context.Context, config *bootstrapv1.KopsConfig, ref clusterv1.ContractVersionedObjectReference) finding {
-	if valid := conditionOf(config, bootstrapv1.InfrastructureValidCondition); valid.Reason == bootstrapv1.InfrastructureLaunchFailedReason {
+	if valid := snapshot.Condition(config, bootstrapv1.InfrastructureValidCondition); valid.Reason == bootstrapv1.InfrastructureLaunchFailedReason {
 		lines := strings.Split(valid.Message, "\n")
 		return finding{verdict: broken, text: lines[0], mends: lines[1:]}
 	}
 	// An object that cannot be read is left to the caller, which waits for the instance.
-	mapping, err := d.RESTMapper().RESTMapping(ref.GroupKind())
+	mapping, err := d.client.RESTMapper().RESTMapping(ref.GroupKind())
 	if err != nil {
 		return finding{}
 	}

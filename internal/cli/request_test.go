@@ -1,4 +1,4 @@
-package operate_test
+package cli_test
 
 import (
 	"encoding/json"

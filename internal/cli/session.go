@@ -1,4 +1,4 @@
-package operate
+package cli
 
 import (
 	"cmp"
@@ -16,17 +16,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/util/secret"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/cli/term"
 )
 
 // Limits on one request, unless --request-timeout gives another.
@@ -66,27 +63,39 @@ type session struct {
 	client.Client
 	namespace       string
 	workloadTimeout time.Duration
-	out, errOut     *printer
+	out, errOut     *term.Printer
 }
 
-// ErrNoCluster says that there is no kubeconfig at all.
-var ErrNoCluster = errors.New("no management cluster is given: set --kubeconfig or KUBECONFIG")
+// errNoCluster says that there is no kubeconfig at all.
+var errNoCluster = errors.New("no management cluster is given: set --kubeconfig or KUBECONFIG")
 
-// Connect reaches the management cluster as kubectl would with these flags, and returns the namespace that they select.
-func Connect(kubeconfig, context, namespace string) (client.Reader, string, error) {
-	c := &connection{rules: clientcmd.NewDefaultClientConfigLoadingRules()}
-	c.rules.ExplicitPath, c.overrides.CurrentContext, c.overrides.Context.Namespace = kubeconfig, context, namespace
-	s, err := c.connect()
-	if err != nil {
-		return nil, "", err
+// connected gives a command kubectl's connection flags, completion of its arguments, and a session to run in.
+func connected(command *cobra.Command, complete completer, run func(context.Context, *session, []string) error) *cobra.Command {
+	connection := bindConnection(command)
+	command.ValidArgsFunction = connection.completion(func(ctx context.Context, s *session, args []string, word string) []string {
+		if command.Args(command, append(args, word)) != nil {
+			return nil
+		}
+		return complete(ctx, s, args, word)
+	})
+	command.RunE = func(command *cobra.Command, args []string) error {
+		s, err := connection.open(command)
+		if err == nil {
+			err = run(command.Context(), s, args)
+		}
+		if err == nil {
+			return nil
+		}
+		// An error may quote a server or a node.
+		return &exitError{status: ExitStatus(err), message: term.Plain(explain(err).Error())}
 	}
-	return s.Client, s.namespace, nil
+	return command
 }
 
 func (c *connection) open(command *cobra.Command) (*session, error) {
 	s, err := c.connect()
 	if err == nil {
-		s.out, s.errOut = newPrinter(command.OutOrStdout()), newPrinter(command.ErrOrStderr())
+		s.out, s.errOut = term.NewPrinter(command.OutOrStdout()), term.NewPrinter(command.ErrOrStderr())
 	}
 	return s, err
 }
@@ -95,7 +104,7 @@ func (c *connection) connect() (*session, error) {
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(c.rules, &c.overrides)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, ErrNoCluster
+		return nil, errNoCluster
 	} else if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
@@ -117,20 +126,6 @@ func (c *connection) connect() (*session, error) {
 
 func (s *session) get(ctx context.Context, name string, object client.Object) error {
 	return s.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, object)
-}
-
-// connectWorkload connects to a cluster as the manager does, and refuses what the manager refuses.
-func (s *session) connectWorkload(ctx context.Context, cluster string) (*corev1client.CoreV1Client, error) {
-	name, source := secret.Name(cluster, secret.Kubeconfig), &corev1.Secret{}
-	if err := s.get(ctx, name, source); err != nil {
-		return nil, err
-	}
-	config, err := capi.RESTConfig(source.Data[secret.KubeconfigDataName])
-	if err != nil {
-		return nil, fmt.Errorf("refusing Secret %s: %w", name, err)
-	}
-	config.QPS, config.Timeout, config.WarningHandlerWithContext = -1, s.workloadTimeout, rest.NoWarnings{}
-	return corev1client.NewForConfig(config)
 }
 
 // explain adds the mend to the errors that any command may meet.

@@ -1,4 +1,4 @@
-package operate_test
+package cli_test
 
 import (
 	"encoding/json"
@@ -11,6 +11,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/cluster-api/util/conditions"
@@ -36,6 +37,14 @@ func (f *fixture) kubeconfigWith(edit func(*clientcmdapi.Config, *clientcmdapi.C
 	return text
 }
 
+func draining(w *worker) *bootstrapv1.MaintenanceRun {
+	return &bootstrapv1.MaintenanceRun{
+		ID: "run", NodeName: w.node.Name, Step: node.StepPrepare, Since: metav1.Now(),
+		Request: bootstrapv1.MaintenanceRequest{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceMachineDeployment, ID: "march"},
+		Phase:   bootstrapv1.PhaseDraining, Message: "pod web has a budget",
+	}
+}
+
 func midRollout(t *testing.T) *fixture {
 	t.Parallel()
 	f := staged(t)
@@ -48,11 +57,9 @@ func midRollout(t *testing.T) *fixture {
 		conditions.Set(b.config, condition("UpToDate", "False", "Drifted", "the store has changed"))
 		conditions.Set(b.config, condition("CertificatesValid", "False", "CertificatesExpired", ""))
 	})
-	f.annotate(b.machine, bootstrapv1.MaintenanceAnnotation, encode(bootstrapv1.MaintenanceRecord{Run: &bootstrapv1.MaintenanceRun{
-		Request: bootstrapv1.MaintenanceRequest{Kind: bootstrapv1.MaintenanceUpgrade, ID: "march"}, Phase: bootstrapv1.PhaseDraining, Message: "pod web has a budget",
-	}}))
+	f.annotate(b.machine, bootstrapv1.MaintenanceAnnotation, encode(bootstrapv1.MaintenanceRecord{Run: draining(b)}))
 	f.annotate(f.deployment("workers", a, b), bootstrapv1.RolloutsAnnotation, encode(bootstrapv1.MaintenanceRollouts{
-		bootstrapv1.MaintenanceUpgrade: {ID: "march", State: bootstrapv1.RolloutRunning, Version: "v1.34.3", Done: 1, Total: 2},
+		bootstrapv1.MaintenanceUpgrade: {ID: "march", State: bootstrapv1.RolloutRunning, Started: metav1.Now(), Version: "v1.34.3", Done: 1, Total: 2},
 	}))
 	return f
 }
@@ -139,7 +146,7 @@ func TestStatusWatch(t *testing.T) {
 	f.Eventually(table.out).Should(gbytes.Say("1/2 Running"))
 	f.Eventually(stream.out).Should(gbytes.Say("state: Running"))
 	f.annotate(f.deployment("more"), bootstrapv1.RolloutsAnnotation, encode(bootstrapv1.MaintenanceRollouts{
-		bootstrapv1.MaintenanceReboot: {ID: "kernel", State: bootstrapv1.RolloutCompleted, Done: 2, Total: 2},
+		bootstrapv1.MaintenanceReboot: {ID: "kernel", State: bootstrapv1.RolloutCompleted, Started: metav1.Now(), Done: 2, Total: 2},
 	}))
 	f.Eventually(table.out).Should(gbytes.Say(`reboot "kernel" \[#{20}\] 2/2 Completed`))
 	f.Eventually(stream.out).Should(gbytes.Say(`(?s)\n---\n.*state: Completed`))

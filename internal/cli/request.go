@@ -1,4 +1,4 @@
-package operate
+package cli
 
 import (
 	"cmp"
@@ -16,11 +16,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/cli/term"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
 )
-
-// maxIDLength is the longest ID that the manager records as it is.
-const maxIDLength = 128
 
 // request is capkops upgrade or capkops reboot.
 type request struct {
@@ -36,10 +36,10 @@ type request struct {
 }
 
 func requestCommand(work bootstrapv1.MaintenanceKind) *cobra.Command {
-	r := &request{work: work, verb: "upgrade", annotation: node.UpgradeAnnotation}
+	r := &request{work: work, verb: strings.ToLower(string(work)), annotation: run.KindOf(work).Annotation}
 	short := "Drain nodes and bring them, in place, to what a new Machine would be born with"
 	if work == bootstrapv1.MaintenanceReboot {
-		r.verb, r.annotation, short = "reboot", node.RebootAnnotation, "Drain nodes and reboot them"
+		short = "Drain nodes and reboot them"
 	}
 	command := &cobra.Command{
 		Use:   r.verb + " (MACHINE | node/NAME | machinedeployment/NAME)",
@@ -60,8 +60,8 @@ With --wait the exit status is 0 if the work succeeded, 2 if it did not, and 3 i
 	takes := kinds{kindMachine, kindNode, kindDeployment}
 	return connected(command, takes.complete, func(ctx context.Context, s *session, args []string) error {
 		switch {
-		case command.Flags().Changed("id") && (r.id == "" || len(r.id) > maxIDLength || r.id != plain(r.id)):
-			return fmt.Errorf("--id is %q: give 1 to %d bytes of printable text", r.id, maxIDLength)
+		case command.Flags().Changed("id") && (r.id == "" || r.id != record.RequestID(r.id) || r.id != term.Plain(r.id)):
+			return fmt.Errorf("--id is %q: give 1 to 128 bytes of printable text", r.id)
 		case r.timeout < 0 || r.timeout > 0 && !r.wait:
 			return errors.New("--timeout limits --wait: give both, with a time above 0")
 		}
@@ -100,7 +100,7 @@ func (r *request) find(ctx context.Context, s *session, k kind, name string) err
 		return fmt.Errorf("%s is being deleted, so there is nothing to %s", r.subject(), r.verb)
 	}
 	// Whoever may not read the Cluster may still ask.
-	if cluster := (&clusterv1.Cluster{}); s.get(ctx, clusterName, cluster) == nil && !isKops(cluster) {
+	if cluster := (&clusterv1.Cluster{}); s.get(ctx, clusterName, cluster) == nil && !capi.IsKopsCluster(cluster) {
 		return notKops(clusterName)
 	}
 	return nil
@@ -120,26 +120,24 @@ func (r *request) reread(ctx context.Context, s *session) error {
 	return nil
 }
 
-// unfinishedOnNode is the ID of a request that the manager has taken up and the Machine's annotation does not name.
-func (r *request) unfinishedOnNode() string {
-	machine, ok := r.object.(*clusterv1.Machine)
-	if !ok {
-		return ""
-	}
-	record, _ := bootstrapv1.MaintenanceOf(machine) // A damaged record is reported by what follows.
-	var taken []bootstrapv1.MaintenanceRequest
-	if record.Run != nil && record.Run.Outcome == "" {
-		taken = append(taken, record.Run.Request)
-	}
-	if record.Waiting != nil {
-		taken = append(taken, record.Waiting.Request)
-	}
-	for _, asked := range taken {
-		if asked.Kind == r.work && asked.Source == bootstrapv1.SourceMachine {
-			return asked.ID
+// annotatedID is the ID under which the manager records what the object's annotation asks for.
+func (r *request) annotatedID() (string, bool) {
+	for _, requested := range run.Requested(r.object.GetAnnotations(), "") {
+		if requested.Kind == r.work {
+			return requested.ID, true
 		}
 	}
-	return ""
+	return "", false
+}
+
+// unfinishedOnNode is the ID of a request that the manager has taken up and the Machine's annotation does not name.
+func (r *request) unfinishedOnNode() string {
+	if r.kind != kindMachine {
+		return ""
+	}
+	rec, _ := record.Read(r.object) // A damaged record reads as empty here, and --wait reports it.
+	pending, _ := record.PendingRequest(&rec, r.work, bootstrapv1.SourceMachine)
+	return pending.ID
 }
 
 // ask sets the annotation. Without an ID it joins a request that has not ended, so that running the
@@ -153,16 +151,16 @@ func (r *request) ask(ctx context.Context, s *session) error {
 		if err := r.reread(ctx, s); err != nil {
 			return err
 		}
-		standing := r.object.GetAnnotations()[r.annotation]
+		standing, _ := r.annotatedID()
 		r.id = cmp.Or(given, fresh)
-		if given == "" && standing != "" && len(standing) <= maxIDLength && !r.progress(standing).ended {
+		if given == "" && standing != "" && !r.progress(standing).ended {
 			r.id = standing
 		}
 		if onNode := r.unfinishedOnNode(); given == "" && r.id != standing && onNode != "" {
 			r.id, standing = onNode, onNode
 		}
 		if r.id == standing {
-			s.out.line(none, `%s: %s "%s" was asked for already; give another --id to ask again`, r.subject(), r.verb, r.id)
+			s.out.Line(term.None, `%s: %s "%s" was asked for already; give another --id to ask again`, r.subject(), r.verb, r.id)
 			return nil
 		}
 		patch := client.MergeFromWithOptions(r.object.DeepCopyObject().(client.Object), client.MergeFromWithOptimisticLock{})
@@ -172,7 +170,7 @@ func (r *request) ask(ctx context.Context, s *session) error {
 		if err := s.Patch(ctx, r.object, patch, client.FieldOwner("capkops-cli")); err != nil {
 			return err
 		}
-		s.out.line(none, `%s: %s "%s" asked for`, r.subject(), r.verb, r.id)
+		s.out.Line(term.None, `%s: %s "%s" asked for`, r.subject(), r.verb, r.id)
 		return nil
 	})
 }

@@ -1,40 +1,35 @@
-package operate
+package cli
 
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/cli/term"
+	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
 // progress is where a request stands.
 type progress struct {
-	line  cell
+	line  term.Cell
 	ended bool
 	// failure is why waiting is over without success.
 	failure string
 }
 
-func failed(outcome bootstrapv1.MaintenanceOutcome) bool {
-	return slices.Contains([]bootstrapv1.MaintenanceOutcome{
-		bootstrapv1.OutcomeRefused, bootstrapv1.OutcomeFailed, bootstrapv1.OutcomeRolledBack, bootstrapv1.OutcomeUnsettled, bootstrapv1.OutcomeBroken,
-	}, outcome)
-}
-
 func (r *request) progress(id string) progress {
 	var p progress
 	if machine, ok := r.object.(*clusterv1.Machine); ok {
-		p = machineProgress(machine, bootstrapv1.MaintenanceRequest{Kind: r.work, Source: bootstrapv1.SourceMachine, ID: id})
+		p = machineProgress(machine, record.Request{Kind: r.work, Source: bootstrapv1.SourceMachine, ID: id})
 	} else {
 		p = rolloutProgress(r.object, r.work, id)
 	}
-	switch standing, asked := r.object.GetAnnotations()[r.annotation]; {
-	case p.line.text != "" && (p.ended || r.kind == kindMachine):
+	switch standing, asked := r.annotatedID(); {
+	case p.line.Text != "" && (p.ended || r.kind == kindMachine):
 		// A run goes on to a result, whatever becomes of its annotation.
 	case !asked:
 		p = progress{ended: true, failure: "the request was withdrawn"}
@@ -44,37 +39,31 @@ func (r *request) progress(id string) progress {
 	return p
 }
 
-// machineProgress passes over a Withdrawn result, since the ID may have been set again.
-func machineProgress(machine *clusterv1.Machine, asked bootstrapv1.MaintenanceRequest) progress {
-	record, err := bootstrapv1.MaintenanceOf(machine)
+func machineProgress(machine *clusterv1.Machine, asked record.Request) progress {
+	rec, err := record.Read(machine)
 	if err != nil {
-		return progress{line: cell{err.Error(), red}, failure: err.Error()}
+		return progress{line: machineLine(machine.Name, record.StatusFrom(&rec, err)), failure: err.Error()}
 	}
-	line := func(state, message string) cell {
-		return maintenanceReport{State: state, Kind: string(asked.Kind), ID: asked.ID, Message: message}.line(machine.Name)
+	at := record.ProgressOf(&rec, asked)
+	if at.State == "" {
+		return progress{}
 	}
-	switch run, result := record.Run, record.Result(asked); {
-	case run != nil && run.Request == asked:
-		p := progress{line: line(string(run.Phase), run.Message)}
-		if run.Phase == bootstrapv1.PhaseUnresponsive {
-			p.failure = run.Message
-		}
-		return p
-	case result != nil && result.Outcome != bootstrapv1.OutcomeWithdrawn:
-		p := progress{line: line(string(result.Outcome), result.Message), ended: true}
-		if result.Outcome != bootstrapv1.OutcomeSucceeded {
-			p.failure = string(result.Outcome) + ": " + result.Message
-		}
-		return p
-	case record.Waiting != nil && record.Waiting.Request == asked:
-		return progress{line: line(stateWaiting, record.Waiting.Message)}
+	p := progress{line: machineLine(machine.Name, at.Status), ended: at.Ended}
+	switch {
+	case at.Ended && record.Outcome(at.State) != bootstrapv1.OutcomeSucceeded:
+		p.failure = string(at.State) + ": " + at.Message
+	case at.Failed():
+		p.failure = at.Message
 	}
-	return progress{}
+	return p
 }
 
 func rolloutProgress(deployment client.Object, work bootstrapv1.MaintenanceKind, id string) progress {
-	// The manager begins a damaged record afresh.
-	rollouts, _ := bootstrapv1.RolloutsOf(deployment)
+	rollouts, err := record.ReadRollouts(deployment)
+	if err != nil {
+		// The manager may yet repair the annotation, so this does not end the wait.
+		return progress{line: term.Cell{Text: "Warning: " + err.Error(), Color: term.Yellow}}
+	}
 	rollout, known := rollouts[work]
 	if !known || rollout.ID != id || rollout.State == bootstrapv1.RolloutWithdrawn {
 		return progress{}
@@ -93,10 +82,10 @@ func (r *request) follow(ctx context.Context, s *session) error {
 		ctx, cancel = context.WithTimeout(ctx, r.timeout)
 		defer cancel()
 	}
-	said := map[string]cell{}
-	say := func(about string, line cell) {
-		if line.text != "" && line != said[about] {
-			s.out.cells(line)
+	said := map[string]term.Cell{}
+	say := func(about string, line term.Cell) {
+		if line.Text != "" && line != said[about] {
+			s.out.Cells(line)
 			said[about] = line
 		}
 	}
@@ -112,7 +101,7 @@ func (r *request) follow(ctx context.Context, s *session) error {
 	switch {
 	case err != nil && ctx.Err() != nil:
 		if len(said) == 0 {
-			s.errOut.line(yellow, "Warning: the manager has not taken up the request; capkops doctor may tell why")
+			s.errOut.Line(term.Yellow, "Warning: the manager has not taken up the request; capkops doctor may tell why")
 		}
 		return undecided(`stopped waiting, but %s "%s" stands: run this again to follow it, or withdraw it with kubectl annotate -n %s %s %s-`,
 			r.verb, r.id, s.namespace, r.subject(), r.annotation)
@@ -124,7 +113,7 @@ func (r *request) follow(ctx context.Context, s *session) error {
 	return nil
 }
 
-func (r *request) look(ctx context.Context, s *session, say func(about string, line cell)) (progress, error) {
+func (r *request) look(ctx context.Context, s *session, say func(about string, line term.Cell)) (progress, error) {
 	if err := r.reread(ctx, s); apierrors.IsNotFound(err) {
 		return progress{ended: true, failure: "it was deleted"}, nil
 	} else if err != nil {
@@ -136,29 +125,16 @@ func (r *request) look(ctx context.Context, s *session, say func(about string, l
 		if err := s.List(ctx, machines, client.InNamespace(s.namespace), client.MatchingLabels{clusterv1.MachineDeploymentNameLabel: r.object.GetName()}); err != nil {
 			return progress{}, err
 		}
-		asked := bootstrapv1.MaintenanceRequest{Kind: r.work, Source: bootstrapv1.SourceMachineDeployment, ID: r.id}
+		asked := record.Request{Kind: r.work, Source: bootstrapv1.SourceMachineDeployment, ID: r.id}
 		for i := range machines.Items {
 			machine := &machines.Items[i]
 			say(machine.Name, machineProgress(machine, asked).line)
 			// A rollout that was told to go on past a failure completes with that Machine undone.
-			if p.ended && p.failure == "" && leftUndone(machine, asked) {
+			if rec, err := record.Read(machine); err == nil && p.ended && p.failure == "" && record.LeftUndone(&rec, asked) {
 				p.failure = fmt.Sprintf("the rollout went on past Machine %s, where it had failed", machine.Name)
 			}
 		}
 	}
 	say("", p.line)
 	return p, nil
-}
-
-// leftUndone reports whether the request failed on the Machine, and no later one made up for it.
-func leftUndone(machine *clusterv1.Machine, asked bootstrapv1.MaintenanceRequest) (undone bool) {
-	record, _ := bootstrapv1.MaintenanceOf(machine) // machineProgress tells of a damaged one.
-	for _, result := range record.Results {
-		if result.Request == asked {
-			undone = failed(result.Outcome)
-		} else if result.Request.Kind == asked.Kind && result.Outcome == bootstrapv1.OutcomeSucceeded {
-			undone = false
-		}
-	}
-	return undone
 }

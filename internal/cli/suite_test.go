@@ -1,4 +1,4 @@
-package operate_test
+package cli_test
 
 import (
 	"context"
@@ -13,8 +13,6 @@ import (
 
 	"github.com/go-logr/logr"
 	. "github.com/onsi/gomega"
-	"github.com/onsi/gomega/gbytes"
-	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,7 +27,6 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers"
-	"github.com/capkops/capkops/internal/cli/operate"
 	"github.com/capkops/capkops/internal/test/testenv"
 	"github.com/capkops/capkops/internal/test/teststore"
 )
@@ -272,58 +269,4 @@ func (f *fixture) viewer() string {
 		&rbacv1.RoleBinding{ObjectMeta: f.meta(name), RoleRef: rbacv1.RoleRef{Kind: "Role", Name: name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: name}}})
 	f.Eventually(func() result { return f.run("status", f.cluster.Name, "--as="+name) }).Should(HaveField("Status", 0))
 	return "--as=" + name
-}
-
-type result struct {
-	Out, Err string
-	Status   int
-}
-
-// process is a command that may still be running.
-type process struct {
-	out       *gbytes.Buffer
-	interrupt context.CancelFunc
-	done      chan result
-}
-
-func rootCommand(args ...string) *cobra.Command {
-	root := &cobra.Command{Use: "capkops", SilenceUsage: true, SilenceErrors: true}
-	root.AddCommand(operate.Commands()...)
-	root.SetArgs(args)
-	return root
-}
-
-// start runs a command on the fixture's namespace. Later flags override that.
-func (f *fixture) start(verb string, args ...string) *process {
-	return f.startBare(append([]string{verb, "--kubeconfig", api.KubeconfigPath(), "-n", f.namespace}, args...)...)
-}
-
-func (f *fixture) startBare(args ...string) *process {
-	ctx, cancel := context.WithTimeout(f.ctx, 5*time.Minute)
-	p := &process{out: gbytes.NewBuffer(), interrupt: cancel, done: make(chan result, 1)}
-	var errOut strings.Builder
-	root := rootCommand(args...)
-	root.SetOut(p.out)
-	root.SetErr(&errOut)
-	go func() {
-		defer cancel()
-		status := 0
-		if err := root.ExecuteContext(ctx); err != nil {
-			status = operate.ExitStatus(err)
-			errOut.WriteString(err.Error())
-		}
-		p.done <- result{Out: string(p.out.Contents()), Err: errOut.String(), Status: status}
-	}()
-	return p
-}
-
-func (f *fixture) run(verb string, args ...string) result { return <-f.start(verb, args...).done }
-
-// exits matches a result by its status, and by patterns that its two streams together must match.
-func exits(status int, patterns ...string) OmegaMatcher {
-	matchers := []OmegaMatcher{HavePrefix(fmt.Sprintf("exit %d\n", status)), Not(MatchRegexp(`[\x00-\x09\x0b-\x1f\x{7f}-\x{9f}\x{202e}]`))}
-	for _, pattern := range patterns {
-		matchers = append(matchers, MatchRegexp("(?m)"+pattern))
-	}
-	return WithTransform(func(r result) string { return fmt.Sprintf("exit %d\n%s%s", r.Status, r.Out, r.Err) }, And(matchers...))
 }

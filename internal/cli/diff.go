@@ -1,4 +1,4 @@
-package operate
+package cli
 
 import (
 	"cmp"
@@ -15,6 +15,10 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/cli/snapshot"
+	"github.com/capkops/capkops/internal/cli/term"
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/summary"
 )
 
@@ -42,16 +46,12 @@ The exit status is 0 if the configuration would stay as it is, 2 if it would cha
 	})
 }
 
-func undecided(format string, args ...any) error {
-	return &exitError{status: exitUndecided, message: fmt.Sprintf(format, args...)}
-}
-
 func (s *session) diff(ctx context.Context, machine *clusterv1.Machine) error {
-	if configName(machine) == "" {
+	if capi.KopsConfigName(machine) == "" {
 		return fmt.Errorf("capkops cannot upgrade Machine %s, which has no KopsConfig of its own: replace it instead", machine.Name)
 	}
 	config := &bootstrapv1.KopsConfig{}
-	if err := s.get(ctx, configName(machine), config); err != nil {
+	if err := s.get(ctx, capi.KopsConfigName(machine), config); err != nil {
 		return err
 	}
 	if why := whyNoTarget(config); why != "" {
@@ -62,32 +62,32 @@ func (s *session) diff(ctx context.Context, machine *clusterv1.Machine) error {
 	if err != nil {
 		return err
 	}
-	if record, err := bootstrapv1.MaintenanceOf(machine); err == nil && (record.Run != nil || record.Broken != "") {
-		s.errOut.line(yellow, "Warning: Machine %s is in maintenance or broken, so its host may differ from what was last installed", machine.Name)
+	if rec, err := record.Read(machine); err != nil || rec.Run != nil || rec.Broken != "" {
+		s.errOut.Line(term.Yellow, "Warning: Machine %s is in maintenance or broken, so its host may differ from what was last installed", machine.Name)
 	}
 	if installed == target {
-		s.out.line(none, "Machine %s is up to date: an upgrade would install the same configuration and renew its certificates.", machine.Name)
-		return s.out.err
+		s.out.Line(term.None, "Machine %s is up to date: an upgrade would install the same configuration and renew its certificates.", machine.Name)
+		return s.out.Err()
 	}
 
 	before, beforeErr := s.summary(ctx, machine, installed)
 	after, afterErr := s.summary(ctx, machine, target)
 	if err := cmp.Or(afterErr, beforeErr); err != nil {
-		s.out.line(none, "Machine %s has drifted: %s", machine.Name, conditionOf(config, bootstrapv1.UpToDateCondition).Message)
+		s.out.Line(term.None, "Machine %s has drifted: %s", machine.Name, snapshot.Condition(config, bootstrapv1.UpToDateCondition).Message)
 		if versions := strings.TrimSpace(string(after["versions"])); versions != "" {
-			s.out.line(none, "An upgrade would install %s.", strings.ReplaceAll(versions, "\n", ", "))
+			s.out.Line(term.None, "An upgrade would install %s.", strings.ReplaceAll(versions, "\n", ", "))
 		}
-		s.out.line(yellow, "The differences cannot be shown: %v", err)
+		s.out.Line(term.Yellow, "The differences cannot be shown: %v", err)
 	} else {
-		s.out.line(bold, "An upgrade would take Machine %s from configuration %.12s to %.12s.", machine.Name, installed, target)
+		s.out.Line(term.Bold, "An upgrade would take Machine %s from configuration %.12s to %.12s.", machine.Name, installed, target)
 		printDiff(s.out, before, after, config.Spec.ConfigSource)
 	}
-	return cmp.Or[error](s.out.err, &exitError{status: exitBadNews})
+	return cmp.Or[error](s.out.Err(), &exitError{status: exitBadNews})
 }
 
 func whyNoTarget(config *bootstrapv1.KopsConfig) string {
-	ready, upToDate := conditionOf(config, bootstrapv1.ReadyCondition), conditionOf(config, bootstrapv1.UpToDateCondition)
-	switch paused := conditionOf(config, clusterv1.PausedCondition); {
+	ready, upToDate := snapshot.Condition(config, bootstrapv1.ReadyCondition), snapshot.Condition(config, bootstrapv1.UpToDateCondition)
+	switch paused := snapshot.Condition(config, clusterv1.PausedCondition); {
 	case paused.Status == metav1.ConditionTrue:
 		return paused.Message + ", so the manager does not follow the store"
 	case ready.Status == metav1.ConditionFalse:
@@ -106,7 +106,7 @@ func (s *session) installed(ctx context.Context, machine *clusterv1.Machine, con
 	if upgradedTo := machine.Annotations[node.ConfigurationAnnotation]; upgradedTo != "" {
 		return upgradedTo, nil
 	}
-	if conditionOf(config, bootstrapv1.UpToDateCondition).Status == metav1.ConditionTrue {
+	if snapshot.Condition(config, bootstrapv1.UpToDateCondition).Status == metav1.ConditionTrue {
 		return config.Status.TargetConfiguration, nil
 	}
 	data := &corev1.Secret{}
@@ -128,54 +128,47 @@ func (s *session) summary(ctx context.Context, machine *clusterv1.Machine, diges
 	return secret.Data, err
 }
 
-func printDiff(out *printer, before, after map[string][]byte, source bootstrapv1.ConfigSource) {
+func printDiff(out *term.Printer, before, after map[string][]byte, source bootstrapv1.ConfigSource) {
 	hidden, changed := false, false
-	show := func(sign string, c colour, mask string, lines []string) {
+	show := func(sign string, c term.Color, mask string, lines []string) {
 		for _, line := range lines {
 			masked := summary.Fingerprint.ReplaceAllLiteralString(line, mask)
-			hidden = hidden || masked != line && c != none
-			out.line(c, "%s%s", sign, masked)
+			hidden = hidden || masked != line && c != term.None
+			out.Line(c, "%s%s", sign, masked)
 		}
 	}
 	for _, section := range summary.Sections {
-		a, b := linesOf(before[section]), linesOf(after[section])
+		a, b := term.Lines(before[section]), term.Lines(after[section])
 		for i, hunk := range difflib.NewMatcherWithJunk(a, b, false, nil).GetGroupedOpCodes(3) {
 			if i == 0 {
-				out.line(bold, "--- installed/%s", section)
-				out.line(bold, "+++ target/%s", section)
+				out.Line(term.Bold, "--- installed/%s", section)
+				out.Line(term.Bold, "+++ target/%s", section)
 			}
 			first, last := hunk[0], hunk[len(hunk)-1]
-			out.line(cyan, "@@ -%s +%s @@", hunkRange(first.I1, last.I2), hunkRange(first.J1, last.J2))
+			out.Line(term.Cyan, "@@ -%s +%s @@", hunkRange(first.I1, last.I2), hunkRange(first.J1, last.J2))
 			for _, op := range hunk {
 				if op.Tag == 'e' {
-					show(" ", none, "<hidden>", a[op.I1:op.I2])
+					show(" ", term.None, "<hidden>", a[op.I1:op.I2])
 					continue
 				}
-				show("-", red, "<hidden>", a[op.I1:op.I2])
-				show("+", green, "<hidden>", b[op.J1:op.J2])
+				show("-", term.Red, "<hidden>", a[op.I1:op.I2])
+				show("+", term.Green, "<hidden>", b[op.J1:op.J2])
 			}
 			changed = true
 		}
 	}
 	switch {
 	case !changed:
-		out.line(yellow, "Note: the two differ only in what their summaries leave out, such as the order of fields.")
+		out.Line(term.Yellow, "Note: the two differ only in what their summaries leave out, such as the order of fields.")
 	case hidden:
-		out.line(yellow, "Note: <hidden> stands for contents, commands and credentials. Where two lines look alike, it is that which changes.")
+		out.Line(term.Yellow, "Note: <hidden> stands for contents, commands and credentials. Where two lines look alike, it is that which changes.")
 	}
 	if string(before["first-boot-commands"]) != string(after["first-boot-commands"]) {
-		out.line(yellow, "Note: an upgrade does not run commands. Replace the Machine to have them run.")
+		out.Line(term.Yellow, "Note: an upgrade does not run commands. Replace the Machine to have them run.")
 	}
 	if source == bootstrapv1.ConfigSourceServed {
-		out.line(yellow, "Note: kops-controller hands a Served node its dockerconfig, so a change in that is not shown.")
+		out.Line(term.Yellow, "Note: kops-controller hands a Served node its dockerconfig, so a change in that is not shown.")
 	}
-}
-
-func linesOf(text []byte) []string {
-	if len(text) == 0 {
-		return nil
-	}
-	return strings.Split(strings.TrimSuffix(string(text), "\n"), "\n")
 }
 
 func hunkRange(from, to int) string { return fmt.Sprintf("%d,%d", min(from+1, to), to-from) }

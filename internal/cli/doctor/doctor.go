@@ -1,0 +1,142 @@
+// Package doctor checks a cluster from its state store to its joined nodes, and names the first thing to fix.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/internal/cli/snapshot"
+	"github.com/capkops/capkops/internal/cli/term"
+)
+
+// doctor walks one cluster.
+type doctor struct {
+	client client.Client
+	out    *term.Printer
+	*snapshot.Snapshot
+	now time.Time
+	// machine, if set, is the only one to look at.
+	machine string
+	// passing are the Machines that every link so far has let through.
+	passing []snapshot.Worker
+	// controllerLog is nil until it has been asked for.
+	controllerLog *controllerLog
+}
+
+type link struct {
+	name  string
+	check func(context.Context) finding
+}
+
+// Result sums up the checks of a cluster. A greater one is worse.
+type Result int
+
+// The results.
+const (
+	Passed Result = iota
+	// Undecided means that nothing is known to be broken, but a check is waiting or could not be made.
+	Undecided
+	Failed
+)
+
+// Run prints the checks of a cluster, up to the first that fails. If a Machine is named, it leaves out the others.
+func Run(ctx context.Context, c client.Client, s *snapshot.Snapshot, machine string, out *term.Printer) Result {
+	d := &doctor{client: c, out: out, Snapshot: s, now: time.Now(), machine: machine}
+	d.passing = slices.DeleteFunc(slices.Clone(s.Workers), func(w snapshot.Worker) bool {
+		return machine != "" && w.Name != machine || machine == "" && !w.DeletionTimestamp.IsZero()
+	})
+	return d.walk(ctx)
+}
+
+func (d *doctor) get(ctx context.Context, name string, object client.Object) error {
+	return d.client.Get(ctx, client.ObjectKey{Namespace: d.Cluster.Namespace, Name: name}, object)
+}
+
+func (d *doctor) links() []link {
+	fromControlPlane := func(conditionType string, fine func() string) func(context.Context) finding {
+		return func(context.Context) finding {
+			return fromCondition(snapshot.Condition(d.ControlPlane, conditionType), fine())
+		}
+	}
+	return []link{
+		{"Manager", d.checkManager},
+		{"State store", fromControlPlane(controlplanev1.StoreReadableCondition, func() string {
+			return fmt.Sprintf("%s has Kubernetes %s, from kOps %s", d.ControlPlane.Spec.ClusterName, d.ControlPlane.Status.StoreVersion, d.ControlPlane.Status.KopsVersion)
+		})},
+		{"Kubeconfig", fromControlPlane(controlplanev1.KubeconfigReadyCondition, func() string { return "Cluster API has one" })},
+		{"API server", fromControlPlane(controlplanev1.AvailableCondition, func() string { return "answers the manager, at " + d.ControlPlane.Status.Version })},
+		{"Signing key", fromControlPlane(controlplanev1.SigningKeyReadyCondition, func() string { return "present" })},
+		{"Infrastructure", d.checkInfrastructure},
+		{"kops-controller", d.checkKopsController},
+		{"Machines", d.checkMachines},
+		{"Bootstrap data", d.each("written", d.checkData)},
+		{"Instance", d.each("provisioned", d.checkInstance)},
+		{"Join", d.each("registered", d.checkJoin)},
+		{"Node", d.each("Ready", d.checkNode)},
+		{"Agent", d.each("running", d.checkAgent)},
+	}
+}
+
+func (d *doctor) walk(ctx context.Context) Result {
+	worst := sound
+	d.out.Line(term.Bold, "Cluster %s/%s", d.Cluster.Namespace, d.Cluster.Name)
+	for _, l := range d.links() {
+		f := l.check(ctx)
+		if f.text == "" {
+			continue
+		}
+		label := verdictLabels[f.verdict]
+		d.out.Cells(term.Cell{Text: fmt.Sprintf("  %-11s", label.Text), Color: label.Color}, term.Cell{Text: fmt.Sprintf("%-17s%s", l.name, f.text)})
+		for _, mend := range f.mends {
+			heading := "Mend:"
+			if strings.HasPrefix(mend, "* ") {
+				heading = ""
+			}
+			d.out.Cells(term.Cell{Text: fmt.Sprintf("%13s%-17s", "", heading), Color: term.Bold}, term.Cell{Text: mend})
+		}
+		if worst = max(worst, f.verdict); worst == broken {
+			d.out.Line(term.Red, "The first broken link is: %s.", l.name)
+			return Failed
+		}
+		// The control plane's later conditions would only repeat what it waits for.
+		if f.verdict == waiting && (l.name == "Manager" || l.name == "State store") {
+			break
+		}
+	}
+	if worst < unchecked {
+		d.out.Line(term.Green, "Every link holds.")
+		return Passed
+	}
+	d.out.Line(term.Yellow, "No link is known to be broken.")
+	return Undecided
+}
+
+// each checks a link for every Machine that has come this far, and reports the worst.
+func (d *doctor) each(fine string, check func(context.Context, snapshot.Worker) finding) func(context.Context) finding {
+	return func(ctx context.Context) finding {
+		if len(d.passing) == 0 {
+			return finding{}
+		}
+		worst, others := found(sound, "%s (%s)", fine, count(len(d.passing), "Machine")), 0
+		d.passing = slices.DeleteFunc(d.passing, func(w snapshot.Worker) bool {
+			f := check(ctx, w)
+			if f.verdict > worst.verdict {
+				f.text = fmt.Sprintf("Machine %s: %s", w.Name, f.text)
+				worst, others = f, 0
+			} else if f.verdict == worst.verdict && f.verdict != sound {
+				others++
+			}
+			return f.verdict >= waiting
+		})
+		if others > 0 {
+			worst.text += fmt.Sprintf(" (and %s)", count(others, "other Machine"))
+		}
+		return worst
+	}
+}

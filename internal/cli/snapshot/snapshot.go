@@ -1,0 +1,122 @@
+// Package snapshot reads a cluster once, for status and doctor to judge.
+package snapshot
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/conditions"
+	"sigs.k8s.io/cluster-api/util/secret"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/internal/capi"
+)
+
+// Snapshot is one look at a cluster, in a fixed number of requests.
+type Snapshot struct {
+	Cluster *clusterv1.Cluster
+	// ControlPlane is nil if it does not exist.
+	ControlPlane *controlplanev1.KopsManagedControlPlane
+	Deployments  []clusterv1.MachineDeployment
+	Workers      []Worker
+	Configs      []bootstrapv1.KopsConfig
+
+	// NodesErr is why there is no workload client and there are no nodes.
+	NodesErr error
+	Workload *corev1client.CoreV1Client
+	Nodes    []corev1.Node
+}
+
+// Read fails only if the management cluster cannot be read. The timeout is for each request to the workload cluster.
+func Read(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster, timeout time.Duration) (*Snapshot, error) {
+	s := &Snapshot{Cluster: cluster}
+	if !capi.IsKopsCluster(cluster) {
+		return s, nil
+	}
+	var err error
+	if s.ControlPlane, err = capi.ControlPlane(ctx, reader, cluster); client.IgnoreNotFound(err) != nil {
+		return nil, err
+	}
+	// No label selects, since an object that no controller has seen yet has none.
+	machines, deployments, configs := &clusterv1.MachineList{}, &clusterv1.MachineDeploymentList{}, &bootstrapv1.KopsConfigList{}
+	for _, list := range []client.ObjectList{machines, deployments, configs} {
+		if err := reader.List(ctx, list, client.InNamespace(cluster.Namespace)); err != nil {
+			return nil, err
+		}
+	}
+	s.Deployments = slices.DeleteFunc(deployments.Items, func(d clusterv1.MachineDeployment) bool { return d.Spec.ClusterName != cluster.Name })
+	s.Configs = configs.Items
+	if err := s.readNodes(ctx, reader, timeout); err != nil {
+		s.NodesErr = fmt.Errorf("the Nodes cannot be read: %w", err)
+	}
+
+	configByName, nodeByName := byName(s.Configs), byName(s.Nodes)
+	for i := range machines.Items {
+		if m := &machines.Items[i]; m.Spec.ClusterName == cluster.Name {
+			s.Workers = append(s.Workers, Worker{Machine: m, Config: configByName[capi.KopsConfigName(m)], Node: nodeByName[m.Status.NodeRef.Name]})
+		}
+	}
+	return s, nil
+}
+
+func (s *Snapshot) readNodes(ctx context.Context, reader client.Reader, timeout time.Duration) error {
+	workload, err := connect(ctx, reader, s.Cluster, timeout)
+	if err != nil {
+		return err
+	}
+	nodes, err := workload.Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	s.Workload, s.Nodes = workload, nodes.Items
+	return nil
+}
+
+// connect connects to a cluster as the manager does, and refuses what the manager refuses.
+func connect(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster, timeout time.Duration) (*corev1client.CoreV1Client, error) {
+	name, source := secret.Name(cluster.Name, secret.Kubeconfig), &corev1.Secret{}
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: name}, source); err != nil {
+		return nil, err
+	}
+	config, err := capi.RESTConfig(source.Data[secret.KubeconfigDataName])
+	if err != nil {
+		return nil, fmt.Errorf("refusing Secret %s: %w", name, err)
+	}
+	config.QPS, config.Timeout, config.WarningHandlerWithContext = -1, timeout, rest.NoWarnings{}
+	return corev1client.NewForConfig(config)
+}
+
+func byName[T any, P interface {
+	*T
+	GetName() string
+}](items []T) map[string]P {
+	index := make(map[string]P, len(items))
+	for i := range items {
+		if item := P(&items[i]); item.GetName() != "" {
+			index[item.GetName()] = item
+		}
+	}
+	return index
+}
+
+// Condition returns a condition, which is Unknown and has no reason if it or the object is absent.
+func Condition[T any, P interface {
+	*T
+	conditions.Getter
+}](object P, conditionType string) metav1.Condition {
+	if object != nil {
+		if condition := conditions.Get(object, conditionType); condition != nil {
+			return *condition
+		}
+	}
+	return metav1.Condition{Type: conditionType, Status: metav1.ConditionUnknown}
+}
