@@ -19,7 +19,7 @@ func (p *Plan) Lacking() bool {
 		return false
 	}
 	for _, e := range p.entries {
-		if e.wish != nil && e.installed == nil {
+		if e.request != nil && e.installed == nil {
 			return true
 		}
 	}
@@ -28,7 +28,19 @@ func (p *Plan) Lacking() bool {
 
 // Concerns reports whether the package is on the node or is asked of it.
 func (p *Plan) Concerns(name Name) bool {
-	return p != nil && p.entries[name] != nil && (p.entries[name].wish != nil || p.entries[name].installed != nil)
+	return p != nil && p.entries[name] != nil && (p.entries[name].request != nil || p.entries[name].installed != nil)
+}
+
+// lookUp returns the request's package, or nil if the plan was made without the request.
+func (p *Plan) lookUp(r *Request) (e *entry, selected bool) {
+	if p == nil {
+		return nil, false
+	}
+	position, known := p.positions[r.Name]
+	if !known {
+		return nil, false
+	}
+	return p.entries[r.Spec.PackageName], p.selected[position] == 1
 }
 
 // Includes reports whether all of the changes are still wanted.
@@ -65,7 +77,8 @@ func (p *Plan) Summary() string {
 	return strings.Join(words, " ")
 }
 
-// Body returns the changes as the agent takes them.
+// Body returns the changes as the agent takes them. Each call renders them again, and its result,
+// which may take up to 768 KiB, is the caller's own.
 func (p *Plan) Body() *node.Packages {
 	body := &node.Packages{Reboot: p.Disruption() == bootstrapv1.DisruptionReboot}
 	afterReboot := map[Name]bool{}
@@ -74,7 +87,7 @@ func (p *Plan) Body() *node.Packages {
 			body.Remove = append(body.Remove, string(change.Name))
 			continue
 		}
-		arriving := p.entries[change.Name].to.body
+		arriving := p.entries[change.Name].to.body()
 		arriving.AfterReboot = change.Disruption == bootstrapv1.DisruptionReboot ||
 			slices.ContainsFunc(change.Requires, func(r bootstrapv1.PackageRequirement) bool { return afterReboot[r.Name] })
 		afterReboot[change.Name], body.Install = arriving.AfterReboot, append(body.Install, arriving)
@@ -82,7 +95,7 @@ func (p *Plan) Body() *node.Packages {
 	return body
 }
 
-// Apply returns what is installed once the changes stand. Applying them twice changes nothing more.
+// Apply returns what is installed once the changes are made. Applying them twice changes nothing more.
 func Apply(installed []bootstrapv1.InstalledPackage, changes []bootstrapv1.PackageChange) []bootstrapv1.InstalledPackage {
 	installed = slices.Clone(installed)
 	for _, change := range changes {

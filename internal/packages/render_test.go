@@ -46,7 +46,7 @@ func TestValuesAndTemplatesThatAreRefused(t *testing.T) {
 	const plain, invalid, badValues = "{{ values.x }}", bootstrapv1.PackageInvalidReason, bootstrapv1.PackageValuesInvalidReason
 	long := bootstrapv1.PackageText(strings.Repeat("x", 1000))
 	for name, c := range map[string]struct {
-		catalogue      *Catalog
+		catalog        *Catalog
 		reason, detail string
 	}{
 		"none given":          {templated("", "/a", plain, nil), badValues, "needs spec.values.x"},
@@ -62,7 +62,7 @@ func TestValuesAndTemplatesThatAreRefused(t *testing.T) {
 		"too much as encoded": {templated("", "/a", strings.Repeat(plain, 700), values{"x": long}), invalid, "KiB"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			NewWithT(t).Expect(standing(c.catalogue, "a", bare())).To(And(isBlocked(c.reason, c.detail), HaveField("Status.Detail", Not(ContainSubstring("secret")))))
+			NewWithT(t).Expect(report(c.catalog, "a", bare())).To(And(isBlocked(c.reason, c.detail), HaveField("Status.Detail", Not(ContainSubstring("secret")))))
 		})
 	}
 }

@@ -26,27 +26,30 @@ type Node struct {
 	Halts map[Name]string
 }
 
-// Plan is what should happen to one node's packages.
+// Plan is what should happen to one node's packages. Nodes that are alike share one, so neither it
+// nor anything that it holds may be changed.
 type Plan struct {
 	// Changes are those of the next run: removals, each before what it needs, and then installations, each after.
 	Changes []bootstrapv1.PackageChange
 
-	labels  map[string]string
 	entries map[Name]*entry
+	// selected has a byte for each of the Catalog's positions, which is 1 if that request selects the node.
+	selected  string
+	positions map[string]int
 }
 
 // entry is one package on one node.
 type entry struct {
 	installed *bootstrapv1.InstalledPackage
-	// wish is nil if no KopsPackage selects the node.
-	wish   *Request
-	target bootstrapv1.SemanticVersion
+	// request is nil if no KopsPackage selects the node.
+	request *Request
+	target  bootstrapv1.SemanticVersion
 	// to is nil if the package is not to be installed or changed from the bundle.
 	to *rendering
 	// leaving says that it is to be removed, problem permitting.
 	leaving bool
 	problem *problem.Problem
-	// visiting and visited serve the search for dependencies.
+	// visiting and visited are for the search for dependencies.
 	visiting, visited bool
 }
 
@@ -68,9 +71,28 @@ func (e *entry) result() *bootstrapv1.InstalledPackage {
 // Resolve returns the plan for a node. A package that no KopsPackage names is left alone, so that
 // a restore which brings the Machines back first uninstalls nothing.
 func (c *Catalog) Resolve(n Node) *Plan {
-	p := &Plan{labels: n.Labels, entries: make(map[Name]*entry, len(c.names))}
-	for i, installed := range n.Record.Installed {
-		p.entries[installed.Name] = &entry{installed: &n.Record.Installed[i]}
+	key := keyBuffers.Get().(*planKey)
+	defer keyBuffers.Put(key)
+	key.describe(c, n)
+	if p := c.plans.get(*key); p != nil {
+		return p
+	}
+	c.planning.Lock()
+	defer c.planning.Unlock()
+	p := c.plans.get(*key)
+	if p == nil {
+		p = c.plan(n, string((*key)[:len(c.Requests)]))
+		c.plans.add(*key, p)
+	}
+	return p
+}
+
+func (c *Catalog) plan(n Node, selected string) *Plan {
+	p := &Plan{entries: make(map[Name]*entry, len(c.names)), selected: selected, positions: c.positions}
+	for _, installed := range n.Record.Installed {
+		// The plan outlives the caller's record.
+		installed.Requires = slices.Clone(installed.Requires)
+		p.entries[installed.Name] = &entry{installed: &installed}
 	}
 	for _, name := range c.names {
 		if p.entries[name] == nil {
@@ -85,24 +107,25 @@ func (c *Catalog) Resolve(n Node) *Plan {
 	for p.holdForDependencies(order) {
 	}
 	c.listChanges(p, order)
+	p.Changes = slices.Clip(p.Changes)
 	return p
 }
 
 // aim decides what is wanted of one package, without regard to the others.
 func (c *Catalog) aim(e *entry, name Name, n Node) {
-	e.wish, e.problem = c.selecting(name, n.Labels)
-	e.leaving = e.wish == nil && e.installed != nil
-	if e.wish == nil && !e.leaving {
+	e.request, e.problem = c.selecting(name, n.Labels)
+	e.leaving = e.request == nil && e.installed != nil
+	if e.request == nil && !e.leaving {
 		e.problem = nil
 		return
 	}
-	if e.problem == nil && e.wish != nil && n.Joined {
+	if e.problem == nil && e.request != nil && n.Joined {
 		c.chooseVersion(e, n)
 	}
 	if i := slices.IndexFunc(n.Record.Failures, func(f bootstrapv1.PackageFailure) bool { return f.Name == name && f.Revision == c.revisions[name] }); i >= 0 {
 		e.problem = problem.New(failedReason, "%s: %s", n.Record.Failures[i].Message, Advice)
 		if e.leaving {
-			e.problem.Message += ". If the uninstall command is at fault, install a mended version with another KopsPackage, and delete that too"
+			e.problem.Message += ". If the uninstall command is at fault, install a fixed version with another KopsPackage, and delete that too"
 		}
 	}
 	switch {
@@ -117,20 +140,20 @@ func (c *Catalog) aim(e *entry, name Name, n Node) {
 // Advice says how to go on after a failure.
 const Advice = "change the KopsPackage or the active bundle, or give the KopsPackage's " + node.RetryAnnotation + " annotation a new value"
 
-// selecting returns the wish that selects a Machine. A selector that cannot be read may mean any Machine.
+// selecting returns the request that selects a Machine. A selector that cannot be read may mean any Machine.
 func (c *Catalog) selecting(name Name, labels map[string]string) (chosen *Request, fault *problem.Problem) {
 	var unreadable *problem.Problem
-	for _, w := range c.wishes[name] {
+	for _, r := range c.byPackage[name] {
 		switch {
-		case w.Deleting():
-		case w.selector == nil:
-			unreadable = w.problem
-		case !w.matches(labels):
+		case r.Deleting():
+		case r.selector == nil:
+			unreadable = r.problem
+		case !r.matches(labels):
 		case chosen == nil:
-			chosen, fault = w, w.problem
-		case !maps.Equal(w.Spec.Values, chosen.Spec.Values) || (w.Spec.Version != chosen.Spec.Version && (!w.latest() || !chosen.latest())):
+			chosen, fault = r, r.problem
+		case !maps.Equal(r.Spec.Values, chosen.Spec.Values) || (r.Spec.Version != chosen.Spec.Version && (!r.latest() || !chosen.latest())):
 			fault = problem.New(bootstrapv1.PackageRequestsConflictReason,
-				"KopsPackages %s and %s ask for %s differently: make them agree, or select other Machines", chosen.Name, w.Name, name)
+				"KopsPackages %s and %s ask for %s differently: make them agree, or select other Machines", chosen.Name, r.Name, name)
 		}
 	}
 	if chosen == nil {
@@ -144,37 +167,15 @@ func (c *Catalog) chooseVersion(e *entry, n Node) {
 	if e.installed != nil {
 		installed = e.installed.Version
 	}
-	v, fault := e.wish.choose(n, installed)
+	v, fault := e.request.choose(n, installed)
 	switch {
 	case fault != nil:
 		e.problem = fault
 	case v == nil:
 		e.target = installed
 	default:
-		e.target, e.to = v.Version, c.render(e.wish, v, n.Architecture)
+		e.target, e.to = v.Version, c.render(e.request, v, n.Architecture)
 		e.problem = e.to.problem
-	}
-}
-
-// refuseSharedPaths stops each package that would arrive at a path which another claims.
-func (p *Plan) refuseSharedPaths(names []Name) {
-	faults := map[*entry]*problem.Problem{}
-	for _, name := range names {
-		e := p.entries[name]
-		if !e.arriving() {
-			continue
-		}
-		for _, otherName := range names {
-			if other := p.entries[otherName]; other != e && other.to != nil && (other.problem == nil || other.installed != nil) {
-				if shared := overlap(e.to.paths, other.to.paths); shared != "" {
-					faults[e] = problem.New(bootstrapv1.PackagePathConflictReason,
-						"packages %s and %s both claim %s: keep them on different Machines, or mend one in a new bundle", name, otherName, shared)
-				}
-			}
-		}
-	}
-	for e, fault := range faults {
-		e.problem = fault
 	}
 }
 
@@ -206,10 +207,14 @@ func (p *Plan) order(names []Name) (ordered []Name) {
 }
 
 func (p *Plan) refuseCycle(cycle []string) {
+	var fault *problem.Problem
 	for _, name := range cycle {
 		if e := p.entries[Name(name)]; e.arriving() {
-			e.problem = problem.New(bootstrapv1.PackageDependencyCycleReason,
-				"the dependencies are circular (%s): mend them in a new bundle", strings.Join(cycle, " needs "))
+			if fault == nil {
+				fault = problem.New(bootstrapv1.PackageDependencyCycleReason,
+					"the dependencies are circular (%s): fix them in a new bundle", strings.Join(cycle, " needs "))
+			}
+			e.problem = fault
 		}
 	}
 }
@@ -251,11 +256,11 @@ func describe(required bootstrapv1.PackageRequirement) string {
 }
 
 func missing(p *bootstrapv1.InstalledPackage, required bootstrapv1.PackageRequirement, dependency *entry) *problem.Problem {
-	mend := "add a KopsPackage for it that selects the same Machines"
-	if dependency != nil && dependency.wish != nil {
-		mend = "see KopsPackage " + dependency.wish.Name
+	fix := "add a KopsPackage for it that selects the same Machines"
+	if dependency != nil && dependency.request != nil {
+		fix = "see KopsPackage " + dependency.request.Name
 	}
-	return problem.New(bootstrapv1.PackageDependencyMissingReason, "%s %s needs %s: %s", p.Name, p.Version, describe(required), mend)
+	return problem.New(bootstrapv1.PackageDependencyMissingReason, "%s %s needs %s: %s", p.Name, p.Version, describe(required), fix)
 }
 
 // listChanges leaves to a later run what does not fit in this one's body.

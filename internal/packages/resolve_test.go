@@ -65,12 +65,12 @@ func after(c *Catalog, n Node) Node {
 	return n
 }
 
-func standing(c *Catalog, wish string, nodes ...Node) Report {
+func report(c *Catalog, request string, nodes ...Node) Report {
 	var progress []Progress
 	for i, n := range nodes {
 		progress = append(progress, Progress{Machine: fmt.Sprint("m", i), Plan: c.Resolve(n), Activity: "waiting"})
 	}
-	return c.Requests[slices.IndexFunc(c.Requests, func(w *Request) bool { return w.Name == wish })].Report(progress)
+	return c.Requests[slices.IndexFunc(c.Requests, func(r *Request) bool { return r.Name == request })].Report(progress)
 }
 
 func isBlocked(reason, detail string) types.GomegaMatcher {
@@ -81,7 +81,7 @@ func TestStatusHidesNothingBehindInstalled(t *testing.T) {
 	g := NewWithT(t)
 	newer := offer{"a": {v("1.10.0")}}.to(ask("a"))
 	n := after(newer, bare())
-	g.Expect(standing(offer{"a": {v("1.9.0")}}.to(ask("a")), "a", n).Status).
+	g.Expect(report(offer{"a": {v("1.9.0")}}.to(ask("a")), "a", n).Status).
 		To(And(HaveField("State", bootstrapv1.PackageInstalled), HaveField("Detail", ContainSubstring("keeps 1.10.0"))))
 	g.Expect(newer.Requests[0].Report([]Progress{{Machine: "m", Plan: newer.Resolve(n), Broken: true, Activity: "broken"}}).Status).
 		To(And(HaveField("DoneNodes", BeZero()), HaveField("Detail", "Machine m: broken")))
@@ -103,10 +103,10 @@ func TestLatest(t *testing.T) {
 
 	c, other := offer{"a": versions}.to(ask("a")), bare()
 	other.Architecture = "arm64"
-	g.Expect(standing(c, "a", after(c, bare())).Status).To(Equal(bootstrapv1.KopsPackageStatus{
+	g.Expect(report(c, "a", after(c, bare())).Status).To(Equal(bootstrapv1.KopsPackageStatus{
 		State: bootstrapv1.PackageInstalled, TargetVersion: "1.10.0 (latest)", CurrentVersion: "1.10.0", SelectedNodes: 1, DoneNodes: 1,
 	}))
-	g.Expect(standing(c, "a", after(c, bare()), other, Node{}).Status).To(Equal(bootstrapv1.KopsPackageStatus{
+	g.Expect(report(c, "a", after(c, bare()), other, Node{}).Status).To(Equal(bootstrapv1.KopsPackageStatus{
 		State: bootstrapv1.PackageProgressing, TargetVersion: "1.10.0, 2.0.0 (latest)", CurrentVersion: "1.10.0", SelectedNodes: 3, DoneNodes: 1,
 		Detail: "Machine m1: waiting (and 1 more)",
 	}))
@@ -117,7 +117,7 @@ func TestOnlyANumberDowngrades(t *testing.T) {
 	g := NewWithT(t)
 	n, older := after(offer{"a": {v("1.10.0")}}.to(ask("a")), bare()), offer{"a": {v("1.9.0")}}
 	g.Expect(older.to(ask("a")).Resolve(n).Changes).To(BeEmpty())
-	g.Expect(standing(older.to(ask("a")), "a", n).Status).To(And(HaveField("State", bootstrapv1.PackageInstalled), HaveField("CurrentVersion", "1.10.0")))
+	g.Expect(report(older.to(ask("a")), "a", n).Status).To(And(HaveField("State", bootstrapv1.PackageInstalled), HaveField("CurrentVersion", "1.10.0")))
 	g.Expect(older.to(ask("a@1.9.0")).Resolve(n).Summary()).To(Equal("+a@1.9.0"))
 }
 
@@ -127,8 +127,8 @@ func TestCausesAreNamed(t *testing.T) {
 	badSelector := ask("a")
 	badSelector[0].Spec.Selector.MatchExpressions = []metav1.LabelSelectorRequirement{{Key: "k", Operator: "Near"}}
 	for detail, c := range map[string]struct {
-		catalogue *Catalog
-		reason    string
+		catalog *Catalog
+		reason  string
 	}{
 		"set spec.packageBundleName":         {NewCatalog("", nil, ask("a")), bootstrapv1.PackageNoActiveBundleReason},
 		"KopsPackageBundle b, does not":      {NewCatalog("b", nil, ask("a")), bootstrapv1.PackageNoActiveBundleReason},
@@ -146,13 +146,13 @@ func TestCausesAreNamed(t *testing.T) {
 		"spec.selector":                      {offer{"a": {v("1.0.0")}}.to(badSelector), bootstrapv1.PackageSelectorInvalidReason},
 	} {
 		t.Run(detail, func(t *testing.T) {
-			g, name := NewWithT(t), c.catalogue.Requests[0].Name
-			g.Expect(standing(c.catalogue, name, bare())).To(isBlocked(c.reason, detail))
-			g.Expect(c.catalogue.Resolve(bare()).Changes).To(BeEmpty())
+			g, name := NewWithT(t), c.catalog.Requests[0].Name
+			g.Expect(report(c.catalog, name, bare())).To(isBlocked(c.reason, detail))
+			g.Expect(c.catalog.Resolve(bare()).Changes).To(BeEmpty())
 
 			holder := after(offer{"a": {v("0.1.0")}}.to(ask("a")), bare())
-			g.Expect(after(c.catalogue, holder).Record).To(Equal(holder.Record), "what is installed stays")
-			g.Expect(standing(c.catalogue, name, holder)).To(And(isBlocked(c.reason, detail), HaveField("Status.DoneNodes", BeZero())))
+			g.Expect(after(c.catalog, holder).Record).To(Equal(holder.Record), "what is installed stays")
+			g.Expect(report(c.catalog, name, holder)).To(And(isBlocked(c.reason, detail), HaveField("Status.DoneNodes", BeZero())))
 		})
 	}
 }
@@ -162,7 +162,7 @@ func TestANewcomerDoesNotUnseatAPath(t *testing.T) {
 	o := offer{"a": {withFile(v("1.0.0"), "/x")}, "b": {withFile(v("1.0.0"), "/x")}, "c": {withFile(v("1.0.0"), "/xy")}}
 	n, c := after(o.to(ask("b")), bare()), o.to(ask("a", "b", "c"))
 	g.Expect(c.Resolve(n).Summary()).To(Equal("+c@1.0.0"))
-	g.Expect(standing(c, "b", n).Status.State).To(Equal(bootstrapv1.PackageInstalled))
+	g.Expect(report(c, "b", n).Status.State).To(Equal(bootstrapv1.PackageInstalled))
 	g.Expect(o.to(ask("a", "-b")).Resolve(n).Summary()).To(Equal("-b +a@1.0.0"))
 }
 
@@ -170,19 +170,19 @@ func TestDependencies(t *testing.T) {
 	g := NewWithT(t)
 	o := offer{"a": {v("1.0.0", "c>=2.0.0")}, "b": {v("1.0.0")}, "c": {v("1.0.0", "b"), v("2.0.0", "b")}}
 	g.Expect(o.to(ask("a", "b", "c")).Resolve(bare()).Summary()).To(Equal("+b@1.0.0 +c@2.0.0 +a@1.0.0"))
-	g.Expect(standing(o.to(ask("a", "b", "c@1.0.0")), "a", bare())).To(isBlocked(bootstrapv1.PackageDependencyMissingReason, "c 2.0.0 or later"))
+	g.Expect(report(o.to(ask("a", "b", "c@1.0.0")), "a", bare())).To(isBlocked(bootstrapv1.PackageDependencyMissingReason, "c 2.0.0 or later"))
 
 	n := after(o.to(ask("a", "b", "c")), bare())
 	g.Expect(NewCatalog("", nil, ask("-a", "-b", "-c")).Resolve(n).Summary()).To(Equal("-a -c -b"), "removal needs no bundle")
 	g.Expect(NewCatalog("", nil, ask("other")).Resolve(n).Changes).To(BeEmpty(), "what nothing names is left alone")
 	for _, c := range []*Catalog{o.to(ask("a", "-b", "-c")), NewCatalog("", nil, ask("-b", "-c"))} {
 		g.Expect(c.Resolve(n).Changes).To(BeEmpty())
-		g.Expect(standing(c, "b", n)).To(And(isBlocked(bootstrapv1.PackageStillNeededReason, "b 1.0.0 stays because c 2.0.0 needs b"), HaveField("Gone", false)))
+		g.Expect(report(c, "b", n)).To(And(isBlocked(bootstrapv1.PackageStillNeededReason, "b 1.0.0 stays because c 2.0.0 needs b"), HaveField("Gone", false)))
 	}
-	g.Expect(standing(o.to(ask("a", "b", "c@1.0.0")), "c@1.0.0", n)).To(isBlocked(bootstrapv1.PackageStillNeededReason, "a 1.0.0 needs c 2.0.0 or later"))
+	g.Expect(report(o.to(ask("a", "b", "c@1.0.0")), "c@1.0.0", n)).To(isBlocked(bootstrapv1.PackageStillNeededReason, "a 1.0.0 needs c 2.0.0 or later"))
 }
 
-// TestNoPlanLeavesAPackageWithoutItsNeeds takes a node through random bundles and wishes.
+// TestNoPlanLeavesAPackageWithoutItsNeeds takes a node through random bundles and requests.
 func TestNoPlanLeavesAPackageWithoutItsNeeds(t *testing.T) {
 	g, random, names := NewWithT(t), rand.New(rand.NewPCG(6, 6)), []string{"a", "b", "c", "d", "e"}
 	n, runs := bare(), 0

@@ -11,7 +11,7 @@ import (
 	"github.com/capkops/capkops/internal/problem"
 )
 
-// Progress is where one Machine stands.
+// Progress is the state of one Machine's packages.
 type Progress struct {
 	Machine string
 	Plan    *Plan
@@ -23,7 +23,7 @@ type Progress struct {
 	Broken, Vanished bool
 }
 
-// Report is where a KopsPackage stands.
+// Report is the state of a KopsPackage.
 type Report struct {
 	// Status has no conditions.
 	Status bootstrapv1.KopsPackageStatus
@@ -38,7 +38,7 @@ const (
 	rankFailed = iota
 	rankHalted
 	rankBlocked
-	rankInHand
+	rankInProgress
 	rankWaiting
 	rankNone
 )
@@ -48,21 +48,23 @@ type tally struct {
 	Report
 	current, targets map[bootstrapv1.SemanticVersion]bool
 	rank, alike      int
-	// aside is said if nothing else is.
-	aside string
+	// keeper is a Machine that keeps a version, kept, which the bundle does not offer it.
+	keeper string
+	kept   bootstrapv1.SemanticVersion
 }
 
-// Report judges the KopsPackage by all of the cluster's Machines that are not on their way out.
-func (w *Request) Report(machines []Progress) Report {
+// Report judges the KopsPackage by all of the cluster's Machines that are not being deleted. A Machine
+// with no Plan, or with one from a Catalog that lacks this KopsPackage, counts as waiting.
+func (r *Request) Report(machines []Progress) Report {
 	t := &tally{
-		Request: w, Report: Report{Gone: true}, rank: rankNone,
+		Request: r, Report: Report{Gone: true}, rank: rankNone,
 		current: map[bootstrapv1.SemanticVersion]bool{}, targets: map[bootstrapv1.SemanticVersion]bool{},
 	}
-	if w.problem != nil && !w.Deleting() {
-		t.note(rankBlocked, w.problem.Reason, "", w.problem.Message)
+	if r.problem != nil && !r.Deleting() {
+		t.note(rankBlocked, r.problem.Reason, "", r.problem.Message)
 	}
 	for _, m := range machines {
-		if !m.Vanished || !w.Deleting() {
+		if !m.Vanished || !r.Deleting() {
 			t.count(m)
 		}
 	}
@@ -72,7 +74,7 @@ func (w *Request) Report(machines []Progress) Report {
 		status.State = bootstrapv1.PackageFailed
 	case t.rank == rankBlocked:
 		status.State = bootstrapv1.PackageBlocked
-	case w.Deleting():
+	case r.Deleting():
 		status.State = bootstrapv1.PackageUninstalling
 	case t.rank == rankNone:
 		status.State = bootstrapv1.PackageInstalled
@@ -82,23 +84,36 @@ func (w *Request) Report(machines []Progress) Report {
 	if t.alike > 0 {
 		status.Detail += fmt.Sprintf(" (and %d more)", t.alike)
 	}
-	if status.SelectedNodes == 0 {
-		t.aside = "the selector picks no Machine"
-	}
 	if t.rank == rankNone {
-		status.Detail = t.aside
+		status.Detail = t.remark()
 	}
 	status.CurrentVersion, status.TargetVersion = list(t.current), t.target()
 	t.Reason = cmp.Or(t.Reason, string(status.State))
 	return t.Report
 }
 
+// remark is the detail when nothing is pending.
+func (t *tally) remark() string {
+	switch {
+	case t.Status.SelectedNodes == 0:
+		return "the selector picks no Machine"
+	case t.kept != "":
+		return fmt.Sprintf("Machine %s keeps %s, which the active bundle does not offer it, and takes no new values: to change that, ask for a version by number", t.keeper, t.kept)
+	}
+	return ""
+}
+
 func (t *tally) count(m Progress) {
 	name := t.Spec.PackageName
-	e, selected := m.Plan.entries[name], t.matches(m.Plan.labels)
-	inHand := slices.ContainsFunc(m.InProgress, func(change bootstrapv1.PackageChange) bool { return change.Name == name })
+	e, selected := m.Plan.lookUp(t.Request)
+	if e == nil {
+		t.Gone = false
+		t.note(rankWaiting, "", m.Machine, m.Activity)
+		return
+	}
+	inProgress := slices.ContainsFunc(m.InProgress, func(change bootstrapv1.PackageChange) bool { return change.Name == name })
 	// Where another KopsPackage selects the node, the package stays on that one's account.
-	ours := (selected && !t.Deleting()) || (e.wish == nil && (e.leaving || inHand))
+	ours := (selected && !t.Deleting()) || (e.request == nil && (e.leaving || inProgress))
 	if selected {
 		t.Status.SelectedNodes++
 	}
@@ -108,8 +123,8 @@ func (t *tally) count(m Progress) {
 	switch {
 	case ours && e.problem != nil:
 		t.noteProblem(m, e.problem)
-	case ours && inHand:
-		t.note(rankInHand, "", m.Machine, m.Activity)
+	case ours && inProgress:
+		t.note(rankInProgress, "", m.Machine, m.Activity)
 	case ours && (e.installed == nil || e.arriving() || e.leaving || m.Broken):
 		t.note(rankWaiting, "", m.Machine, m.Activity)
 	case selected:
@@ -127,7 +142,7 @@ func (t *tally) noteVersions(m Progress, e *entry) {
 	}
 	t.targets[e.target] = true
 	if e.to == nil {
-		t.aside = fmt.Sprintf("Machine %s keeps %s, which the active bundle does not offer it, and takes no new values: to change that, ask for a version by number", m.Machine, e.target)
+		t.keeper, t.kept = m.Machine, e.target
 	}
 }
 
