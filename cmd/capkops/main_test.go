@@ -13,7 +13,7 @@ import (
 
 const runMain = "CAPKOPS_TEST_RUN_MAIN"
 
-// TestMain lets the test binary stand in for the program, which is slow to link.
+// TestMain lets the test binary act as capkops, which is slow to link.
 func TestMain(m *testing.M) {
 	if os.Getenv(runMain) != "" {
 		main()
@@ -26,7 +26,7 @@ func capkops(args ...string) (stdout, stderr string, status int) {
 	return capkopsWith(nil, args...)
 }
 
-// capkopsWith runs the program with no way to find credentials or a cluster but those in env.
+// capkopsWith runs capkops with no way to find credentials or a cluster but those in env.
 func capkopsWith(env []string, args ...string) (stdout, stderr string, status int) {
 	var out, errs strings.Builder
 	command := exec.Command(os.Args[0], args...)

@@ -31,7 +31,7 @@ func diffCommand() *cobra.Command {
 
 The exit status is 0 if the configuration would stay as it is, 2 if it would change, and 3 if that is not known.`,
 		Example: `  capkops diff workers-7x2kq-b4m9s
-  capkops diff node/i-0abc123def4567890 -n fleet`,
+  capkops diff node/i-0abc123def4567890 -n team-a`,
 		Args: cobra.RangeArgs(1, 2),
 	}, takes.complete, func(ctx context.Context, s *session, args []string) error {
 		k, name, err := takes.parse(args)
@@ -110,7 +110,7 @@ func (s *session) installed(ctx context.Context, machine *clusterv1.Machine, con
 		return config.Status.TargetConfiguration, nil
 	}
 	data := &corev1.Secret{}
-	if err := s.get(ctx, config.Status.DataSecretName, data); err != nil && !lasting(err) {
+	if err := s.get(ctx, config.Status.DataSecretName, data); err != nil && !isPermanent(err) {
 		return "", err
 	}
 	return data.Annotations[node.ConfigurationAnnotation], nil
@@ -118,7 +118,7 @@ func (s *session) installed(ctx context.Context, machine *clusterv1.Machine, con
 
 func (s *session) summary(ctx context.Context, machine *clusterv1.Machine, digest string) (map[string][]byte, error) {
 	if digest == "" {
-		return nil, fmt.Errorf("the bootstrap Secret of Machine %s cannot be read, and nothing else says what the node was born with", machine.Name)
+		return nil, fmt.Errorf("the bootstrap Secret of Machine %s cannot be read, and nothing else says what the node was provisioned with", machine.Name)
 	}
 	secret := &corev1.Secret{}
 	err := s.get(ctx, summary.Name(machine.Spec.ClusterName, digest), secret)
@@ -161,7 +161,7 @@ func printDiff(out *term.Printer, before, after map[string][]byte, source bootst
 	case !changed:
 		out.Line(term.Yellow, "Note: the two differ only in what their summaries leave out, such as the order of fields.")
 	case hidden:
-		out.Line(term.Yellow, "Note: <hidden> stands for contents, commands and credentials. Where two lines look alike, it is that which changes.")
+		out.Line(term.Yellow, "Note: <hidden> replaces contents, commands and credentials. Where two lines look alike, the hidden part changes.")
 	}
 	if string(before["first-boot-commands"]) != string(after["first-boot-commands"]) {
 		out.Line(term.Yellow, "Note: an upgrade does not run commands. Replace the Machine to have them run.")

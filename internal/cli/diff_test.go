@@ -112,13 +112,13 @@ func TestUnusedSummariesAreDeleted(t *testing.T) {
 	}
 	w := f.joined("a")
 	data := &corev1.Secret{ObjectMeta: f.meta("a")}
-	data.Labels, data.Annotations = w.machine.Labels, map[string]string{node.ConfigurationAnnotation: "born"}
+	data.Labels, data.Annotations = w.machine.Labels, map[string]string{node.ConfigurationAnnotation: "first-boot"}
 	f.create(data)
 	f.annotate(w.machine, node.ConfigurationAnnotation, "installed")
 	f.annotate(w.machine, bootstrapv1.MaintenanceAnnotation, encode(bootstrapv1.MaintenanceRecord{Run: &bootstrapv1.MaintenanceRun{Target: bootstrapv1.MaintenanceTarget{Digest: "running"}}}))
 	f.changeStatus(w.config, func() { w.config.Status.TargetConfiguration = "target" })
 
-	keep(time.Now(), "unused", "born", "installed", "running", "target")
+	keep(time.Now(), "unused", "first-boot", "installed", "running", "target")
 	f.Expect(f.summaries()).To(HaveLen(5))
 	keep(time.Now().Add(2*time.Hour), "newest")
 	f.Expect(f.summaries()).To(And(HaveLen(5), HaveKey("newest"), Not(HaveKey("unused"))))

@@ -15,12 +15,12 @@ func doctorCommand() *cobra.Command {
 	takes := kinds{kindCluster, kindMachine, kindNode}
 	return connected(&cobra.Command{
 		Use:   "doctor [CLUSTER | machine/NAME | node/NAME]",
-		Short: "Walk from the state store to joined nodes, and name the first broken link and its mend",
-		Long: `Walk from the state store to joined nodes, and name the first broken link and its mend. Nothing is changed.
+		Short: "Check each step from the state store to joined nodes, and name the first failure and its fix",
+		Long: `Check each step from the state store to joined nodes, and name the first failure and its fix. Nothing is changed.
 
-The exit status is 0 if every link holds, 2 if one is broken, and 3 if one is still waiting or could not be checked.`,
+The exit status is 0 if all checks passed, 2 if one failed, and 3 if one is still waiting or could not be made.`,
 		Example: `  # Every kOps cluster in a namespace.
-  capkops doctor -n fleet
+  capkops doctor -n team-a
 
   # Why has this Machine no Node?
   capkops doctor machine/workers-7x2kq-b4m9s`,

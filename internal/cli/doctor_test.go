@@ -55,16 +55,16 @@ func (f *fixture) kopsController(log *atomic.Value) *corev1.Pod {
 }
 
 // Each fault is earlier in the chain than the one before, so it must hide it.
-func TestDoctorNamesTheFirstBrokenLink(t *testing.T) {
+func TestDoctorNamesTheFirstFailedCheck(t *testing.T) {
 	f := staged(t)
 	pod, w := f.kopsController(&atomic.Value{}), f.joined("a")
-	f.Expect(f.run("doctor")).To(exits(0, `ok +State store +prod.example.com has Kubernetes v1.34.3`, `ok +kops-controller +1 of 1 pod`, `ok +Agent`, "Every link holds"))
-	f.Expect(f.run("doctor", f.viewer())).To(exits(3, "unchecked +kops-controller .*forbidden", "ok +Join", "No link is known to be broken"))
+	f.Expect(f.run("doctor")).To(exits(0, `ok +State store +prod.example.com has Kubernetes v1.34.3`, `ok +kops-controller +1 of 1 pod`, `ok +Agent`, "All checks passed"))
+	f.Expect(f.run("doctor", f.viewer())).To(exits(3, "unchecked +kops-controller .*forbidden", "ok +Join", "No check failed, but some are waiting or could not be made"))
 	f.annotate(w.node, node.ComponentAnnotationPrefix+"agent", "")
 	f.Expect(f.run("doctor", "prod")).To(exits(0, "warning +Agent +Machine a: capkops-agent has not announced itself"))
-	broken := func(link string, patterns ...string) {
+	broken := func(check string, patterns ...string) {
 		t.Helper()
-		f.Expect(f.run("doctor")).To(exits(2, append(patterns, "BROKEN +"+link, "The first broken link is: "+link)...))
+		f.Expect(f.run("doctor")).To(exits(2, append(patterns, "BROKEN +"+check, "The first failed check is: "+check)...))
 	}
 
 	f.changeStatus(w.node, func() {
@@ -72,7 +72,7 @@ func TestDoctorNamesTheFirstBrokenLink(t *testing.T) {
 	})
 	f.Expect(f.run("doctor")).To(exits(3, "waiting +Node +Machine a: Node .* is not Ready: no CNI"))
 	f.annotate(w.node, node.CertificatesExpireAnnotation, "2020-01-02T03:04:05Z")
-	broken("Node", "certificates have expired", "Mend: +reboot the host")
+	broken("Node", "certificates have expired", "Fix: +reboot the host")
 
 	b := f.worker("b", storeVersion, bootstrapv1.KopsConfigSpec{})
 	f.changeStatus(b.machine, func() {
@@ -97,8 +97,8 @@ func TestDoctorNamesTheFirstBrokenLink(t *testing.T) {
 	broken("kops-controller", "none of its pods is Ready")
 
 	for _, fault := range [][2]string{{"Signing key", "SigningKeyReady"}, {"API server", "Available"}, {"Kubeconfig", "KubeconfigReady"}, {"State store", "StoreReadable"}} {
-		f.changeStatus(f.controlPlane, func() { conditions.Set(f.controlPlane, condition(fault[1], "False", "Why", "cause: mend "+fault[1])) })
-		broken(fault[0], "Why: cause: mend "+fault[1])
+		f.changeStatus(f.controlPlane, func() { conditions.Set(f.controlPlane, condition(fault[1], "False", "Why", "cause: fix "+fault[1])) })
+		broken(fault[0], "Why: cause: fix "+fault[1])
 	}
 
 	labels := map[string]string{clusterv1.ProviderNameLabel: "bootstrap-kops"}
@@ -118,7 +118,7 @@ func TestDoctorNamesTheFirstBrokenLink(t *testing.T) {
 func TestDoctorPassesOnTheInfrastructureCheck(t *testing.T) {
 	f := staged(t)
 	f.kopsController(&atomic.Value{})
-	const findings, shown = "it differs:\n* one: put this\n* two: put that", "Mend: +it differs:\n +\\* one: put this\n +\\* two: put that\n"
+	const findings, shown = "it differs:\n* one: put this\n* two: put that", "Fix: +it differs:\n +\\* one: put this\n +\\* two: put that\n"
 	set := func(config *bootstrapv1.KopsConfig, ready metav1.Condition) {
 		f.changeStatus(config, func() {
 			conditions.Set(config, ready)
@@ -164,7 +164,7 @@ func TestDoctorQuotesTheProvider(t *testing.T) {
 	f.changeStatus(w.config, func() {
 		conditions.Set(w.config, condition("InfrastructureValid", "False", bootstrapv1.InfrastructureLaunchFailedReason, "it reports: quota exceeded\nraise it"))
 	})
-	f.Expect(f.run("doctor")).To(exits(2, "ok +Bootstrap data", "BROKEN +Instance +Machine a: it reports: quota exceeded\n +Mend: +raise it"))
+	f.Expect(f.run("doctor")).To(exits(2, "ok +Bootstrap data", "BROKEN +Instance +Machine a: it reports: quota exceeded\n +Fix: +raise it"))
 }
 
 func TestDoctorFindsWhyAnInstanceDoesNotJoin(t *testing.T) {
@@ -182,8 +182,8 @@ func TestDoctorFindsWhyAnInstanceDoesNotJoin(t *testing.T) {
 	// The lines are as kops-controller's server.go writes them.
 	for line, want := range map[string]string{
 		"192.0.2.11:4000 verify err: another instance's":                                                           "has not heard from its addresses(.|\n)*port 3988",
-		"192.0.2.1:4000 verify err: arn does not match" + hostile[:7]:                                              "refused it: verify err: arn does not match.*\n.*Mend: +give the instance the instance profile",
-		"[2001:db8::1]:4000 callback challenge failed: timeout":                                                    "Mend: .*port 3987",
+		"192.0.2.1:4000 verify err: arn does not match" + hostile[:7]:                                              "refused it: verify err: arn does not match.*\n.*Fix: +give the instance the instance profile",
+		"[2001:db8::1]:4000 callback challenge failed: timeout":                                                    "Fix: .*port 3987",
 		`192.0.2.99:4000 node "` + f.namespace + `-a" already exists; denying to avoid node-impersonation attacks`: "delete the Ready Node of that name",
 		`192.0.2.1:4000 cert "kubelet" issue err: request's keypair ID`:                                            "roll the control plane",
 		"192.0.2.1:4000 (req.includeNodeConfig: false, req.certs.#: 3, req.keypairs.#: 1) success":                 "admitted it, but its kubelet has not registered",
@@ -191,7 +191,7 @@ func TestDoctorFindsWhyAnInstanceDoesNotJoin(t *testing.T) {
 		log.Store("2026-01-01T00:00:00Z I0101 00:00:00.000000       1 server.go:188] bootstrap " + line + "\n")
 		f.Expect(f.run("doctor", "machine", "a")).To(exits(2, "BROKEN +Join +Machine a: ", want))
 	}
-	f.Expect(f.run("doctor", f.viewer())).To(exits(2, "account of it cannot be read", "the tag kops.k8s.io/instancegroup"))
+	f.Expect(f.run("doctor", f.viewer())).To(exits(2, "log cannot be read", "the tag kops.k8s.io/instancegroup"))
 
 	f.change(w.config, func() { w.config.Spec.ConfigSource = bootstrapv1.ConfigSourceServed })
 	log.Store("2026-01-01T00:00:00Z I0101 00:00:00.000000       1 server.go:257] bootstrap failed to build node config: did not find InstanceGroup\n")
@@ -202,7 +202,7 @@ func TestDoctorFindsWhyAnInstanceDoesNotJoin(t *testing.T) {
 	f.change(w.config, func() { w.config.Finalizers = []string{bootstrapv1.HostFinalizer} })
 	f.Expect(f.run("doctor")).To(exits(2, "Host kops-system/a is gone"))
 
-	for _, namesake := range []struct {
+	for _, sameName := range []struct {
 		providerID string
 		want       OmegaMatcher
 	}{
@@ -210,8 +210,8 @@ func TestDoctorFindsWhyAnInstanceDoesNotJoin(t *testing.T) {
 		{"aws:///zone/another", exits(2, "has provider ID aws:///zone/another and the Machine has")},
 		{w.machine.Spec.ProviderID, exits(3, "Cluster API has not tied it to the Machine")},
 	} {
-		f.register(w, namesake.providerID)
-		f.Expect(f.run("doctor")).To(namesake.want)
+		f.register(w, sameName.providerID)
+		f.Expect(f.run("doctor")).To(sameName.want)
 		f.Expect(api.Client.Delete(f.ctx, w.node)).To(Succeed())
 	}
 }

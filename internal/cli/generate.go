@@ -45,7 +45,7 @@ Every MachineDeployment has zero replicas, so create the output, and use --updat
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&g.State, "state", "", "state store's `URL` or folder (default $KOPS_STATE_STORE)")
+	flags.StringVar(&g.State, "state", "", "state store's `URL` or directory (default $KOPS_STATE_STORE)")
 	flags.StringVar(&g.Name, "name", "", "kOps cluster's `name` (default $KOPS_CLUSTER_NAME)")
 	flags.StringSliceVar(&g.InstanceGroups, "instance-group", nil, "worker group's `name`; may be repeated (default all)")
 	flags.StringArrayVar(&g.Set, "set", nil, "a variable's value, as `NAME=VALUE`, in place of what is looked up; may be repeated")
@@ -57,7 +57,7 @@ Every MachineDeployment has zero replicas, so create the output, and use --updat
 	flags.StringVar(&g.Context, "context", "", "`name` of the context to use in it")
 	flags.BoolVar(&g.Pools, "pools", false, "make a MachinePool of each group that has a mixedInstancesPolicy")
 	flags.BoolVar(&g.TemplatesOnly, "templates-only", false, "print only the machine templates, for MachineDeployments that exist")
-	flags.DurationVar(&g.Timeout, "timeout", time.Minute, "how long to wait for the store; 0 is for ever")
+	flags.DurationVar(&g.Timeout, "timeout", time.Minute, "how long to wait for the store; 0 is forever")
 	return command
 }
 

@@ -23,19 +23,19 @@ func poll(ctx context.Context, look func() (done bool, err error)) error {
 	}
 }
 
-// retrier rides out an API server that is away for a while, and says so once.
+// retrier tolerates an API server that is unavailable for a while, and says so once.
 type retrier struct {
-	out  *term.Printer
-	away bool
+	out     *term.Printer
+	failing bool
 }
 
 func (r *retrier) tolerate(err error) error {
-	if lasting(err) {
+	if isPermanent(err) {
 		return err
 	}
-	if err != nil && !r.away {
+	if err != nil && !r.failing {
 		r.out.Line(term.Yellow, "Warning: %v; trying again", err)
 	}
-	r.away = err != nil
+	r.failing = err != nil
 	return nil
 }

@@ -49,7 +49,7 @@ func renderCommand() *cobra.Command {
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&render.State, "state", "", "state store's `URL` or folder (default $KOPS_STATE_STORE)")
+	flags.StringVar(&render.State, "state", "", "state store's `URL` or directory (default $KOPS_STATE_STORE)")
 	flags.StringVar(&render.Name, "name", "", "kOps cluster's `name` (default $KOPS_CLUSTER_NAME)")
 	flags.StringVar(&render.InstanceGroup, "instance-group", "", "worker group's `name` (default the config's, else the only one)")
 	flags.StringVar(&render.Config, "config", "", "`file` with a KopsConfig or KopsConfigTemplate, and any Secrets that it names; - is standard input")
@@ -60,7 +60,7 @@ func renderCommand() *cobra.Command {
 	flags.StringArrayVar(&render.NodeupURLs, "nodeup-url", nil, "where nodes get nodeup, as `ARCH=URL`; repeat it for each architecture and mirror")
 	flags.StringSliceVar(&render.APIAddresses, "api-address", nil, "`IP` at which nodes without DNS reach the API server (default the store's)")
 	flags.StringVarP(&render.Output, "output", "o", OutputUserData, "`user-data|kops-user-data|nodeup-config`")
-	flags.DurationVar(&render.Timeout, "timeout", time.Minute, "how long to wait for the store and the release hosts; 0 is for ever")
+	flags.DurationVar(&render.Timeout, "timeout", time.Minute, "how long to wait for the store and the release hosts; 0 is forever")
 	return command
 }
 
@@ -130,8 +130,8 @@ func (r Render) source() (bootstrap.Source, error) {
 		return source, errors.New("no cluster is given: set --name or KOPS_CLUSTER_NAME")
 	}
 	var err error
-	if folder := strings.TrimPrefix(source.StateStore, "file://"); !strings.Contains(folder, "://") {
-		if source.StateStore, err = filepath.Abs(folder); err != nil {
+	if dir := strings.TrimPrefix(source.StateStore, "file://"); !strings.Contains(dir, "://") {
+		if source.StateStore, err = filepath.Abs(dir); err != nil {
 			return source, fmt.Errorf("locating the state store: %w", err)
 		}
 	}

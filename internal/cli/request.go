@@ -37,7 +37,7 @@ type request struct {
 
 func requestCommand(work bootstrapv1.MaintenanceKind) *cobra.Command {
 	r := &request{work: work, verb: strings.ToLower(string(work)), annotation: run.KindOf(work).Annotation}
-	short := "Drain nodes and bring them, in place, to what a new Machine would be born with"
+	short := "Drain nodes and bring them, in place, to the configuration that a new Machine would get"
 	if work == bootstrapv1.MaintenanceReboot {
 		short = "Drain nodes and reboot them"
 	}
@@ -56,7 +56,7 @@ With --wait the exit status is 0 if the work succeeded, 2 if it did not, and 3 i
 	}
 	command.Flags().StringVar(&r.id, "id", "", "request's `ID`; each is carried out once (default that of an unfinished request, else a new one)")
 	command.Flags().BoolVar(&r.wait, "wait", false, "follow the work, and exit by its result")
-	command.Flags().DurationVar(&r.timeout, "timeout", 0, "how long to wait; 0 is for ever")
+	command.Flags().DurationVar(&r.timeout, "timeout", 0, "how long to wait; 0 is forever")
 	takes := kinds{kindMachine, kindNode, kindDeployment}
 	return connected(command, takes.complete, func(ctx context.Context, s *session, args []string) error {
 		switch {
@@ -145,21 +145,21 @@ func (r *request) unfinishedOnNode() string {
 func (r *request) ask(ctx context.Context, s *session) error {
 	given := r.id
 	fresh := time.Now().UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
-	patient := retry.DefaultRetry
-	patient.Steps = 20
-	return retry.RetryOnConflict(patient, func() error {
+	backoff := retry.DefaultRetry
+	backoff.Steps = 20
+	return retry.RetryOnConflict(backoff, func() error {
 		if err := r.reread(ctx, s); err != nil {
 			return err
 		}
-		standing, _ := r.annotatedID()
+		annotated, _ := r.annotatedID()
 		r.id = cmp.Or(given, fresh)
-		if given == "" && standing != "" && !r.progress(standing).ended {
-			r.id = standing
+		if given == "" && annotated != "" && !r.progress(annotated).ended {
+			r.id = annotated
 		}
-		if onNode := r.unfinishedOnNode(); given == "" && r.id != standing && onNode != "" {
-			r.id, standing = onNode, onNode
+		if onNode := r.unfinishedOnNode(); given == "" && r.id != annotated && onNode != "" {
+			r.id, annotated = onNode, onNode
 		}
-		if r.id == standing {
+		if r.id == annotated {
 			s.out.Line(term.None, `%s: %s "%s" was asked for already; give another --id to ask again`, r.subject(), r.verb, r.id)
 			return nil
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
-// progress is where a request stands.
+// progress is how far a request has come.
 type progress struct {
 	line  term.Cell
 	ended bool
@@ -28,13 +28,13 @@ func (r *request) progress(id string) progress {
 	} else {
 		p = rolloutProgress(r.object, r.work, id)
 	}
-	switch standing, asked := r.annotatedID(); {
+	switch annotated, asked := r.annotatedID(); {
 	case p.line.Text != "" && (p.ended || r.kind == kindMachine):
 		// A run goes on to a result, whatever becomes of its annotation.
 	case !asked:
 		p = progress{ended: true, failure: "the request was withdrawn"}
-	case standing != id:
-		p = progress{ended: true, failure: fmt.Sprintf("the request was replaced by %q", standing)}
+	case annotated != id:
+		p = progress{ended: true, failure: fmt.Sprintf("the request was replaced by %q", annotated)}
 	}
 	return p
 }
@@ -103,7 +103,7 @@ func (r *request) follow(ctx context.Context, s *session) error {
 		if len(said) == 0 {
 			s.errOut.Line(term.Yellow, "Warning: the manager has not taken up the request; capkops doctor may tell why")
 		}
-		return undecided(`stopped waiting, but %s "%s" stands: run this again to follow it, or withdraw it with kubectl annotate -n %s %s %s-`,
+		return undecided(`stopped waiting, but %s "%s" is still pending: run this again to follow it, or withdraw it with kubectl annotate -n %s %s %s-`,
 			r.verb, r.id, s.namespace, r.subject(), r.annotation)
 	case err != nil:
 		return err

@@ -128,7 +128,7 @@ func (s *session) get(ctx context.Context, name string, object client.Object) er
 	return s.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, object)
 }
 
-// explain adds the mend to the errors that any command may meet.
+// explain adds the fix to the errors that any command may meet.
 func explain(err error) error {
 	if meta.IsNoMatchError(err) {
 		return fmt.Errorf("%w: point --context at the management cluster, or install Cluster API and capkops with clusterctl init", err)
@@ -136,7 +136,7 @@ func explain(err error) error {
 	return err
 }
 
-// lasting reports whether asking again is of no use.
-func lasting(err error) bool {
+// isPermanent reports whether asking again is of no use.
+func isPermanent(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err) || meta.IsNoMatchError(err)
 }

@@ -30,7 +30,7 @@ func statusCommand() *cobra.Command {
 		Use:   "status [CLUSTER]",
 		Short: "Show each Machine's version, drift, maintenance, packages and certificate expiry",
 		Example: `  # Every kOps cluster in a namespace.
-  capkops status -n fleet
+  capkops status -n team-a
 
   # Follow a rollout.
   capkops status prod --watch
@@ -66,7 +66,7 @@ func (st status) run(ctx context.Context, s *session) error {
 			return true, ctx.Err()
 		case err != nil && shown == "":
 			return true, err
-		case err == nil && (frame != shown || retry.away):
+		case err == nil && (frame != shown || retry.failing):
 			s.out.Raw(st.separator(s.out, shown == "") + frame)
 			shown = frame
 		}

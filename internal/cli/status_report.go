@@ -108,7 +108,7 @@ func reportCluster(s *snapshot.Snapshot, now time.Time) clusterReport {
 		}
 	}
 	if i := slices.IndexFunc(s.Workers, mayNotJoin); i >= 0 {
-		warn("the instance of Machine " + s.Workers[i].Name + " is not as kOps would launch it: capkops doctor has the mend")
+		warn("the instance of Machine " + s.Workers[i].Name + " is not as kOps would launch it: capkops doctor has the fix")
 	}
 	if s.NodesErr != nil {
 		warn(s.NodesErr.Error())

@@ -41,7 +41,7 @@ func draining(w *worker) *bootstrapv1.MaintenanceRun {
 	return &bootstrapv1.MaintenanceRun{
 		ID: "run", NodeName: w.node.Name, Step: node.StepPrepare, Since: metav1.Now(),
 		Request: bootstrapv1.MaintenanceRequest{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceMachineDeployment, ID: "march"},
-		Phase:   bootstrapv1.PhaseDraining, Message: "pod web has a budget",
+		Phase:   bootstrapv1.PhaseDraining, Message: "pod web cannot be evicted",
 	}
 }
 
@@ -75,7 +75,7 @@ a         %[1]s-a   Ready            v1.34.0   UpToDate   Idle               gvi
 b         %[1]s-b   Ready,Cordoned   v1.34.0   Drifted    Upgrade:Draining   -            2020-01-02,Expired
 c         -              Provisioning     v1.34.3   UpToDate   Idle               -            Unknown
 
-Machine b: upgrade "march" Draining: pod web has a budget
+Machine b: upgrade "march" Draining: pod web cannot be evicted
 `, f.namespace)}))
 	f.Expect(f.run("status", "gone")).To(exits(1, `has no cluster "gone"`))
 	f.Expect(f.run("status", "-o", "wide")).To(exits(1, "make it table, json or yaml"))
@@ -95,7 +95,7 @@ func TestStatusFormat(t *testing.T) {
      "certificates": {"state": "Valid", "expire": "2999-01-02T03:04:05Z"}},
     {"name": "b", "machineDeployment": "workers", "node": "%[1]s-b", "state": "Ready", "cordoned": true, "version": "v1.34.0",
      "drift": {"state": "Drifted", "message": "the store has changed"},
-     "maintenance": {"state": "Draining", "kind": "Upgrade", "id": "march", "message": "pod web has a budget"},
+     "maintenance": {"state": "Draining", "kind": "Upgrade", "id": "march", "message": "pod web cannot be evicted"},
      "components": {"agent": "v1.0.0"}, "packages": {}, "certificates": {"state": "Expired", "expire": "2020-01-02T03:04:05Z"}}]}]}`, f.namespace)
 	f.Expect(f.run("status", "prod", "-o", "json").Out).To(MatchJSON(want))
 	f.Expect(f.run("status", "prod", "-o", "yaml").Out).To(And(MatchYAML(want), HavePrefix("clusters:")))
@@ -160,24 +160,24 @@ func TestConnectionFlagsCompletionAndHelp(t *testing.T) {
 	f := midRollout(t)
 	path := filepath.Join(t.TempDir(), "config")
 	f.Expect(os.WriteFile(path, f.kubeconfigWith(func(c *clientcmdapi.Config, current *clientcmdapi.Context) {
-		c.Contexts["fleet"] = &clientcmdapi.Context{Cluster: current.Cluster, AuthInfo: current.AuthInfo, Namespace: f.namespace}
+		c.Contexts["team"] = &clientcmdapi.Context{Cluster: current.Cluster, AuthInfo: current.AuthInfo, Namespace: f.namespace}
 	}), 0o600)).To(Succeed())
 	run := func(args ...string) result { return <-f.startBare(args...).done }
 	f.Expect(run("status", "--kubeconfig", path)).To(exits(0, "namespace default has no Cluster"))
-	f.Expect(run("--kubeconfig", path, "--context", "fleet", "status")).To(exits(0, "Cluster "+f.namespace+"/prod"))
+	f.Expect(run("--kubeconfig", path, "--context", "team", "status")).To(exits(0, "Cluster "+f.namespace+"/prod"))
 	f.Expect(run("status", "--kubeconfig", path, "--context", "gone")).To(exits(1, `"gone" does not exist`))
 	f.Expect(f.run("status", "--as", "nobody")).To(exits(1, `User "nobody" cannot list`))
 
 	offers := func(verb string, args ...string) func() string {
 		return func() string {
-			return run(append([]string{"__complete", verb, "--kubeconfig", path, "--context", "fleet"}, args...)...).Out
+			return run(append([]string{"__complete", verb, "--kubeconfig", path, "--context", "team"}, args...)...).Out
 		}
 	}
 	f.Eventually(offers("status", "")).Should(Equal("prod\n:4\n"))
 	f.Eventually(offers("status", "prod", "")).Should(Equal(":4\n"))
 	f.Eventually(offers("status", "-o", "")).Should(Equal("table\njson\nyaml\n:4\n"))
 	f.Eventually(offers("status", "-n", f.namespace)).Should(Equal(f.namespace + "\n:4\n"))
-	f.Eventually(offers("status", "--context", "f")).Should(ContainSubstring("fleet\n"))
+	f.Eventually(offers("status", "--context", "t")).Should(ContainSubstring("team\n"))
 	f.Eventually(offers("upgrade", "")).Should(Equal("a\nb\nnode/\nmachinedeployment/\n:6\n"))
 	f.Eventually(offers("reboot", "md/")).Should(Equal("md/workers\n:4\n"))
 	f.Eventually(offers("diff", "node", f.namespace+"-a")).Should(Equal(f.namespace + "-a\n:4\n"))

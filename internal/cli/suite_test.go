@@ -161,9 +161,9 @@ func (f *fixture) get(object client.Object) error {
 
 func (f *fixture) update(object client.Object, edit func(), write func() error) {
 	f.t.Helper()
-	patient := retry.DefaultRetry
-	patient.Steps = 100
-	f.Expect(retry.RetryOnConflict(patient, func() error {
+	backoff := retry.DefaultRetry
+	backoff.Steps = 100
+	f.Expect(retry.RetryOnConflict(backoff, func() error {
 		if err := f.get(object); err != nil {
 			return err
 		}

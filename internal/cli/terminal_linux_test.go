@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestColourOnlyOnATerminal(t *testing.T) {
+func TestColorOnlyOnATerminal(t *testing.T) {
 	f := staged(t)
 	f.joined("a")
 	status := func(out *os.File) {
@@ -32,7 +32,7 @@ func TestColourOnlyOnATerminal(t *testing.T) {
 		shown, _ := io.ReadAll(screen) // A terminal that has been closed ends with an error.
 		return string(shown)
 	}
-	colourless := And(ContainSubstring("Ready"), Not(ContainSubstring("\x1b")))
+	colorless := And(ContainSubstring("Ready"), Not(ContainSubstring("\x1b")))
 
 	t.Setenv("TERM", "xterm")
 	t.Setenv("NO_COLOR", "")
@@ -41,8 +41,8 @@ func TestColourOnlyOnATerminal(t *testing.T) {
 	piped, pipe, err := os.Pipe()
 	f.Expect(err).NotTo(HaveOccurred())
 	status(pipe)
-	f.Expect(io.ReadAll(piped)).To(colourless)
+	f.Expect(io.ReadAll(piped)).To(colorless)
 
 	t.Setenv("NO_COLOR", "1")
-	f.Expect(onTerminal()).To(colourless)
+	f.Expect(onTerminal()).To(colorless)
 }

@@ -20,24 +20,24 @@ import (
 
 // How long each step may take before waiting for it counts as broken.
 const (
-	controllerPatience = time.Minute
-	instancePatience   = 10 * time.Minute
-	joinPatience       = 10 * time.Minute
-	nodePatience       = 5 * time.Minute
+	controllerTimeout = time.Minute
+	instanceTimeout   = 10 * time.Minute
+	joinTimeout       = 10 * time.Minute
+	nodeTimeout       = 5 * time.Minute
 )
 
-// checkManager makes sure that the conditions which the other links read are being kept.
+// checkManager makes sure that the conditions which the other checks read are being kept.
 func (d *doctor) checkManager(ctx context.Context) finding {
 	cp := d.ControlPlane
 	switch {
 	case !capi.IsKopsCluster(d.Cluster):
-		return found(broken, "the Cluster does not say which kOps cluster it is").mend("set its spec.controlPlaneRef to a KopsManagedControlPlane")
+		return found(broken, "the Cluster does not say which kOps cluster it is").fix("set its spec.controlPlaneRef to a KopsManagedControlPlane")
 	case cp == nil:
-		return found(broken, "KopsManagedControlPlane %s does not exist", d.Cluster.Spec.ControlPlaneRef.Name).mend("create it in namespace %s", d.Cluster.Namespace)
+		return found(broken, "KopsManagedControlPlane %s does not exist", d.Cluster.Spec.ControlPlaneRef.Name).fix("create it in namespace %s", d.Cluster.Namespace)
 	case ptr.Deref(d.Cluster.Spec.Paused, false):
-		return found(broken, "the Cluster is paused").mend("unless it is being moved, set its spec.paused to false")
+		return found(broken, "the Cluster is paused").fix("unless it is being moved, set its spec.paused to false")
 	case metav1.HasAnnotation(cp.ObjectMeta, clusterv1.PausedAnnotation):
-		return found(broken, "KopsManagedControlPlane %s is paused", cp.Name).mend("remove its annotation %s", clusterv1.PausedAnnotation)
+		return found(broken, "KopsManagedControlPlane %s is paused", cp.Name).fix("remove its annotation %s", clusterv1.PausedAnnotation)
 	}
 	// The manager may run elsewhere, or where this user may not look.
 	managers := &appsv1.DeploymentList{}
@@ -45,30 +45,30 @@ func (d *doctor) checkManager(ctx context.Context) finding {
 		!slices.ContainsFunc(managers.Items, func(m appsv1.Deployment) bool { return m.Status.AvailableReplicas > 0 }) {
 		manager := managers.Items[0]
 		return found(broken, "Deployment %s/%s has no available pod, so conditions are stale", manager.Namespace, manager.Name).
-			mend("scale it up, or mend what kubectl describe pods -n %s shows", manager.Namespace)
+			fix("scale it up, or fix what kubectl describe pods -n %s shows", manager.Namespace)
 	}
-	late := d.overdue(cp.CreationTimestamp, controllerPatience)
+	late := d.overdue(cp.CreationTimestamp, controllerTimeout)
 	switch {
 	case len(cp.Status.Conditions) == 0:
 		return found(late, "the manager has not looked at KopsManagedControlPlane %s", cp.Name).
-			mend("install capkops with clusterctl init, and see that its --namespace and --watch-filter take in this cluster")
+			fix("install capkops with clusterctl init, and see that its --namespace and --watch-filter include this cluster")
 	case !slices.ContainsFunc(cp.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.Kind == clusterv1.ClusterKind }):
-		return found(late, "Cluster API has not claimed KopsManagedControlPlane %s", cp.Name).mend("get Cluster API's own manager running")
+		return found(late, "Cluster API has not claimed KopsManagedControlPlane %s", cp.Name).fix("get Cluster API's own manager running")
 	}
-	return found(sound, "has adopted KopsManagedControlPlane %s", cp.Name)
+	return found(passed, "has adopted KopsManagedControlPlane %s", cp.Name)
 }
 
 func (d *doctor) checkInfrastructure(context.Context) finding {
 	if ptr.Deref(d.Cluster.Status.Initialization.InfrastructureProvisioned, false) {
-		return found(sound, "provisioned")
+		return found(passed, "provisioned")
 	}
-	f := found(d.overdue(d.Cluster.CreationTimestamp, controllerPatience), "the Cluster's infrastructure is not provisioned: %s",
+	f := found(d.overdue(d.Cluster.CreationTimestamp, controllerTimeout), "the Cluster's infrastructure is not provisioned: %s",
 		cmp.Or(snapshot.Condition(d.Cluster, clusterv1.ClusterInfrastructureReadyCondition).Message, "Cluster API has not said why"))
 	if ref := d.Cluster.Spec.InfrastructureRef; ref.IsDefined() && ref != d.Cluster.Spec.ControlPlaneRef {
-		return f.mend("kOps made the network, so %s %s needs the annotation %s, and someone to mark it ready; with the value capkops, the manager does so on AWS and GCE",
+		return f.fix("kOps made the network, so %s %s needs the annotation %s, and someone to mark it ready; with the value capkops, the manager does so on AWS and GCE",
 			ref.Kind, ref.Name, clusterv1.ManagedByAnnotation)
 	}
-	return f.mend("get Cluster API's own manager running")
+	return f.fix("get Cluster API's own manager running")
 }
 
 // checkMachines looks for what keeps Machines from existing, and at pools, which may have none.
@@ -76,7 +76,7 @@ func (d *doctor) checkMachines(ctx context.Context) finding {
 	if d.machine != "" {
 		return finding{}
 	}
-	worst := found(sound, "%s in %s", count(len(d.passing), "Machine"), count(len(d.Deployments), "MachineDeployment"))
+	worst := found(passed, "%s in %s", count(len(d.passing), "Machine"), count(len(d.Deployments), "MachineDeployment"))
 	consider := func(f finding) {
 		if f.verdict > worst.verdict {
 			worst = f
@@ -95,7 +95,7 @@ func (d *doctor) checkMachines(ctx context.Context) finding {
 		}
 	}
 	if len(d.passing) == 0 && pools == 0 {
-		consider(found(caution, "there is no Machine, so no join has been tried").mend("scale a MachineDeployment up"))
+		consider(found(warning, "there is no Machine, so no join has been tried").fix("scale a MachineDeployment up"))
 	}
 	return worst
 }
@@ -110,12 +110,12 @@ func (d *doctor) checkPool(ctx context.Context, name string, config *bootstrapv1
 	if err := d.get(ctx, name, pool); err != nil {
 		return found(unchecked, "%v", err)
 	}
-	if f := d.checkLaunch(ctx, config, pool.Spec.Template.Spec.InfrastructureRef); f.verdict != sound {
+	if f := d.checkLaunch(ctx, config, pool.Spec.Template.Spec.InfrastructureRef); f.verdict != passed {
 		return f
 	}
 	if have, want := len(pool.Status.NodeRefs), int(ptr.Deref(pool.Spec.Replicas, 1)); have < want {
-		return withInfrastructureMends(found(waiting, "%d of %s have joined", have, count(want, "node")), config).
-			mend("if that lasts, see what kubectl describe -n %s %s %s shows, and kops-controller's log", d.Cluster.Namespace,
+		return withInfrastructureFixes(found(waiting, "%d of %s have joined", have, count(want, "node")), config).
+			fix("if that lasts, see what kubectl describe -n %s %s %s shows, and kops-controller's log", d.Cluster.Namespace,
 				strings.ToLower(pool.Spec.Template.Spec.InfrastructureRef.Kind), pool.Spec.Template.Spec.InfrastructureRef.Name)
 	}
 	return data
@@ -126,17 +126,17 @@ func checkConfig(config *bootstrapv1.KopsConfig) finding {
 	ready, valid := snapshot.Condition(config, bootstrapv1.ReadyCondition), snapshot.Condition(config, bootstrapv1.InfrastructureValidCondition)
 	switch {
 	case ready.Reason == bootstrapv1.InfrastructureCannotJoinReason:
-		return withInfrastructureMends(found(broken, "it is withheld, because the instance could not join"), config)
+		return withInfrastructureFixes(found(broken, "it is withheld, because the instance could not join"), config)
 	case ready.Status == metav1.ConditionTrue && valid.Status == metav1.ConditionFalse && valid.Reason != bootstrapv1.InfrastructureLaunchFailedReason:
-		return withInfrastructureMends(found(caution, "it is written, but the instance may not join"), config)
+		return withInfrastructureFixes(found(warning, "it is written, but the instance may not join"), config)
 	}
 	return fromCondition(ready, "")
 }
 
-// withInfrastructureMends adds the lines of the manager's check, if that found anything.
-func withInfrastructureMends(f finding, config *bootstrapv1.KopsConfig) finding {
+// withInfrastructureFixes adds the lines of the manager's check, if that found anything.
+func withInfrastructureFixes(f finding, config *bootstrapv1.KopsConfig) finding {
 	if check := snapshot.Condition(config, bootstrapv1.InfrastructureValidCondition); check.Status == metav1.ConditionFalse {
-		f.mends = append(strings.Split(check.Message, "\n"), f.mends...)
+		f.fixes = append(strings.Split(check.Message, "\n"), f.fixes...)
 	}
 	return f
 }
@@ -150,12 +150,12 @@ func (d *doctor) checkDeployment(deployment *clusterv1.MachineDeployment) findin
 	}
 	if have < want && deployment.DeletionTimestamp.IsZero() {
 		scaling := snapshot.Condition(deployment, clusterv1.MachineDeploymentScalingUpCondition)
-		verdict := d.overdue(deployment.CreationTimestamp, controllerPatience)
+		verdict := d.overdue(deployment.CreationTimestamp, controllerTimeout)
 		if scaling.Reason != "" {
-			verdict = d.overdue(scaling.LastTransitionTime, controllerPatience)
+			verdict = d.overdue(scaling.LastTransitionTime, controllerTimeout)
 		}
 		return found(verdict, "MachineDeployment %s has %d of %d Machines: %s", deployment.Name, have, want, cmp.Or(scaling.Message, "Cluster API has not said why")).
-			mend("see that both of its templates exist, that it is not paused, and that Cluster API's own manager runs")
+			fix("see that both of its templates exist, that it is not paused, and that Cluster API's own manager runs")
 	}
 	return finding{}
 }
@@ -167,12 +167,12 @@ func (d *doctor) checkData(_ context.Context, w snapshot.Worker) finding {
 	case capi.KopsConfigName(w.Machine) == "" || w.Status.NodeRef.IsDefined():
 		return finding{}
 	case w.Config == nil:
-		return found(d.overdue(w.CreationTimestamp, controllerPatience), "KopsConfig %s does not exist", capi.KopsConfigName(w.Machine)).mend("create it, or delete the Machine")
+		return found(d.overdue(w.CreationTimestamp, controllerTimeout), "KopsConfig %s does not exist", capi.KopsConfigName(w.Machine)).fix("create it, or delete the Machine")
 	case snapshot.Condition(w.Config, clusterv1.PausedCondition).Status == metav1.ConditionTrue:
-		return found(broken, "KopsConfig %s is paused", w.Config.Name).mend("remove its annotation %s", clusterv1.PausedAnnotation)
+		return found(broken, "KopsConfig %s is paused", w.Config.Name).fix("remove its annotation %s", clusterv1.PausedAnnotation)
 	case ready.Reason == "":
-		return found(d.overdue(w.Config.CreationTimestamp, controllerPatience), "the manager has not looked at KopsConfig %s", w.Config.Name).
-			mend("see that Cluster API's own manager runs and has made the Machine its owner, and that capkops's --watch-filter takes it in")
+		return found(d.overdue(w.Config.CreationTimestamp, controllerTimeout), "the manager has not looked at KopsConfig %s", w.Config.Name).
+			fix("see that Cluster API's own manager runs and has made the Machine its owner, and that capkops's --watch-filter includes it")
 	default:
 		return checkConfig(w.Config)
 	}

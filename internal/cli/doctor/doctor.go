@@ -15,7 +15,7 @@ import (
 	"github.com/capkops/capkops/internal/cli/term"
 )
 
-// doctor walks one cluster.
+// doctor checks one cluster.
 type doctor struct {
 	client client.Client
 	out    *term.Printer
@@ -23,15 +23,15 @@ type doctor struct {
 	now time.Time
 	// machine, if set, is the only one to look at.
 	machine string
-	// passing are the Machines that every link so far has let through.
+	// passing are the Machines that have passed every check so far.
 	passing []snapshot.Worker
 	// controllerLog is nil until it has been asked for.
 	controllerLog *controllerLog
 }
 
-type link struct {
-	name  string
-	check func(context.Context) finding
+type check struct {
+	name string
+	run  func(context.Context) finding
 }
 
 // Result sums up the checks of a cluster. A greater one is worse.
@@ -51,20 +51,20 @@ func Run(ctx context.Context, c client.Client, s *snapshot.Snapshot, machine str
 	d.passing = slices.DeleteFunc(slices.Clone(s.Workers), func(w snapshot.Worker) bool {
 		return machine != "" && w.Name != machine || machine == "" && !w.DeletionTimestamp.IsZero()
 	})
-	return d.walk(ctx)
+	return d.runChecks(ctx)
 }
 
 func (d *doctor) get(ctx context.Context, name string, object client.Object) error {
 	return d.client.Get(ctx, client.ObjectKey{Namespace: d.Cluster.Namespace, Name: name}, object)
 }
 
-func (d *doctor) links() []link {
+func (d *doctor) checks() []check {
 	fromControlPlane := func(conditionType string, fine func() string) func(context.Context) finding {
 		return func(context.Context) finding {
 			return fromCondition(snapshot.Condition(d.ControlPlane, conditionType), fine())
 		}
 	}
-	return []link{
+	return []check{
 		{"Manager", d.checkManager},
 		{"State store", fromControlPlane(controlplanev1.StoreReadableCondition, func() string {
 			return fmt.Sprintf("%s has Kubernetes %s, from kOps %s", d.ControlPlane.Spec.ClusterName, d.ControlPlane.Status.StoreVersion, d.ControlPlane.Status.KopsVersion)
@@ -83,53 +83,53 @@ func (d *doctor) links() []link {
 	}
 }
 
-func (d *doctor) walk(ctx context.Context) Result {
-	worst := sound
+func (d *doctor) runChecks(ctx context.Context) Result {
+	worst := passed
 	d.out.Line(term.Bold, "Cluster %s/%s", d.Cluster.Namespace, d.Cluster.Name)
-	for _, l := range d.links() {
-		f := l.check(ctx)
+	for _, c := range d.checks() {
+		f := c.run(ctx)
 		if f.text == "" {
 			continue
 		}
 		label := verdictLabels[f.verdict]
-		d.out.Cells(term.Cell{Text: fmt.Sprintf("  %-11s", label.Text), Color: label.Color}, term.Cell{Text: fmt.Sprintf("%-17s%s", l.name, f.text)})
-		for _, mend := range f.mends {
-			heading := "Mend:"
-			if strings.HasPrefix(mend, "* ") {
+		d.out.Cells(term.Cell{Text: fmt.Sprintf("  %-11s", label.Text), Color: label.Color}, term.Cell{Text: fmt.Sprintf("%-17s%s", c.name, f.text)})
+		for _, fix := range f.fixes {
+			heading := "Fix:"
+			if strings.HasPrefix(fix, "* ") {
 				heading = ""
 			}
-			d.out.Cells(term.Cell{Text: fmt.Sprintf("%13s%-17s", "", heading), Color: term.Bold}, term.Cell{Text: mend})
+			d.out.Cells(term.Cell{Text: fmt.Sprintf("%13s%-17s", "", heading), Color: term.Bold}, term.Cell{Text: fix})
 		}
 		if worst = max(worst, f.verdict); worst == broken {
-			d.out.Line(term.Red, "The first broken link is: %s.", l.name)
+			d.out.Line(term.Red, "The first failed check is: %s.", c.name)
 			return Failed
 		}
 		// The control plane's later conditions would only repeat what it waits for.
-		if f.verdict == waiting && (l.name == "Manager" || l.name == "State store") {
+		if f.verdict == waiting && (c.name == "Manager" || c.name == "State store") {
 			break
 		}
 	}
 	if worst < unchecked {
-		d.out.Line(term.Green, "Every link holds.")
+		d.out.Line(term.Green, "All checks passed.")
 		return Passed
 	}
-	d.out.Line(term.Yellow, "No link is known to be broken.")
+	d.out.Line(term.Yellow, "No check failed, but some are waiting or could not be made.")
 	return Undecided
 }
 
-// each checks a link for every Machine that has come this far, and reports the worst.
+// each runs a check for every Machine that has come this far, and reports the worst.
 func (d *doctor) each(fine string, check func(context.Context, snapshot.Worker) finding) func(context.Context) finding {
 	return func(ctx context.Context) finding {
 		if len(d.passing) == 0 {
 			return finding{}
 		}
-		worst, others := found(sound, "%s (%s)", fine, count(len(d.passing), "Machine")), 0
+		worst, others := found(passed, "%s (%s)", fine, count(len(d.passing), "Machine")), 0
 		d.passing = slices.DeleteFunc(d.passing, func(w snapshot.Worker) bool {
 			f := check(ctx, w)
 			if f.verdict > worst.verdict {
 				f.text = fmt.Sprintf("Machine %s: %s", w.Name, f.text)
 				worst, others = f, 0
-			} else if f.verdict == worst.verdict && f.verdict != sound {
+			} else if f.verdict == worst.verdict && f.verdict != passed {
 				others++
 			}
 			return f.verdict >= waiting

@@ -13,35 +13,39 @@ import (
 	"github.com/capkops/capkops/internal/cli/term"
 )
 
-// verdict is how a link stands, the worst last.
+// verdict is the result of a check, the worst last.
 type verdict int
 
 const (
-	sound verdict = iota
-	// caution is worth knowing, and keeps no node from joining.
-	caution
+	passed verdict = iota
+	// warning is worth knowing, and keeps no node from joining.
+	warning
 	unchecked
 	waiting
 	broken
 )
 
 var verdictLabels = map[verdict]term.Cell{
-	sound: {Text: "ok", Color: term.Green}, caution: {Text: "warning", Color: term.Yellow}, unchecked: {Text: "unchecked", Color: term.Yellow}, waiting: {Text: "waiting", Color: term.Yellow}, broken: {Text: "BROKEN", Color: term.Red},
+	passed:    {Text: "ok", Color: term.Green},
+	warning:   {Text: "warning", Color: term.Yellow},
+	unchecked: {Text: "unchecked", Color: term.Yellow},
+	waiting:   {Text: "waiting", Color: term.Yellow},
+	broken:    {Text: "BROKEN", Color: term.Red},
 }
 
 type finding struct {
 	verdict verdict
-	// text is the cause. Where it comes from a condition of capkops, it ends with the mend.
+	// text is the cause. Where it comes from a condition of capkops, it ends with the fix.
 	text  string
-	mends []string
+	fixes []string
 }
 
 func found(v verdict, format string, args ...any) finding {
 	return finding{verdict: v, text: fmt.Sprintf(format, args...)}
 }
 
-func (f finding) mend(format string, args ...any) finding {
-	f.mends = append(f.mends, fmt.Sprintf(format, args...))
+func (f finding) fix(format string, args ...any) finding {
+	f.fixes = append(f.fixes, fmt.Sprintf(format, args...))
 	return f
 }
 
@@ -52,13 +56,13 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-// fromCondition reads a condition of capkops, whose message has the cause and the mend.
+// fromCondition reads a condition of capkops, whose message has the cause and the fix.
 func fromCondition(c metav1.Condition, fine string) finding {
 	switch {
 	case c.Status == metav1.ConditionTrue && c.Message != "" && c.Type == controlplanev1.StoreReadableCondition:
-		return found(caution, "%s", c.Message)
+		return found(warning, "%s", c.Message)
 	case c.Status == metav1.ConditionTrue:
-		return found(sound, "%s", fine)
+		return found(passed, "%s", fine)
 	case c.Status == metav1.ConditionUnknown || strings.HasPrefix(c.Reason, "WaitingFor") || c.Reason == bootstrapv1.ConfigurationUnknownReason:
 		return found(waiting, "%s", cmp.Or(c.Message, "the manager has not reported "+c.Type+" yet"))
 	}

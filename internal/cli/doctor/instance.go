@@ -18,7 +18,7 @@ func (d *doctor) checkInstance(ctx context.Context, w snapshot.Worker) finding {
 		return finding{}
 	}
 	// An instance may have been given its ID, and have ended before it could join.
-	if f := d.checkLaunch(ctx, w.Config, w.Spec.InfrastructureRef); f.verdict != sound || w.Spec.ProviderID != "" {
+	if f := d.checkLaunch(ctx, w.Config, w.Spec.InfrastructureRef); f.verdict != passed || w.Spec.ProviderID != "" {
 		return f
 	}
 	since := w.CreationTimestamp
@@ -26,16 +26,16 @@ func (d *doctor) checkInstance(ctx context.Context, w snapshot.Worker) finding {
 		since = ready.LastTransitionTime
 	}
 	ref := w.Spec.InfrastructureRef
-	return found(d.overdue(since, instancePatience), "%s %s has no instance yet: %s", ref.Kind, ref.Name,
+	return found(d.overdue(since, instanceTimeout), "%s %s has no instance yet: %s", ref.Kind, ref.Name,
 		cmp.Or(snapshot.Condition(w.Machine, clusterv1.MachineInfrastructureReadyCondition).Message, "its provider has not said why")).
-		mend("see that its provider runs and has credentials, and mend what kubectl describe -n %s %s %s shows", d.Cluster.Namespace, strings.ToLower(ref.Kind), ref.Name)
+		fix("see that its provider runs and has credentials, and fix what kubectl describe -n %s %s %s shows", d.Cluster.Namespace, strings.ToLower(ref.Kind), ref.Name)
 }
 
 // checkLaunch gives the provider's own words, from the manager if it has them, which covers events too.
 func (d *doctor) checkLaunch(ctx context.Context, config *bootstrapv1.KopsConfig, ref clusterv1.ContractVersionedObjectReference) finding {
 	if valid := snapshot.Condition(config, bootstrapv1.InfrastructureValidCondition); valid.Reason == bootstrapv1.InfrastructureLaunchFailedReason {
 		lines := strings.Split(valid.Message, "\n")
-		return finding{verdict: broken, text: lines[0], mends: lines[1:]}
+		return finding{verdict: broken, text: lines[0], fixes: lines[1:]}
 	}
 	// An object that cannot be read is left to the caller, which waits for the instance.
 	mapping, err := d.client.RESTMapper().RESTMapping(ref.GroupKind())
@@ -47,5 +47,5 @@ func (d *doctor) checkLaunch(ctx context.Context, config *bootstrapv1.KopsConfig
 	if d.get(ctx, ref.Name, object) != nil || cloud.ProviderError(object) == "" {
 		return finding{}
 	}
-	return found(broken, "the provider of %s %s reports: %s", ref.Kind, ref.Name, cloud.ProviderError(object)).mend("%s", cloud.FixProviderError)
+	return found(broken, "the provider of %s %s reports: %s", ref.Kind, ref.Name, cloud.ProviderError(object)).fix("%s", cloud.FixProviderError)
 }

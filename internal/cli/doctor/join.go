@@ -60,34 +60,34 @@ func (d *doctor) checkJoin(ctx context.Context, w snapshot.Worker) finding {
 	if provisioned := snapshot.Condition(w.Machine, clusterv1.MachineInfrastructureReadyCondition); provisioned.Status == metav1.ConditionTrue {
 		since = provisioned.LastTransitionTime
 	}
-	late := d.overdue(since, joinPatience)
-	if f := d.checkNamesakes(w); f.verdict != sound {
+	late := d.overdue(since, joinTimeout)
+	if f := d.checkNodesOfSameName(w); f.verdict != passed {
 		return f
 	}
-	if f := d.checkHost(ctx, w); f.verdict != sound {
+	if f := d.checkHost(ctx, w); f.verdict != passed {
 		return f
 	}
 	if drift, _, _ := w.Drift(); w.Config != nil && w.Config.Spec.ConfigSource == bootstrapv1.ConfigSourceServed && drift == bootstrapv1.DriftedReason {
-		return found(late, "its configuration has changed since it booted, and a Served node's nodeup then stops at a hash mismatch").mend("delete the Machine")
+		return found(late, "its configuration has changed since it booted, and a Served node's nodeup then stops at a hash mismatch").fix("delete the Machine")
 	}
 	log := d.readControllerLog(ctx)
 	heard := log.about(w)
-	if f := refusal(w, heard); f.verdict != sound {
+	if f := refusal(w, heard); f.verdict != passed {
 		return f
 	}
 	const onHost = "on the host, journalctl -u kops-configuration -u kubelet names the step that fails"
 	switch {
 	case heard != "":
 		return found(late, "kops-controller admitted it, but its kubelet has not registered").
-			mend("let the instance download nodeup's assets and reach the API server on port 443").mend(onHost)
+			fix("let the instance download nodeup's assets and reach the API server on port 443").fix(onHost)
 	case log.err != nil:
-		return found(late, "the instance has no Node, and kops-controller's account of it cannot be read (%v)", log.err).
-			mend("%s", joinHints(w).Identity).mend("let the instance download nodeup and reach kops-controller on port 3988").mend(onHost)
+		return found(late, "the instance has no Node, and kops-controller's log cannot be read (%v)", log.err).
+			fix("%s", joinHints(w).Identity).fix("let the instance download nodeup and reach kops-controller on port 3988").fix(onHost)
 	}
 	return found(late, "the instance has no Node, and kops-controller has not heard from its addresses lately").
-		mend("%s", joinHints(w).UserData).
-		mend("let the instance download nodeup and reach kops-controller on port 3988: %s", joinHints(w).Network).
-		mend("if a load balancer hides its address, %s", joinHints(w).Identity)
+		fix("%s", joinHints(w).UserData).
+		fix("let the instance download nodeup and reach kops-controller on port 3988: %s", joinHints(w).Network).
+		fix("if a load balancer hides its address, %s", joinHints(w).Identity)
 }
 
 // identitiesOf returns the names and addresses that the Machine's Node may have.
@@ -102,27 +102,27 @@ func identitiesOf(w snapshot.Worker) []string {
 	return slices.DeleteFunc(identities, func(identity string) bool { return identity == "" })
 }
 
-// checkNamesakes looks for a Node that Cluster API has not matched, or that stands in the way.
-func (d *doctor) checkNamesakes(w snapshot.Worker) finding {
+// checkNodesOfSameName looks for a Node that Cluster API has not matched, or that blocks the join.
+func (d *doctor) checkNodesOfSameName(w snapshot.Worker) finding {
 	identities := identitiesOf(w)
 	if i := slices.IndexFunc(d.Nodes, func(n corev1.Node) bool { return n.Spec.ProviderID == w.Spec.ProviderID }); i >= 0 {
-		return found(d.overdue(d.Nodes[i].CreationTimestamp, controllerPatience), "Node %s has joined, but Cluster API has not tied it to the Machine", d.Nodes[i].Name).
-			mend("get Cluster API's own manager running, and let it reach the workload cluster")
+		return found(d.overdue(d.Nodes[i].CreationTimestamp, controllerTimeout), "Node %s has joined, but Cluster API has not tied it to the Machine", d.Nodes[i].Name).
+			fix("get Cluster API's own manager running, and let it reach the workload cluster")
 	}
 	for i := range d.Nodes {
 		n := &d.Nodes[i]
 		switch {
 		case !slices.Contains(identities, n.Name):
 		case n.Spec.ProviderID == "" && bareMetal(w):
-			return found(d.overdue(n.CreationTimestamp, controllerPatience), "Node %s has joined without a provider ID, which kOps does not set on bare metal", n.Name).
-				mend("have the infrastructure provider set the Node's spec.providerID to %s, or patch it yourself", w.Spec.ProviderID)
+			return found(d.overdue(n.CreationTimestamp, controllerTimeout), "Node %s has joined without a provider ID, which kOps does not set on bare metal", n.Name).
+				fix("have the infrastructure provider set the Node's spec.providerID to %s, or patch it yourself", w.Spec.ProviderID)
 		case n.Spec.ProviderID == "":
-			return found(d.overdue(n.CreationTimestamp, nodePatience), "Node %s has joined without a provider ID", n.Name).
-				mend("get the cloud controller manager running, with the right to read this instance")
+			return found(d.overdue(n.CreationTimestamp, nodeTimeout), "Node %s has joined without a provider ID", n.Name).
+				fix("get the cloud controller manager running, with permission to read this instance")
 		default:
 			return found(broken, "Node %s has provider ID %s and the Machine has %s; kops-controller admits no second node of a Ready Node's name",
 				n.Name, term.Shorten(n.Spec.ProviderID, maxQuote), w.Spec.ProviderID).
-				mend("if that Node is another host's or a dead one's, delete it or rename this instance; else make the two providers agree on the ID")
+				fix("if that Node is another host's or a dead one's, delete it or rename this instance; else make the two providers agree on the ID")
 		}
 	}
 	return finding{}
@@ -134,7 +134,7 @@ func (d *doctor) checkHost(ctx context.Context, w snapshot.Worker) finding {
 	}
 	err := d.Workload.RESTClient().Get().AbsPath("/apis/kops.k8s.io/v1alpha2/namespaces/kops-system/hosts", w.Name).Do(ctx).Error()
 	if apierrors.IsNotFound(err) {
-		return found(broken, "Host kops-system/%s is gone from the workload cluster, so kops-controller does not know its key", w.Name).mend("replace the Machine")
+		return found(broken, "Host kops-system/%s is gone from the workload cluster, so kops-controller does not know its key", w.Name).fix("replace the Machine")
 	}
 	return finding{}
 }

@@ -26,7 +26,7 @@ func (d *doctor) kopsControllers(ctx context.Context) ([]corev1.Pod, error) {
 
 func (d *doctor) checkKopsController(ctx context.Context) finding {
 	if d.NodesErr != nil {
-		return found(unchecked, "%v", d.NodesErr).mend("run this as a user who may get the kubeconfig Secret, from where the workload cluster can be reached")
+		return found(unchecked, "%v", d.NodesErr).fix("run this as a user who may get the kubeconfig Secret, from where the workload cluster can be reached")
 	}
 	pods, err := d.kopsControllers(ctx)
 	if err != nil {
@@ -40,12 +40,12 @@ func (d *doctor) checkKopsController(ctx context.Context) finding {
 	}
 	switch {
 	case len(pods) == 0:
-		return found(caution, "kube-system has no such pod; unless it runs elsewhere, no node can get its certificates").mend("kops update cluster --yes")
+		return found(warning, "kube-system has no such pod; unless it runs elsewhere, no node can get its certificates").fix("kops update cluster --yes")
 	case ready == 0:
 		return found(broken, "none of its pods is Ready, so no node can get its certificates").
-			mend("mend what kubectl describe pod -n kube-system %s shows in the workload cluster", pods[0].Name)
+			fix("fix what kubectl describe pod -n kube-system %s shows in the workload cluster", pods[0].Name)
 	}
-	return found(sound, "%d of %s Ready", ready, count(len(pods), "pod"))
+	return found(passed, "%d of %s Ready", ready, count(len(pods), "pod"))
 }
 
 // controllerLog is the end of kops-controller's log, the one place that says why it refused an instance.
@@ -86,7 +86,7 @@ func (d *doctor) readControllerLog(ctx context.Context) *controllerLog {
 	return log
 }
 
-// about returns kops-controller's latest word on an instance, or nothing.
+// about returns kops-controller's latest message about an instance, or nothing.
 func (l *controllerLog) about(w snapshot.Worker) string {
 	identities := identitiesOf(w)
 	var anonymous string
@@ -115,13 +115,13 @@ func refusal(w snapshot.Worker, heard string) finding {
 	case heard == "" || strings.HasSuffix(heard, "success"):
 		return finding{}
 	case strings.HasPrefix(heard, noConfig):
-		return found(broken, "kops-controller refused a Served node, and does not say which: %s", term.Shorten(heard, maxQuote)).mend("%s", joinHints(w).Identity)
+		return found(broken, "kops-controller refused a Served node, and does not say which: %s", term.Shorten(heard, maxQuote)).fix("%s", joinHints(w).Identity)
 	case strings.Contains(heard, "already exists"):
-		return f.mend("delete the Ready Node of that name if it is stale, or rename this instance; then reboot the instance")
+		return f.fix("delete the Ready Node of that name if it is stale, or rename this instance; then reboot the instance")
 	case strings.Contains(heard, "callback challenge"):
-		return f.mend("let the control plane reach the instance on port 3987")
+		return f.fix("let the control plane reach the instance on port 3987")
 	case strings.Contains(heard, "issue err"):
-		return f.mend("if the CA is being rotated, roll the control plane; then replace the Machine")
+		return f.fix("if the CA is being rotated, roll the control plane; then replace the Machine")
 	}
-	return f.mend("%s", joinHints(w).Identity)
+	return f.fix("%s", joinHints(w).Identity)
 }

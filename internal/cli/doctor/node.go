@@ -26,19 +26,19 @@ func (d *doctor) checkNode(_ context.Context, w snapshot.Worker) finding {
 	case err != nil:
 		return found(broken, "%s", status.Message)
 	case rec.Run != nil && status.Failed():
-		return found(broken, "%s", status.Message).mend("bring the host back, or delete the Machine")
+		return found(broken, "%s", status.Message).fix("bring the host back, or delete the Machine")
 	case status.InProgress():
 		return found(waiting, "its %s is %s: %s", record.Describe(status.Request), status.State, status.Message)
 	case rec.Broken != "":
-		return found(broken, "maintenance left it out of service: %s", rec.Broken).mend("mend and uncordon the node, ask for the work again, or delete the Machine")
+		return found(broken, "maintenance left it out of service: %s", rec.Broken).fix("fix and uncordon the node, ask for the work again, or delete the Machine")
 	case certificates == protocol.CertificatesExpired:
-		return found(broken, "its certificates have expired").mend("reboot the host, which renews them, or replace the Machine")
+		return found(broken, "its certificates have expired").fix("reboot the host, which renews them, or replace the Machine")
 	case d.NodesErr != nil && w.State() == snapshot.NotReady:
-		return found(broken, "its Node is not Ready: %s", snapshot.Condition(w.Machine, clusterv1.MachineNodeReadyCondition).Message).mend("mend that on the host, or replace the Machine")
+		return found(broken, "its Node is not Ready: %s", snapshot.Condition(w.Machine, clusterv1.MachineNodeReadyCondition).Message).fix("fix that on the host, or replace the Machine")
 	case d.NodesErr != nil:
 		return found(unchecked, "its Node cannot be read")
 	case w.Node == nil:
-		return found(broken, "Node %s no longer exists", w.Status.NodeRef.Name).mend("restart the host's kubelet, which registers it again, or delete the Machine")
+		return found(broken, "Node %s no longer exists", w.Status.NodeRef.Name).fix("restart the host's kubelet, which registers it again, or delete the Machine")
 	}
 	return d.checkNodeStatus(w)
 }
@@ -50,21 +50,21 @@ func (d *doctor) checkNodeStatus(w snapshot.Worker) finding {
 		return slices.ContainsFunc(w.Node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
 	}
 	certificates, _ := w.Certificates(d.now)
-	late := d.overdue(w.Node.CreationTimestamp, nodePatience)
+	late := d.overdue(w.Node.CreationTimestamp, nodeTimeout)
 	switch ready := run.ReadyCondition(w.Node); {
 	case tainted(cloudTaint):
-		return found(late, "Node %s still has the taint %s", w.Node.Name, cloudTaint).mend("get the cloud controller manager running, with the right to read this instance")
+		return found(late, "Node %s still has the taint %s", w.Node.Name, cloudTaint).fix("get the cloud controller manager running, with permission to read this instance")
 	case ready.Status == corev1.ConditionFalse:
 		return found(late, "Node %s is not Ready: %s", w.Node.Name, term.Shorten(ready.Message, maxQuote)).
-			mend("if that names the network plugin, get its pod on this node running; else mend it on the host, or replace the Machine")
+			fix("if that names the network plugin, get its pod on this node running; else fix it on the host, or replace the Machine")
 	case ready.Status != corev1.ConditionTrue:
-		return found(late, "Node %s is silent: %s", w.Node.Name, term.Shorten(cmp.Or(ready.Message, "the kubelet has not reported"), maxQuote)).
-			mend("start the host and its kubelet, or replace the Machine")
+		return found(late, "Node %s has stopped reporting: %s", w.Node.Name, term.Shorten(cmp.Or(ready.Message, "the kubelet has not reported"), maxQuote)).
+			fix("start the host and its kubelet, or replace the Machine")
 	case tainted(clusterv1.NodeUninitializedTaint.Key):
-		return found(late, "Node %s still has the taint %s", w.Node.Name, clusterv1.NodeUninitializedTaint.Key).mend("get Cluster API's own manager running")
+		return found(late, "Node %s still has the taint %s", w.Node.Name, clusterv1.NodeUninitializedTaint.Key).fix("get Cluster API's own manager running")
 	case certificates == protocol.CertificatesExpiring:
-		return found(caution, "its certificates expire within %d days", protocol.ExpiryWarning/(24*time.Hour)).
-			mend("capkops upgrade -n %s %s", d.Cluster.Namespace, w.Name)
+		return found(warning, "its certificates expire within %d days", protocol.ExpiryWarning/(24*time.Hour)).
+			fix("capkops upgrade -n %s %s", d.Cluster.Namespace, w.Name)
 	}
 	return finding{}
 }
@@ -76,10 +76,10 @@ func (d *doctor) checkAgent(_ context.Context, w snapshot.Worker) finding {
 	case run.HasAgent(w.Node):
 		return finding{}
 	case w.Config == nil:
-		return found(caution, "it has no KopsConfig of its own, so it can change only by replacement")
+		return found(warning, "it has no KopsConfig of its own, so it can change only by replacement")
 	case configured.Status == metav1.ConditionFalse:
-		return found(caution, "%s", configured.Message)
+		return found(warning, "%s", configured.Message)
 	}
-	return found(caution, "capkops-agent has not announced itself, so the node cannot be upgraded or rebooted in place").
-		mend("let the host download it from the control plane's spec.agent or capkops's release; a node that was born without it must be replaced")
+	return found(warning, "capkops-agent has not announced itself, so the node cannot be upgraded or rebooted in place").
+		fix("let the host download it from the control plane's spec.agent or capkops's release; a node that was provisioned without it must be replaced")
 }
