@@ -37,7 +37,7 @@ func TestDamagedStoresAreExplainedAndRecover(t *testing.T) {
 		"spec is not YAML":   {teststore.CompletedSpec, write("a: b\nc: [\n"), bootstrapv1.StoreObjectInvalidReason, "line 2"},
 		"another cluster":    {teststore.CompletedSpec, set("other.example.com", "metadata", "name"), bootstrapv1.StoreObjectInvalidReason, "another cluster"},
 		"unknown cloud":      {teststore.CompletedSpec, set("mainframe", "spec", "cloudProvider"), bootstrapv1.StoreObjectInvalidReason, "spec.cloudProvider"},
-		"keys elsewhere":     {teststore.CompletedSpec, set("s3://state/neighbour/pki", "spec", "keyStore"), bootstrapv1.KeysetInvalidReason, "outside"},
+		"keys elsewhere":     {teststore.CompletedSpec, set("s3://state/neighbor/pki", "spec", "keyStore"), bootstrapv1.KeysetInvalidReason, "outside"},
 		"secrets elsewhere":  {teststore.CompletedSpec, set("s3://vault/secrets", "spec", "secretStore"), bootstrapv1.DockerConfigUndecidedReason, "Omit"},
 		"keyset missing":     {teststore.CAKeyset, remove, bootstrapv1.KeysetInvalidReason, "is missing"},
 		"keyset empty":       {teststore.CAKeyset, write(""), bootstrapv1.KeysetInvalidReason, "empty"},

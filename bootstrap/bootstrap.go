@@ -17,13 +17,13 @@ import (
 	"github.com/capkops/capkops/bootstrap/internal/store"
 )
 
-// Error is a failure that a user can mend. It has a Reason, from the bootstrap API, and a Message
-// that names the cause and the mend, is the same each time and holds no secret. Errors of this
+// Error is a failure that a user can fix. It has a Reason, from the bootstrap API, and a Message
+// that names the cause and the fix, is the same each time and holds no secret. Errors of this
 // type are returned as *Error.
 type Error = problem.Error
 
 // CleanStoreURL returns the one spelling of a state store's URL: no trailing slash, and file://
-// before a bare path. It refuses credentials, and whatever could lead out of a folder.
+// before a bare path. It refuses credentials, and whatever could lead out of a directory.
 func CleanStoreURL(raw string) (string, error) { return store.CleanURL(raw) }
 
 // CheckVersionSkew fails for a worker that is newer than the control plane, or more than three

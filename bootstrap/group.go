@@ -37,7 +37,7 @@ type Group struct {
 	pinnedConfigs *lru.Cache
 }
 
-// Group prepares to render the nodes of a worker group. An empty name stands for the only one,
+// Group prepares to render the nodes of a worker group. An empty name means the only one,
 // and an empty version for the one that kOps last applied to it. It may fetch digests, so callers
 // should keep the result. It leaves [CheckVersionSkew] to them, since the store does not know what
 // the control plane runs.

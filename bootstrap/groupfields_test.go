@@ -203,7 +203,7 @@ func TestNoSettingOfAGroupIsDroppedInSilence(t *testing.T) {
 			}
 		}
 	}
-	// A mistake in a value must not pass for a refusal.
+	// A mistake in a value must not be taken for a refusal.
 	g.Expect(refused).To(ConsistOf(
 		"AWS manager", "AWS pool manager", "GCE manager", "AWS role", "AWS pool role", "GCE role",
 		"AWS subnets", "AWS pool subnets", "GCE subnets", "AWS pool tenancy"))

@@ -105,9 +105,9 @@ func TestEachStoreGetsItsOwnNodeup(t *testing.T) {
 
 func TestAKopsOutOfRangeIsRefused(t *testing.T) {
 	store := cloud(t, "minimal-1.34")
-	for version, mend := range map[string]string{"1.34.1": "newer kops", "1.39.0-alpha.1": "upgrade capkops", "2.37.0": "upgrade capkops"} {
+	for version, fix := range map[string]string{"1.34.1": "newer kops", "1.39.0-alpha.1": "upgrade capkops", "2.37.0": "upgrade capkops"} {
 		check(store.Write(teststore.KopsVersion, []byte(version)))
-		NewWithT(t).Expect(failure(t, source(store), "", spec{})).To(beProblem(bootstrapv1.KopsVersionUnsupportedReason, version, "1.37.0", mend))
+		NewWithT(t).Expect(failure(t, source(store), "", spec{})).To(beProblem(bootstrapv1.KopsVersionUnsupportedReason, version, "1.37.0", fix))
 	}
 }
 

@@ -21,7 +21,7 @@ import (
 
 // Request describes one node.
 type Request struct {
-	// Spec is the node's KopsConfig. Its instanceGroup has been settled by [Snapshot.Group].
+	// Spec is the node's KopsConfig. Its instanceGroup has been resolved by [Snapshot.Group].
 	Spec bootstrapv1.KopsConfigSpec
 	// FileContents holds, by path, the content of each file that has contentFrom.
 	FileContents map[string][]byte
@@ -49,8 +49,8 @@ type Agent struct {
 }
 
 const (
-	reservedFolder = "/etc/capkops"
-	maxHostname    = 64
+	reservedDir = "/etc/capkops"
+	maxHostname = 64
 )
 
 var (
@@ -129,7 +129,7 @@ func (r Request) file(given bootstrapv1.File) (file node.File, fault string) {
 	switch {
 	case !isPlainPath(given.Path):
 		return file, `give an absolute path without "..", a trailing slash or control characters`
-	case strings.HasPrefix(file.Path+"/", reservedFolder+"/") || r.Host != nil && file.Path == userdata.HostKeyPath:
+	case strings.HasPrefix(file.Path+"/", reservedDir+"/") || r.Host != nil && file.Path == userdata.HostKeyPath:
 		return file, "capkops writes there itself; choose another path"
 	case !fileOwner.MatchString(file.Owner):
 		return file, "give the owner as user or user:group"

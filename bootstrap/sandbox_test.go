@@ -22,16 +22,16 @@ import (
 )
 
 // sandbox runs user data with the real bash, curl and coreutils. The system's paths are moved
-// under root, and the programs that need privileges only note their arguments in root/calls.
+// under root, and the binaries that need privileges only note their arguments in root/calls.
 type sandbox struct {
 	t        *testing.T
 	root     string
 	mirror   *httptest.Server
-	programs map[string][]byte
+	binaries map[string][]byte
 }
 
 func newSandbox(t *testing.T) *sandbox {
-	s := &sandbox{t: t, root: t.TempDir(), programs: map[string][]byte{}}
+	s := &sandbox{t: t, root: t.TempDir(), binaries: map[string][]byte{}}
 	for _, dir := range []string{"bin", "tmp", "etc/systemd", "etc/apt/apt.conf.d", "var/lib/kubelet"} {
 		check(os.MkdirAll(s.path(dir), 0o755))
 	}
@@ -45,8 +45,8 @@ func newSandbox(t *testing.T) *sandbox {
 		os.WriteFile(s.path("bin/gzip"), []byte("#!/bin/sh\n"+must(exec.LookPath("gzip"))+" \"$@\" | move\n"), 0o755),
 	)
 	s.mirror = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if program, found := s.programs[request.URL.RequestURI()]; found {
-			_, _ = w.Write(program)
+		if binary, found := s.binaries[request.URL.RequestURI()]; found {
+			_, _ = w.Write(binary)
 		} else {
 			http.NotFound(w, request)
 		}
@@ -66,10 +66,10 @@ func (s *sandbox) recorder(name string) []byte {
 	return fmt.Appendf(nil, "#!/bin/sh\necho %s \"$@\" >>%s\n", name, s.path("calls"))
 }
 
-// publish serves a program for this machine's architecture.
-func (s *sandbox) publish(uri string, program []byte) node.Artifact {
-	s.programs[uri] = program
-	return node.Artifact{Architecture: runtime.GOARCH, URLs: []string{s.mirror.URL + uri}, SHA256: fmt.Sprintf("%x", sha256.Sum256(program))}
+// publish serves a binary for this machine's architecture.
+func (s *sandbox) publish(uri string, binary []byte) node.Artifact {
+	s.binaries[uri] = binary
+	return node.Artifact{Architecture: runtime.GOARCH, URLs: []string{s.mirror.URL + uri}, SHA256: fmt.Sprintf("%x", sha256.Sum256(binary))}
 }
 
 // source is a store whose nodeup is a recorder, at a URL that bash would take apart if it could.
@@ -112,8 +112,8 @@ func (s *sandbox) finish() (*gbytes.Buffer, <-chan error) {
 	return log, done
 }
 
-func filter(input []byte, program string, args ...string) []byte {
-	command := exec.Command(program, args...)
+func filter(input []byte, binary string, args ...string) []byte {
+	command := exec.Command(binary, args...)
 	command.Stdin = bytes.NewReader(input)
 	return must(command.Output())
 }

@@ -49,7 +49,7 @@ type Cluster struct {
 	Warnings       []string
 }
 
-// CA is where the cluster's certificate authority stands in a rotation, by keypair ID. A bare-metal
+// CA is the state of the cluster's certificate authority in a rotation, by keypair ID. A bare-metal
 // store does not record what was applied, so there the applied fields follow the keyset.
 type CA struct {
 	// Trusted are the keypairs that the keyset trusts, oldest first.
@@ -93,7 +93,7 @@ func Read(ctx context.Context, source Source) (*Snapshot, error) {
 	return &Snapshot{settings: kept, state: applied, digest: digest}, nil
 }
 
-// Digest is the same for two Snapshots if either can stand for the other. Edits that kOps has not
+// Digest is the same for two Snapshots if either can replace the other. Edits that kOps has not
 // applied, and new credentials, leave it as it is.
 func (s *Snapshot) Digest() string { return s.digest }
 

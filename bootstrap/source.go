@@ -12,7 +12,7 @@ import (
 	"github.com/capkops/capkops/bootstrap/internal/release"
 )
 
-// Source says where a cluster is kept, and where its nodes get their programs.
+// Source says where a cluster is kept, and where its nodes get their binaries.
 type Source struct {
 	StateStore, ClusterName string
 	// S3 opens the store. If it is nil the process's own credentials do.
@@ -68,14 +68,14 @@ func (s Source) settings() (settings, error) {
 	return kept, nil
 }
 
-func checkBinary(program, architecture, digest string, urls []string) error {
+func checkBinary(binary, architecture, digest string, urls []string) error {
 	switch {
 	case !slices.Contains(release.Architectures, architecture):
-		return problem.New(bootstrapv1.InvalidSourceReason, "%s is given for %q: the architectures are amd64 and arm64", program, architecture)
+		return problem.New(bootstrapv1.InvalidSourceReason, "%s is given for %q: the architectures are amd64 and arm64", binary, architecture)
 	case !release.SHA256.MatchString(digest):
-		return problem.New(bootstrapv1.InvalidSourceReason, "the digest of %s for %s is invalid: give its SHA-256 as 64 hex digits", program, architecture)
+		return problem.New(bootstrapv1.InvalidSourceReason, "the digest of %s for %s is invalid: give its SHA-256 as 64 hex digits", binary, architecture)
 	case slices.ContainsFunc(urls, func(url string) bool { return !downloadURL.MatchString(url) }):
-		return problem.New(bootstrapv1.InvalidSourceReason, "a URL of %s for %s is invalid: give an http, https, file, s3, gs or azureblob URL without spaces", program, architecture)
+		return problem.New(bootstrapv1.InvalidSourceReason, "a URL of %s for %s is invalid: give an http, https, file, s3, gs or azureblob URL without spaces", binary, architecture)
 	}
 	return nil
 }

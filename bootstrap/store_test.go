@@ -90,7 +90,7 @@ func TestAGivenKeyNeverFallsBackToTheProcesssOwn(t *testing.T) {
 	g.Expect(failure(t, from, "", spec{})).To(beProblem(bootstrapv1.InvalidSourceReason, "only s3://"))
 
 	from.StateStore, from.Nodeup = server.URL, nil
-	check(store.SetFileRepository("s3://state/neighbour"))
+	check(store.SetFileRepository("s3://state/neighbor"))
 	g.Expect(failure(t, from, "", spec{})).To(beProblem(bootstrapv1.DigestUnavailableReason, "only http and https"))
 }
 
@@ -110,7 +110,7 @@ func TestTheBucketsRegionIsFollowed(t *testing.T) {
 	NewWithT(t).Expect(failure(t, from, "", spec{})).To(Succeed())
 }
 
-func TestStoreFaultsAreNamedAlikeEachTimeAndPass(t *testing.T) {
+func TestStoreFaultsAreNamedAlikeEachTimeAndClear(t *testing.T) {
 	t.Parallel()
 	store := cloud(t, "minimal-1.34")
 	for _, test := range []struct {

@@ -1,6 +1,6 @@
 # Workers for a kOps cluster on GCE, in one zone. The Cluster's name may have no dots.
 # capkops generate fills in more, from the store, such as the range that IP aliases need.
-# It cannot serve a cluster with IPv6 or useStartupScript: the provider gives an instance no IPv6 range,
+# It does not support a cluster with IPv6 or useStartupScript: the provider gives an instance no IPv6 range,
 # and passes bootstrap data only as user-data, so the image must run cloud-init.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: GCPCluster

@@ -76,7 +76,7 @@ func runFaults(b *burst, random *rand.Rand) {
 	c := &chaos{burst: b, random: random, wholeViews: map[string]bool{b.current(): true}}
 	c.managers = []*testenv.Process{c.startManager()}
 	running := c.add(1)
-	born := c.current()
+	firstBoot := c.current()
 	c.Eventually(c.unready).Should(BeEmpty())
 	running.Spec.Bootstrap.DataSecretName, running.Spec.ProviderID = &running.Name, "test://running"
 	c.Expect(c.api.Client.Update(c.t.Context(), running)).To(Succeed())
@@ -97,7 +97,7 @@ func runFaults(b *burst, random *rand.Rand) {
 		c.keepAManager()
 		return c.unready()
 	}).Should(BeEmpty())
-	want := map[string][]string{running.Name: {born}}
+	want := map[string][]string{running.Name: {firstBoot}}
 	for i, final := 2, c.current(); i <= c.count; i++ {
 		want[fmt.Sprint(c.cluster.Name, "-", i)] = []string{final}
 	}
@@ -106,7 +106,7 @@ func runFaults(b *burst, random *rand.Rand) {
 		c.expectWholeViews()
 		data, err := c.data()
 		return maps.EqualFunc(data, want, slices.Equal), err
-	}).Should(BeTrue(), "each Machine must end with one Secret: the running one as it was born, the others as the store now is")
+	}).Should(BeTrue(), "each Machine must end with one Secret: the running one as it was provisioned, the others as the store now is")
 	c.Expect(c.readySince(running)).To(Equal(readySince), "the running Machine lost Ready")
 }
 

@@ -84,7 +84,7 @@ func TestRunning(t *testing.T) {
 
 	t.Run("gives the lease up on SIGTERM", func(t *testing.T) {
 		g := NewWithT(t)
-		// A lease this long can pass on within the test only by being given up.
+		// A lease this long can change hands within the test only by being released.
 		elect := []string{"--leader-elect", "--leader-elect-lease-name=ours", "--leader-elect-namespace=default",
 			"--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=10m", "--leader-elect-retry-period=200ms"}
 		holder := func() (string, error) {

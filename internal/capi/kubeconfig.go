@@ -8,7 +8,7 @@ import (
 )
 
 // RESTConfig reads a kubeconfig that a tenant may have written. It refuses one that would have
-// its reader run a program, or send one of its own files to the tenant's server.
+// its reader run a command, or send one of its own files to the tenant's server.
 func RESTConfig(kubeconfig []byte) (*rest.Config, error) {
 	config, err := clientcmd.Load(kubeconfig)
 	if err != nil {

@@ -19,7 +19,7 @@ type Cloud interface {
 	// Name is kOps's name for the cloud, and the scheme of its provider IDs.
 	Name() string
 	Kinds() Kinds
-	// ClusterName names the Cluster that stands for a kOps cluster.
+	// ClusterName names the Cluster that represents a kOps cluster.
 	ClusterName(kopsName string) string
 	NewGenerator(ctx context.Context, input Input) Generator
 	// MarkReady gives an infrastructure cluster the status that the provider's machines wait for.

@@ -69,7 +69,7 @@ func (v *Variables) Check() error {
 	return nil
 }
 
-// LeftIn lists the variables whose placeholders stand in the manifests.
+// LeftIn lists the variables whose placeholders remain in the manifests.
 func (v *Variables) LeftIn(manifests []byte) []Variable {
 	var left []Variable
 	for _, name := range slices.Sorted(maps.Keys(v.declared)) {

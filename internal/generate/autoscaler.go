@@ -21,7 +21,7 @@ const (
 	optionPrefix   = "cluster.x-k8s.io/autoscaling-options-"
 )
 
-// limits are the sizes between which the autoscaler may scale. It passes over a maximum of 0.
+// limits are the sizes between which the autoscaler may scale. It ignores a maximum of 0.
 type limits struct{ min, max int32 }
 
 // limitsOf returns nil for an object that the autoscaler does not manage.
@@ -113,7 +113,7 @@ func capacityAnnotations(group *launch.Group, workers cloud.Workers) map[string]
 	return annotations
 }
 
-// reviseCapacity settles the annotations that the object has and the new ones lack. What an earlier
+// reviseCapacity decides on the annotations that the object has and the new ones lack. What an earlier
 // lookup or the owner knew of the instance type stays while that type does. The rest is blanked,
 // since kubectl apply removes only what it has applied itself.
 func (w *existingWorkers) reviseCapacity(annotations map[string]string) {

@@ -35,7 +35,7 @@ type existingWorkers struct {
 	template clusterv1.MachineTemplateSpec
 	// deployment is a MachineDeployment's.
 	deployment clusterv1.MachineDeploymentSpec
-	// group is empty if it is not known to stand for one of the cluster's.
+	// group is empty if it is not known to represent one of the cluster's.
 	group string
 	// config and infrastructure are a pool's.
 	config         *bootstrapv1.KopsConfigSpec
@@ -53,7 +53,7 @@ func (b *builder) readExisting(ctx context.Context) error {
 	if other := b.existing.controlPlane.ClusterName; other == "" {
 		b.warn("namespace %s has no KopsManagedControlPlane %s, so every object is new: if it is in another, give that with --namespace", b.options.Management.Namespace, b.name)
 	} else if other != b.kopsName {
-		return fmt.Errorf("KopsManagedControlPlane %s stands for the kOps cluster %s: give this one a namespace of its own with --namespace", b.name, other)
+		return fmt.Errorf("KopsManagedControlPlane %s represents the kOps cluster %s: give this one a namespace of its own with --namespace", b.name, other)
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-// Package generate writes the Cluster API objects that stand for a kOps cluster and its worker groups.
+// Package generate writes the Cluster API objects that represent a kOps cluster and its worker groups.
 package generate
 
 import (
@@ -31,7 +31,7 @@ type Options struct {
 	LookUp bool
 	// TemplatesOnly leaves out all but the machine templates.
 	TemplatesOnly bool
-	// Pools makes a MachinePool of each group that only a pool can stand for.
+	// Pools makes a MachinePool of each group that only a pool can represent.
 	Pools bool
 	// Update writes what is safe to apply over objects that are in use.
 	Update bool
@@ -48,7 +48,7 @@ type Management struct {
 // Result is a set of manifests, and what their reader must know.
 type Result struct {
 	YAML []byte
-	// Unset are the variables that stand in YAML as ${NAME}.
+	// Unset are the variables that remain in YAML as ${NAME}.
 	Unset    []cloud.Variable
 	Warnings []string
 }
@@ -152,8 +152,8 @@ func (b *builder) isChosen(group string) bool {
 	return len(b.options.Groups) == 0 || slices.Contains(b.options.Groups, group)
 }
 
-// leaveOut passes over a group that cannot be used, if it may. It may not if the group was asked for,
-// or if a tool that prunes could take its absence from an update as a wish to delete its nodes.
+// leaveOut skips a group that cannot be used, if it may. It may not if the group was asked for,
+// or if a tool that prunes could take its absence from an update as a request to delete its nodes.
 func (b *builder) leaveOut(group string, why error) bool {
 	if len(b.options.Groups) > 0 || b.blind() || len(b.existing.workersOf(group)) > 0 {
 		return false

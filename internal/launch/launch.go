@@ -3,7 +3,7 @@ package launch
 
 import "k8s.io/apimachinery/pkg/util/intstr"
 
-// The markers by which kops-controller knows an instance.
+// The instance tags and metadata by which kops-controller knows an instance.
 const (
 	AWSGroupTag        = "kops.k8s.io/instancegroup"
 	GCEClusterMetadata = "cluster-name"
@@ -73,9 +73,9 @@ type AWS struct {
 	// ImageOwner and ImageName are set if Image is a name to look up.
 	ImageOwner, ImageName string
 	InstanceProfile       string
-	// StockRole says that the profile's role has only the rights that kOps gives it.
+	// StockRole says that the profile's role has only the permissions that kOps gives it.
 	StockRole bool
-	// SecurityGroup is the ID of the group that stands in for the one that kOps makes.
+	// SecurityGroup is the ID of the group that replaces the one that kOps makes.
 	SecurityGroup            string
 	SecurityGroupName        string
 	AdditionalSecurityGroups []string

@@ -7,10 +7,10 @@ import (
 	"strings"
 )
 
-// Problem is something that a person can mend, or that will pass by itself.
+// Problem is something that a person can fix, or that will resolve by itself.
 type Problem struct {
 	Reason string
-	// Message names the cause and the mend. It is the same each time, so that status settles.
+	// Message names the cause and the fix. It is the same each time, so that status is not rewritten.
 	Message string
 	// Waiting means that nothing is wrong: the answer is on its way.
 	Waiting bool
@@ -18,12 +18,12 @@ type Problem struct {
 
 func (p *Problem) Error() string { return p.Message }
 
-// New returns a problem that a person must mend.
+// New returns a problem that a person must fix.
 func New(reason, format string, args ...any) *Problem {
 	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// Wait returns a problem that passes by itself.
+// Wait returns a problem that resolves by itself.
 func Wait(reason, format string, args ...any) *Problem {
 	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Waiting: true}
 }

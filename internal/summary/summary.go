@@ -21,7 +21,7 @@ import (
 // Sections are the keys of a summary, in the order in which to show them. Each holds lines of text.
 var Sections = []string{"versions", "artefacts", "nodeup-config", "boot-config", "environment", "files", "trust", "first-boot-commands"}
 
-// Fingerprint matches what stands for a hidden value. It tells two values apart, and must not be
+// Fingerprint matches the placeholder of a hidden value. It tells two values apart, and must not be
 // printed, because a short secret could be guessed from it.
 var Fingerprint = regexp.MustCompile(`<hidden:[0-9a-f]{12}>`)
 

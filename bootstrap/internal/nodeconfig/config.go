@@ -82,7 +82,7 @@ func (c *Config) adoptPublished(ctx context.Context, options Options) (err error
 	if c.fields, err = parse(options.Group.Published); err != nil {
 		return unreadable(options.Group.Name)
 	}
-	// nodeup would retry such a configuration for ever. Only the linked minor's types are known.
+	// nodeup would retry such a configuration forever. Only the linked minor's types are known.
 	if options.State.Kops.Minor == release.Linked.Minor && yaml.Unmarshal(options.Group.Published, &nodeup.Config{}) != nil {
 		return unreadable(options.Group.Name)
 	}

@@ -22,7 +22,7 @@ import (
 
 // buildMetal makes what kops-controller makes for each request of a bare-metal worker. It calls the
 // parts of kOps's builder and not the whole, which also fetches the control plane's digests, heeds
-// no context and keeps what it fetched for ever. For that reason too, the assets are first made
+// no context and keeps what it fetched forever. For that reason too, the assets are first made
 // for a version whose digests kOps embeds, and then retargeted.
 func (c *Config) buildMetal(ctx context.Context, options Options) error {
 	if err := options.State.Kops.CheckLinked("a bare-metal node", ""); err != nil {

@@ -19,7 +19,7 @@ import (
 	"github.com/capkops/capkops/bootstrap/internal/problem"
 )
 
-// PinnedBase stands in for the state store on a pinned node.
+// PinnedBase replaces the state store on a pinned node.
 const PinnedBase = "/etc/capkops/nodeup"
 
 // DockerConfigPath is where a pinned nodeup looks for the dockerconfig secret.

@@ -1,4 +1,4 @@
-// Package problem holds the error that a user can mend.
+// Package problem holds the error that a user can fix.
 package problem
 
 import (
@@ -10,11 +10,11 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 )
 
-// Error is a failure that a user can mend.
+// Error is a failure that a user can fix.
 type Error struct {
 	// Reason is a condition reason from the bootstrap API.
 	Reason string
-	// Message names the cause and the mend. It is the same each time, and holds no secret.
+	// Message names the cause and the fix. It is the same each time, and holds no secret.
 	Message string
 }
 

@@ -19,7 +19,7 @@ import (
 
 const (
 	fetchTimeout = 20 * time.Second
-	// refetchTimeout is short because an earlier answer stands by.
+	// refetchTimeout is short because an earlier answer can be used.
 	refetchTimeout = 3 * time.Second
 	maxAnswerBytes = 4096
 )

@@ -108,36 +108,36 @@ func (f Files) Locate(ctx context.Context, canonical string) (location, digest s
 	if found {
 		return location, embedded.Hex(), nil
 	}
-	digest, err = f.digest(ctx, []string{location}, mendRelease)
+	digest, err = f.digest(ctx, []string{location}, fixRelease)
 	return location, digest, err
 }
 
-const mendRelease = "check that this Kubernetes version exists, or name a host that has it in the KopsManagedControlPlane's spec.kubernetesReleaseURL"
+const fixRelease = "check that this Kubernetes version exists, or name a host that has it in the KopsManagedControlPlane's spec.kubernetesReleaseURL"
 
 // ImageTag returns the tag of an image that a build publishes as a tar file.
 func (f Files) ImageTag(ctx context.Context, baseURL, component string) (string, error) {
 	location := strings.TrimSuffix(baseURL, "/") + "/bin/linux/amd64/" + component + ".docker_tag"
 	tag, err := f.fetchWord(ctx, []string{location}, imageTag)
 	if err != nil {
-		return "", unavailable(location, err, mendRelease)
+		return "", unavailable(location, err, fixRelease)
 	}
 	return tag, nil
 }
 
-func (f Files) digest(ctx context.Context, mirrors []string, mend string) (string, error) {
+func (f Files) digest(ctx context.Context, mirrors []string, fix string) (string, error) {
 	var urls []string
 	for _, mirror := range mirrors {
 		urls = append(urls, mirror+".sha256")
 	}
 	digest, err := f.fetchWord(ctx, urls, SHA256)
 	if err != nil {
-		return "", unavailable(urls[0], err, mend)
+		return "", unavailable(urls[0], err, fix)
 	}
 	return strings.ToLower(digest), nil
 }
 
-func unavailable(location string, cause error, mend string) error {
-	return problem.New(bootstrapv1.DigestUnavailableReason, "cannot fetch %s: %v; %s", redacted(location), cause, mend)
+func unavailable(location string, cause error, fix string) error {
+	return problem.New(bootstrapv1.DigestUnavailableReason, "cannot fetch %s: %v; %s", redacted(location), cause, fix)
 }
 
 // remap moves a URL into the cluster's file repository.

@@ -20,7 +20,7 @@ const (
 	maxWorkerLag    = 3
 )
 
-// Linked is the kOps in this program. It is not kops.Version, which KOPS_BASE_URL can change.
+// Linked is the kOps in this binary. It is not kops.Version, which KOPS_BASE_URL can change.
 var Linked = Kops{semver.MustParse(kopsbase.KOPS_RELEASE_VERSION)}
 
 // Kops is a version of kOps.
@@ -38,12 +38,12 @@ func (k Kops) CheckServed() error {
 	if k.Major == Linked.Major && oldest <= k.Minor && k.Minor <= newest {
 		return nil
 	}
-	mend := "upgrade capkops"
+	fix := "upgrade capkops"
 	if k.LT(Linked.Version) {
-		mend = "apply the cluster with a newer kops"
+		fix = "apply the cluster with a newer kops"
 	}
 	return problem.New(bootstrapv1.KopsVersionUnsupportedReason,
-		"the cluster was last applied by kOps %s, and this capkops, built with kOps %s, serves 1.%d to 1.%d: %s", k, Linked, oldest, newest, mend)
+		"the cluster was last applied by kOps %s, and this capkops, built with kOps %s, supports 1.%d to 1.%d: %s", k, Linked, oldest, newest, fix)
 }
 
 // CheckLinked fails unless the linked kOps's builders fit this version. need says what wants

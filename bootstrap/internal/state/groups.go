@@ -25,7 +25,7 @@ type Group struct {
 	Role kops.InstanceGroupRole
 	// Definition is a worker group with only the fields that may reach a node unapplied.
 	Definition *kops.InstanceGroup
-	// Declared is a worker group as it stands in the store, applied or not. None of it reaches a node.
+	// Declared is a worker group as it is in the store, applied or not. None of it reaches a node.
 	Declared *kops.InstanceGroup `json:"-"`
 	// Published is a worker group's applied configuration, byte for byte. Bare metal has none.
 	Published []byte
@@ -103,17 +103,17 @@ func (s *State) readGroup(ctx context.Context, view *store.View, group *Group) e
 	object := "instancegroup/" + group.Name
 	content, err := view.Get(ctx, object)
 	if errors.Is(err, fs.ErrNotExist) {
-		return damaged(view, object, "it is listed but cannot be found", mendRestore)
+		return damaged(view, object, "it is listed but cannot be found", fixRestore)
 	}
 	if err != nil {
 		return err
 	}
 	definition, err := decode[*kops.InstanceGroup](content)
 	if err != nil {
-		return damaged(view, object, err.Error(), mendRestore)
+		return damaged(view, object, err.Error(), fixRestore)
 	}
 	if !slices.Contains(kops.AllInstanceGroupRoles, definition.Spec.Role) {
-		return damaged(view, object, "spec.role is missing or unknown", mendRestore)
+		return damaged(view, object, "spec.role is missing or unknown", fixRestore)
 	}
 	group.Role = definition.Spec.Role
 	isWorker := group.Role == kops.InstanceGroupRoleNode
@@ -151,14 +151,14 @@ func (s *State) readPublished(ctx context.Context, view *store.View, group *Grou
 	}
 	var applied Applied
 	if err := yaml.Unmarshal(plain(content), &applied); err != nil {
-		return nil, damaged(view, object, malformed(err).Error(), mendApply)
+		return nil, damaged(view, object, malformed(err).Error(), fixApply)
 	}
 	// kOps sorts the fields and always writes this one. Only a list of images to pull early follows it.
 	if applied.UsesNoneDNS == nil {
-		return nil, damaged(view, object, "it is cut short before usesNoneDNS", mendApply)
+		return nil, damaged(view, object, "it is cut short before usesNoneDNS", fixApply)
 	}
 	if _, err := release.ParseKopsKubernetes(applied.KubernetesVersion); err != nil || applied.Signer() == "" {
-		return nil, damaged(view, object, "it lacks its Kubernetes version or its CA's keypair ID", mendApply)
+		return nil, damaged(view, object, "it lacks its Kubernetes version or its CA's keypair ID", fixApply)
 	}
 	group.Applied = applied
 	return content, nil

@@ -54,20 +54,20 @@ func (k *Keyset) Trust(signers ...string) (ids []string, bundle []byte) {
 func (s *State) readKeyset(ctx context.Context, view *store.View, name string) (*Keyset, error) {
 	if s.keptElsewhere(s.Cluster.Spec.ConfigStore.Keypairs, "pki") {
 		return nil, problem.New(bootstrapv1.KeysetInvalidReason,
-			"the cluster keeps its keypairs outside its folder in the state store, where capkops does not read: move them to %s and unset spec.keyStore", view.Location("pki"))
+			"the cluster keeps its keypairs outside its directory in the state store, where capkops does not read: move them to %s and unset spec.keyStore", view.Location("pki"))
 	}
 	object := "pki/private/" + name + "/keyset.yaml"
 	content, err := view.Get(ctx, object)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, problem.New(bootstrapv1.KeysetInvalidReason,
-			"the keyset %s is missing: %s, or finish kops update cluster --yes if the cluster is new", view.Location(object), mendRestore)
+			"the keyset %s is missing: %s, or finish kops update cluster --yes if the cluster is new", view.Location(object), fixRestore)
 	}
 	if err != nil {
 		return nil, err
 	}
 	keyset, err := parseKeyset(content)
 	if err != nil {
-		return nil, problem.New(bootstrapv1.KeysetInvalidReason, "the keyset %s cannot be used: %v; %s", view.Location(object), err, mendRestore)
+		return nil, problem.New(bootstrapv1.KeysetInvalidReason, "the keyset %s cannot be used: %v; %s", view.Location(object), err, fixRestore)
 	}
 	if keyset.Primary == "" {
 		return nil, problem.New(bootstrapv1.KeysetInvalidReason,

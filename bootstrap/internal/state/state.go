@@ -34,8 +34,8 @@ const (
 	// CiliumCA names the keyset of Cilium's etcd clients.
 	CiliumCA = "etcd-clients-ca-cilium"
 
-	mendApply   = "run kops update cluster --yes, which writes it"
-	mendRestore = "restore it from an earlier version"
+	fixApply   = "run kops update cluster --yes, which writes it"
+	fixRestore = "restore it from an earlier version"
 )
 
 // State is one cluster as applied. Nothing may change it once it is read, and its JSON holds
@@ -130,7 +130,7 @@ func readKopsVersion(ctx context.Context, view *store.View, name string) (releas
 	}
 	version, err := release.ParseKops(string(plain(content)))
 	if err != nil {
-		return version, damaged(view, kopsVersion, "it does not hold a version such as "+release.Linked.String(), mendApply)
+		return version, damaged(view, kopsVersion, "it does not hold a version such as "+release.Linked.String(), fixApply)
 	}
 	return version, version.CheckServed()
 }
@@ -138,7 +138,7 @@ func readKopsVersion(ctx context.Context, view *store.View, name string) (releas
 func (s *State) parseCluster(view *store.View, content []byte, name string) (err error) {
 	s.Cluster, err = decode[*kops.Cluster](content)
 	if err != nil {
-		return damaged(view, completedSpec, err.Error(), mendApply)
+		return damaged(view, completedSpec, err.Error(), fixApply)
 	}
 	// kOps sorts the fields and always writes this one, which is nearly the last.
 	var end struct {
@@ -148,13 +148,13 @@ func (s *State) parseCluster(view *store.View, content []byte, name string) (err
 	}
 	dnsTypes := []kops.DNSType{kops.DNSTypePublic, kops.DNSTypePrivate, kops.DNSTypeNone}
 	if yaml.Unmarshal(plain(content), &end) != nil || !slices.Contains(dnsTypes, end.Spec.Topology.DNS.Type) {
-		return damaged(view, completedSpec, "it is cut short before spec.topology.dns.type", mendApply)
+		return damaged(view, completedSpec, "it is cut short before spec.topology.dns.type", fixApply)
 	}
 	if s.Cluster.Name != name {
-		return damaged(view, completedSpec, "it describes another cluster", mendApply)
+		return damaged(view, completedSpec, "it describes another cluster", fixApply)
 	}
 	if s.Cluster.GetCloudProvider() == "" || s.Cluster.Spec.KubeAPIServer == nil {
-		return damaged(view, completedSpec, "it lacks a known cloud provider or spec.kubeAPIServer", mendApply)
+		return damaged(view, completedSpec, "it lacks a known cloud provider or spec.kubeAPIServer", fixApply)
 	}
 	if s.Kubernetes, err = release.ParseKopsKubernetes(s.Cluster.Spec.KubernetesVersion); err != nil {
 		return damaged(view, completedSpec, "spec.kubernetesVersion names no version such as 1.34.3", "correct it with kops edit cluster, and apply it")
@@ -164,7 +164,7 @@ func (s *State) parseCluster(view *store.View, content []byte, name string) (err
 
 func (s *State) readDockerConfig(ctx context.Context, view *store.View) ([]byte, error) {
 	if s.keptElsewhere(s.Cluster.Spec.ConfigStore.Secrets, "secrets") {
-		return nil, problem.New(bootstrapv1.DockerConfigUndecidedReason, "the cluster keeps its secrets outside its folder in the state store")
+		return nil, problem.New(bootstrapv1.DockerConfigUndecidedReason, "the cluster keeps its secrets outside its directory in the state store")
 	}
 	content, err := view.Get(ctx, dockerConfig)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -180,12 +180,12 @@ func (s *State) readDockerConfig(ctx context.Context, view *store.View) ([]byte,
 	return secret.Data, nil
 }
 
-// keptElsewhere says that the cluster has moved one of its folders. Such a location is never
-// followed: the right to read one cluster must not reach beyond it.
-func (s *State) keptElsewhere(location, folder string) bool {
+// keptElsewhere says that the cluster has moved one of its directories. Such a location is never
+// followed: permission to read one cluster must not reach beyond it.
+func (s *State) keptElsewhere(location, dir string) bool {
 	location = path.Clean(location)
-	return location != "." && location != path.Join(s.Cluster.Spec.ConfigStore.Base, folder) &&
-		!strings.HasSuffix(location, "/"+s.Cluster.Name+"/"+folder)
+	return location != "." && location != path.Join(s.Cluster.Spec.ConfigStore.Base, dir) &&
+		!strings.HasSuffix(location, "/"+s.Cluster.Name+"/"+dir)
 }
 
 var (
@@ -224,8 +224,8 @@ func plain(content []byte) []byte {
 	return bytes.ReplaceAll(bytes.TrimPrefix(content, []byte("\uFEFF")), []byte("\r\n"), []byte("\n"))
 }
 
-func damaged(view *store.View, object, cause, mend string) error {
-	return problem.New(bootstrapv1.StoreObjectInvalidReason, "%s is damaged: %s; %s", view.Location(object), cause, mend)
+func damaged(view *store.View, object, cause, fix string) error {
+	return problem.New(bootstrapv1.StoreObjectInvalidReason, "%s is damaged: %s; %s", view.Location(object), cause, fix)
 }
 
 func listed(names []string) string {

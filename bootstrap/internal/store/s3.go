@@ -92,18 +92,18 @@ func (b *bucket) copy(ctx context.Context, key string, to io.Writer) error {
 	return err
 }
 
-func (b *bucket) objects(ctx context.Context, folder string) ([]string, error) {
-	objects, _, err := b.list(ctx, folder)
+func (b *bucket) objects(ctx context.Context, dir string) ([]string, error) {
+	objects, _, err := b.list(ctx, dir)
 	return objects, err
 }
 
 func (b *bucket) clusters(ctx context.Context) ([]string, error) {
-	_, folders, err := b.list(ctx, "")
+	_, dirs, err := b.list(ctx, "")
 	if err != nil {
 		return nil, err
 	}
 	var names []string
-	for _, name := range folders {
+	for _, name := range dirs {
 		switch err := b.copy(ctx, name+"/config", io.Discard); {
 		case err == nil:
 			names = append(names, name)
@@ -114,8 +114,8 @@ func (b *bucket) clusters(ctx context.Context) ([]string, error) {
 	return names, nil
 }
 
-func (b *bucket) list(ctx context.Context, folder string) (objects, folders []string, err error) {
-	prefix := strings.TrimPrefix(path.Join(b.prefix, folder)+"/", "/")
+func (b *bucket) list(ctx context.Context, dir string) (objects, dirs []string, err error) {
+	prefix := strings.TrimPrefix(path.Join(b.prefix, dir)+"/", "/")
 	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &prefix, Delimiter: new("/")}
 	for {
 		page, err := inRegion(ctx, b, b.client.ListObjectsV2, input)
@@ -129,11 +129,11 @@ func (b *bucket) list(ctx context.Context, folder string) (objects, folders []st
 		}
 		for _, common := range page.CommonPrefixes {
 			if common.Prefix != nil {
-				folders = append(folders, path.Base(*common.Prefix))
+				dirs = append(dirs, path.Base(*common.Prefix))
 			}
 		}
 		if page.NextContinuationToken == nil || page.IsTruncated == nil || !*page.IsTruncated {
-			return objects, folders, nil
+			return objects, dirs, nil
 		}
 		input.ContinuationToken = page.NextContinuationToken
 	}

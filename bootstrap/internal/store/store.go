@@ -26,7 +26,7 @@ var ErrNoBucket = errors.New("the bucket does not exist")
 // backend reads by keys that are relative to the store's root. A missing object is fs.ErrNotExist.
 type backend interface {
 	copy(ctx context.Context, key string, to io.Writer) error
-	objects(ctx context.Context, folder string) ([]string, error)
+	objects(ctx context.Context, dir string) ([]string, error)
 	clusters(ctx context.Context) ([]string, error)
 }
 
@@ -44,7 +44,7 @@ func Open(rawURL string, credentials *S3Credentials) (*Store, error) {
 	}
 	store := &Store{URL: url}
 	if dir, isFile := strings.CutPrefix(url, "file://"); isFile && credentials == nil {
-		store.backend = folder(dir)
+		store.backend = directory(dir)
 	} else if credentials != nil {
 		store.backend, err = openS3(url, *credentials)
 	} else {
@@ -78,13 +78,13 @@ func (s *Store) get(ctx context.Context, key string) ([]byte, error) {
 	return content, s.explain(ctx, key, err)
 }
 
-func (s *Store) list(ctx context.Context, folder string) ([]string, error) {
-	names, err := Abandon(ctx, func() ([]string, error) { return s.backend.objects(ctx, folder) })
+func (s *Store) list(ctx context.Context, dir string) ([]string, error) {
+	names, err := Abandon(ctx, func() ([]string, error) { return s.backend.objects(ctx, dir) })
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	slices.Sort(names)
-	return names, s.explain(ctx, folder, err)
+	return names, s.explain(ctx, dir, err)
 }
 
 // Abandon returns what call returns, or leaves it behind when ctx ends. A file on a dead mount,

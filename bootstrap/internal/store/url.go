@@ -30,7 +30,7 @@ func CleanURL(raw string) (string, error) {
 		return "", invalidURL("it holds a control character")
 	}
 	if slices.ContainsFunc(strings.Split(location, "/"), func(s string) bool { return s == "." || s == ".." }) {
-		return "", invalidURL(`it holds "." or ".." as a folder`)
+		return "", invalidURL(`it holds "." or ".." as a directory`)
 	}
 	if scheme == "file" {
 		if !path.IsAbs(location) {

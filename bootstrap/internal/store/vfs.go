@@ -37,8 +37,8 @@ func (k kopsVFS) copy(ctx context.Context, key string, to io.Writer) error {
 	return err
 }
 
-func (k kopsVFS) objects(ctx context.Context, folder string) ([]string, error) {
-	return children(ctx, k.root.Join(folder), "")
+func (k kopsVFS) objects(ctx context.Context, dir string) ([]string, error) {
+	return children(ctx, k.root.Join(dir), "")
 }
 
 func (k kopsVFS) clusters(ctx context.Context) ([]string, error) {
@@ -50,15 +50,15 @@ func (k kopsVFS) clusters(ctx context.Context) ([]string, error) {
 	return names, err
 }
 
-// children finds the objects at <folder>/<name><suffix>. It walks the tree because ReadDir takes no context.
-func children(ctx context.Context, folder vfs.Path, suffix string) ([]string, error) {
-	tree, err := folder.ReadTree(ctx)
+// children finds the objects at <dir>/<name><suffix>. It walks the tree because ReadDir takes no context.
+func children(ctx context.Context, dir vfs.Path, suffix string) ([]string, error) {
+	tree, err := dir.ReadTree(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var names []string
 	for _, object := range tree {
-		relative, err := vfs.RelativePath(folder, object)
+		relative, err := vfs.RelativePath(dir, object)
 		if name, ok := strings.CutSuffix(relative, suffix); err == nil && ok && name != "" && !strings.Contains(name, "/") {
 			names = append(names, name)
 		}

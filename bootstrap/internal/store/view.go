@@ -15,11 +15,11 @@ import (
 
 const (
 	attempts      = 3
-	settleTime    = 300 * time.Millisecond
+	retryDelay    = 300 * time.Millisecond
 	parallelReads = 8
 )
 
-// View reads one cluster's folder and remembers what it saw. It is safe for concurrent use.
+// View reads one cluster's directory and remembers what it saw. It is safe for concurrent use.
 type View struct {
 	store   *Store
 	cluster string
@@ -36,7 +36,7 @@ func Consistently[T any](ctx context.Context, store *Store, cluster string, read
 	var none T
 	for attempt := range attempts {
 		select {
-		case <-time.After(time.Duration(attempt) * settleTime):
+		case <-time.After(time.Duration(attempt) * retryDelay):
 		case <-ctx.Done():
 			return none, store.explain(ctx, "", ctx.Err())
 		}
@@ -65,9 +65,9 @@ func (v *View) Get(ctx context.Context, object string) ([]byte, error) {
 	return observe(ctx, v, func(ctx context.Context) ([]byte, error) { return v.store.get(ctx, v.cluster+"/"+object) })
 }
 
-// List returns the sorted names of the objects directly in a folder.
-func (v *View) List(ctx context.Context, folder string) ([]string, error) {
-	return observe(ctx, v, func(ctx context.Context) ([]string, error) { return v.store.list(ctx, v.cluster+"/"+folder) })
+// List returns the sorted names of the objects directly in a directory.
+func (v *View) List(ctx context.Context, dir string) ([]string, error) {
+	return observe(ctx, v, func(ctx context.Context) ([]string, error) { return v.store.list(ctx, v.cluster+"/"+dir) })
 }
 
 // Each calls read for 0 to n-1, several at a time.

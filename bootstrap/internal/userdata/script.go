@@ -68,7 +68,7 @@ func (b Boot) script() string {
 	script.Grow(16 << 10)
 	script.WriteString(common + put + exports(b.Proxy))
 	if len(b.Nodeup) == 1 {
-		// kOps's script would try an empty list of URLs for ever.
+		// kOps's script would try an empty list of URLs forever.
 		architecture := b.Nodeup[0].Architecture
 		fmt.Fprintf(&script, "case $(uname -m) in %s) ;; *) die 'nodeup was given only for %s' ;; esac\n", unameOf[architecture], architecture)
 	}

@@ -31,7 +31,7 @@ var cloudLimits = map[kops.CloudProviderID]int{
 var packedScripts = lru.New(256)
 
 // UserData returns the whole user data. It is compressed only if it must be, to stay readable.
-// A limit of 0 stands for the cloud's.
+// A limit of 0 means the cloud's.
 func (k *Kops) UserData(boot Boot, limit int) ([]byte, error) {
 	whose := "spec.maxUserDataBytes allows"
 	if limit == 0 {

@@ -27,7 +27,7 @@ const (
 	callTimeout = 30 * time.Second
 )
 
-// errNoLookUp stands for every answer when the cloud is not to be asked.
+// errNoLookUp is every answer when the cloud is not to be asked.
 var errNoLookUp = errors.New("lookups are off")
 
 // unavailableError says that no call can succeed.

@@ -43,7 +43,7 @@ func (Cloud) ClusterName(kopsName string) string {
 }
 
 // MarkReady also gives a pool the security groups node and lb, without which the provider launches
-// nothing. kOps has no group for lb, so the nodes' own stands in.
+// nothing. kOps has no group for lb, so the nodes' own is used.
 func (Cloud) MarkReady(cluster *unstructured.Unstructured) error {
 	spec, err := cloud.SpecOf[ClusterSpec](cluster)
 	if err != nil {

@@ -81,7 +81,7 @@ func (h *hardware) learn(info types.InstanceTypeInfo) {
 	}
 }
 
-// checkImage refuses an image that does not suit the instance. It passes one that cannot be looked up.
+// checkImage refuses an image that does not suit the instance. It accepts one that cannot be looked up.
 func (g *generator) checkImage(ctx context.Context, instance Instance, h hardware) error {
 	id := instance.AMI.ID
 	if cloud.IsPlaceholder(id) {

@@ -76,7 +76,7 @@ func StartAPIServer(opts Options) (_ *APIServer, err error) {
 		}
 	}()
 
-	// In a folder of ours the certificates outlive a Restart.
+	// In a directory of ours the certificates outlive a Restart.
 	s.Env.ControlPlane.GetAPIServer().CertDir = s.Dir
 	if err := s.serveAs(opts.StandIns); err != nil {
 		return nil, err
@@ -163,7 +163,7 @@ func (s *APIServer) Stop() error {
 	return errors.Join(err, s.Env.Stop(), os.RemoveAll(s.Dir))
 }
 
-// ModuleDirs returns the source folders of modules in this build, in the order given.
+// ModuleDirs returns the source directories of modules in this build, in the order given.
 func ModuleDirs(modules ...string) ([]string, error) {
 	list := exec.Command("go", append([]string{"list", "-m", "-f", "{{.Dir}}"}, modules...)...)
 	list.Stderr = os.Stderr

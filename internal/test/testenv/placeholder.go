@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Infrastructure kinds that no controller serves, so that a test decides when a machine exists.
+// Infrastructure kinds that no controller reconciles, so that a test decides when a machine exists.
 const (
 	PlaceholderMachine         = "PlaceholderMachine"
 	PlaceholderMachineTemplate = "PlaceholderMachineTemplate"

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Process is a program that runs in the background and logs to a file.
+// Process is a binary that runs in the background and logs to a file.
 type Process struct {
 	cmd     *exec.Cmd
 	logPath string

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Case is the folder of one cluster's expected outputs, under tests/integration/update_cluster
+// Case is the directory of one cluster's expected outputs, under tests/integration/update_cluster
 // in a kOps module.
 type Case string
 
@@ -78,7 +78,7 @@ func moduleDir(command *exec.Cmd) (string, error) {
 	return module.Dir, nil
 }
 
-// Name is the name of the case's folder.
+// Name is the name of the case's directory.
 func (c Case) Name() string { return filepath.Base(string(c)) }
 
 // Lay lays the case out as a store in dir. Its keyset holds the CA certificates that kOps's
@@ -136,7 +136,7 @@ func (c Case) layManifests(store *Store) error {
 }
 
 func (c Case) layGroupConfig(store *Store, group manifest) error {
-	folder, runsNodeup := map[string]string{
+	roleDir, runsNodeup := map[string]string{
 		"Node": "node", "Master": "control-plane", "ControlPlane": "control-plane", "APIServer": "apiserver",
 	}[group.Spec.Role]
 	if !runsNodeup {
@@ -146,7 +146,7 @@ func (c Case) layGroupConfig(store *Store, group manifest) error {
 	if err != nil {
 		return err
 	}
-	return store.Write("igconfig/"+folder+"/"+group.Metadata.Name+"/nodeupconfig.yaml", config)
+	return store.Write("igconfig/"+roleDir+"/"+group.Metadata.Name+"/nodeupconfig.yaml", config)
 }
 
 // UserData returns the user data that kOps made for a worker group.

@@ -14,7 +14,7 @@ import (
 )
 
 // Releases stands in for the hosts of kOps's and Kubernetes's releases. It has a digest for
-// every path, but no programs.
+// every path, but no binaries.
 type Releases struct {
 	// URL serves as a cluster's fileRepository, and as a kubernetesReleaseURL.
 	URL string

@@ -42,7 +42,7 @@ const (
 	Truncate
 )
 
-// S3 serves a folder, as it is at each request, as a read-only bucket.
+// S3 serves a directory, as it is at each request, as a read-only bucket.
 type S3 struct {
 	// URL is the state store's URL, and Endpoint the server's.
 	URL, Endpoint string

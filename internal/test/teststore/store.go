@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Objects that tests often change, relative to the cluster's folder.
+// Objects that tests often change, relative to the cluster's directory.
 const (
 	CompletedSpec = "cluster-completed.spec"
 	KopsVersion   = "kops-version.txt"
