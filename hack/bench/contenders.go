@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,9 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/hack/bench/harness"
 	"github.com/capkops/capkops/internal/test/testenv"
-	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 // Each contender gets these limits, and keeps its own default number of workers.
@@ -36,17 +34,17 @@ func contenders() []contender {
 	kopsConfig := bootstrapv1.GroupVersion.WithKind("KopsConfig")
 	return []contender{
 		{"capkops", kopsConfig, true, func(b *bench, namespace, profilerAddress string) (*exec.Cmd, error) {
-			return b.manager("bin/capkops-manager", namespace, "--profiler-address="+profilerAddress, "--store-refresh-interval=1h"), nil
+			return b.manager(harness.Manager, namespace, "--profiler-address="+profilerAddress, "--store-refresh-interval=1h"), nil
 		}},
 		{"kubeadm", schema.GroupVersionKind{Group: kopsConfig.Group, Version: "v1beta2", Kind: "KubeadmConfig"}, true, kubeadmCommand},
 		{"floor", kopsConfig, false, func(b *bench, namespace, _ string) (*exec.Cmd, error) {
-			return exec.Command(os.Args[0], "--be-floor="+namespace, "--kubeconfig="+b.api.KubeconfigPath()), nil
+			return exec.Command(os.Args[0], "--be-floor="+namespace, "--kubeconfig="+b.API.KubeconfigPath()), nil
 		}},
 	}
 }
 
 func (b *bench) manager(program, namespace string, flags ...string) *exec.Cmd {
-	return exec.Command(program, append(flags, "--kubeconfig="+b.api.KubeconfigPath(), "--namespace="+namespace, "--health-addr=0", "--diagnostics-address=0",
+	return exec.Command(program, append(flags, "--kubeconfig="+b.API.KubeconfigPath(), "--namespace="+namespace, "--health-addr=0", "--diagnostics-address=0",
 		fmt.Sprint("--kube-api-qps=", qps), fmt.Sprint("--kube-api-burst=", burst))...)
 }
 
@@ -56,7 +54,7 @@ func kubeadmCommand(b *bench, namespace, _ string) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := os.WriteFile(filepath.Join(b.api.Dir, "webhook.pem"), append(certificate, key...), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(b.API.Dir, "webhook.pem"), append(certificate, key...), 0o600); err != nil {
 		return nil, err
 	}
 	address, err := testenv.FreeAddress()
@@ -64,36 +62,19 @@ func kubeadmCommand(b *bench, namespace, _ string) (*exec.Cmd, error) {
 		return nil, err
 	}
 	return b.manager("cluster-api-kubeadm", namespace, "--webhook-port="+address[len("127.0.0.1:"):],
-		"--webhook-cert-dir="+b.api.Dir, "--webhook-cert-name=webhook.pem", "--webhook-key-name=webhook.pem",
+		"--webhook-cert-dir="+b.API.Dir, "--webhook-cert-name=webhook.pem", "--webhook-key-name=webhook.pem",
 		"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
 		fmt.Sprint("--clustercache-client-qps=", qps), fmt.Sprint("--clustercache-client-burst=", burst)), nil
 }
 
-// agent stands for the one that a released manager knows, so that the user data is as long.
-func agent() (binaries []controlplanev1.Binary) {
-	for _, architecture := range []string{"amd64", "arm64"} {
-		binaries = append(binaries, controlplanev1.Binary{
-			Architecture: architecture, SHA256: strings.Repeat("a", 64), URLs: []string{"https://releases.invalid/v0.1.0/capkops-agent-linux-" + architecture},
-		})
-	}
-	return binaries
-}
-
 // createCluster makes a paused Cluster with what each of the contenders needs of one.
 func (b *bench) createCluster(ctx context.Context, c contender, namespace, name string) (*clusterv1.Cluster, error) {
-	cluster, controlPlane := testenv.NewCluster(namespace, name, controlplanev1.KopsManagedControlPlaneSpec{
-		StateStore:           controlplanev1.StateStore{URL: b.s3.URL, CredentialsSecretName: name + "-store"},
-		ClusterName:          b.store.ClusterName,
-		ControlPlaneEndpoint: b.api.Endpoint(),
-		Nodeup:               teststore.NodeupDigests(),
-		NodeupVersion:        teststore.NodeupVersion,
-		Agent:                agent(),
-	})
-	cluster.Spec.Paused, cluster.Spec.ControlPlaneEndpoint = new(true), b.api.Endpoint()
+	cluster, controlPlane := testenv.NewCluster(namespace, name, b.ControlPlaneSpec(name+"-store"))
+	cluster.Spec.Paused, cluster.Spec.ControlPlaneEndpoint = new(true), b.API.Endpoint()
 	if c.name != "kubeadm" {
-		return cluster, b.api.CreateProvisioned(ctx, cluster, b.s3.Credentials(namespace, name+"-store"), controlPlane)
+		return cluster, b.API.CreateProvisioned(ctx, cluster, b.S3.Credentials(namespace, name+"-store"), controlPlane)
 	}
-	caCert, caKey, err := b.store.CA()
+	caCert, caKey, err := b.Store.CA()
 	if err != nil {
 		return nil, err
 	}
@@ -101,6 +82,6 @@ func (b *bench) createCluster(ctx context.Context, c contender, namespace, name 
 	secret := func(suffix string, data map[string][]byte) client.Object {
 		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name + suffix}, Type: clusterv1.ClusterSecretType, Data: data}
 	}
-	return cluster, b.api.CreateProvisioned(ctx, cluster,
-		secret("-ca", map[string][]byte{"tls.crt": caCert, "tls.key": caKey}), secret("-kubeconfig", map[string][]byte{"value": b.api.Kubeconfig}))
+	return cluster, b.API.CreateProvisioned(ctx, cluster,
+		secret("-ca", map[string][]byte{"tls.crt": caCert, "tls.key": caKey}), secret("-kubeconfig", map[string][]byte{"value": b.API.Kubeconfig}))
 }

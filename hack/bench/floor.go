@@ -14,13 +14,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/hack/bench/harness"
 )
 
 const (
 	floorWorkers = 20
-	// floorBytes is about the size of capkops's user data for the benchmark's store.
-	floorBytes = 12 << 10
-	floorReady = "floor: waiting for the Clusters"
+	floorReady   = "floor: waiting for the Clusters"
 )
 
 // runFloor waits for a Cluster to be unpaused, then gives every KopsConfig one Secret and one status patch.
@@ -51,7 +50,7 @@ func runFloor(ctx context.Context, namespace string) error {
 		return err
 	}
 
-	data := make([]byte, floorBytes)
+	data := make([]byte, harness.UserDataBytes)
 	_, _ = rand.Read(data) // It never fails.
 	writers, writing := errgroup.WithContext(ctx)
 	writers.SetLimit(floorWorkers)

@@ -8,19 +8,15 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"text/tabwriter"
 
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/capkops/capkops/hack/bench/harness"
 	"github.com/capkops/capkops/internal/test/testenv"
-	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 type options struct {
@@ -31,13 +27,10 @@ type options struct {
 // bench is what the runs share.
 type bench struct {
 	options
-	api   *testenv.APIServer
-	store *teststore.Store
-	s3    *teststore.S3
+	*harness.Servers
 }
 
 func main() {
-	log.SetLogger(klog.Background().V(1))
 	var o options
 	flag.IntVar(&o.machines, "machines", 1000, "Machines in the burst")
 	flag.IntVar(&o.clusters, "clusters", 1, "clusters to spread them over")
@@ -48,36 +41,30 @@ func main() {
 	floor := flag.String("be-floor", "", "be the bare client, in this namespace")
 	flag.Parse()
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	var err error
-	if *floor != "" {
-		err = runFloor(ctx, *floor)
-	} else {
-		err = run(ctx, o)
-	}
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
+	harness.Main(func(ctx context.Context) error {
+		if *floor != "" {
+			return runFloor(ctx, *floor)
+		}
+		return harness.InTempDir(func(dir string) error { return run(ctx, o, dir) })
+	})
 }
 
-func run(ctx context.Context, o options) (err error) {
+func run(ctx context.Context, o options, dir string) (err error) {
 	chosen := slices.DeleteFunc(contenders(), func(c contender) bool { return !slices.Contains(strings.Split(o.only, ","), c.name) })
 	if len(chosen) == 0 || o.runs < 1 || o.clusters < 1 || o.machines < o.clusters {
 		return errors.New("give at least one run, one cluster, a Machine for each cluster, and one of capkops, kubeadm and floor")
 	}
-	dir, err := os.MkdirTemp("", "capkops-bench-")
+	modules, err := testenv.ModuleDirs("sigs.k8s.io/cluster-api")
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	b := &bench{options: o}
-	if err := b.start(dir); err != nil {
+	if b.Servers, err = harness.Start(dir, func(env *envtest.Environment) {
+		env.CRDDirectoryPaths = append(env.CRDDirectoryPaths, filepath.Join(modules[0], "bootstrap/kubeadm/config/crd/bases"))
+	}); err != nil {
 		return err
 	}
-	defer b.s3.Close()
-	defer func() { err = errors.Join(err, b.api.Stop()) }()
+	defer func() { err = errors.Join(err, b.Stop()) }()
 
 	samples := map[string][]sample{}
 	// Taking turns spreads the API server's growth over all of them.
@@ -92,32 +79,6 @@ func run(ctx context.Context, o options) (err error) {
 		}
 	}
 	return report(o, chosen, samples)
-}
-
-func (b *bench) start(dir string) (err error) {
-	if b.store, err = teststore.Cloud(dir, "minimal-aws"); err != nil {
-		return err
-	}
-	cert, key, err := b.store.CA()
-	if err != nil {
-		return err
-	}
-	modules, err := testenv.ModuleDirs("sigs.k8s.io/cluster-api")
-	if err != nil {
-		return err
-	}
-	b.api, err = testenv.StartAPIServer(testenv.Options{
-		StandIns: []testenv.StandIn{{ClusterName: b.store.ClusterName, CACert: cert, CAKey: key}},
-		Configure: func(env *envtest.Environment) {
-			env.CRDDirectoryPaths = append(env.CRDDirectoryPaths, filepath.Join(modules[0], "bootstrap/kubeadm/config/crd/bases"))
-			env.ControlPlane.Etcd = &envtest.Etcd{}
-			env.ControlPlane.Etcd.Configure().Set("quota-backend-bytes", fmt.Sprint(8<<30))
-		},
-	})
-	if err == nil {
-		b.s3 = teststore.NewS3(dir)
-	}
-	return err
 }
 
 func report(o options, chosen []contender, samples map[string][]sample) error {

@@ -17,11 +17,11 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capkops/capkops/hack/bench/harness"
 	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 const (
-	storeVersion   = "v1.34.0"
 	singleMachines = 200
 	rest           = 2 * time.Second
 )
@@ -62,7 +62,7 @@ func (b *bench) measure(ctx context.Context, c contender, namespace string) (sam
 	if err := t.populate(ctx); err != nil {
 		return sample{}, err
 	}
-	readsBefore := b.s3.Requests()
+	readsBefore := b.S3.Requests()
 	profilerAddress, err := testenv.FreeAddress()
 	if err != nil {
 		return sample{}, err
@@ -71,11 +71,11 @@ func (b *bench) measure(ctx context.Context, c contender, namespace string) (sam
 	if err != nil {
 		return sample{}, err
 	}
-	if t.process, err = b.api.StartProcess(cmd); err != nil {
+	if t.process, err = b.API.StartProcess(cmd); err != nil {
 		return sample{}, err
 	}
 	defer t.process.Kill()
-	t.configs = watchProgress(ctx, b.api.Client, c.configKind, namespace)
+	t.configs = watchProgress(ctx, b.API.Client, c.configKind, namespace)
 	if err := t.await(ctx, t.hasSettled); err != nil {
 		return sample{}, err
 	}
@@ -87,7 +87,7 @@ func (b *bench) measure(ctx context.Context, c contender, namespace string) (sam
 	if err = errors.Join(err, <-profiled); err == nil && c.reportsPause {
 		s.p99Millis, err = t.oneAtATime(ctx)
 	}
-	s.reads = float64(b.s3.Requests() - readsBefore)
+	s.reads = float64(b.S3.Requests() - readsBefore)
 	return s, err
 }
 
@@ -110,12 +110,12 @@ func (t *trial) await(ctx context.Context, done func() bool) error {
 func (t *trial) createMachine(ctx context.Context, cluster *clusterv1.Cluster, name string) error {
 	config := &unstructured.Unstructured{}
 	config.SetGroupVersionKind(t.configKind)
-	_, err := t.api.CreateMachine(ctx, cluster, name, storeVersion, t.configKind.Kind, config)
+	_, err := t.API.CreateMachine(ctx, cluster, name, harness.StoreVersion, t.configKind.Kind, config)
 	return err
 }
 
 func (t *trial) populate(ctx context.Context) error {
-	if err := t.api.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.namespace}}); err != nil {
+	if err := t.API.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.namespace}}); err != nil {
 		return err
 	}
 	for i := range t.clusters {
@@ -134,7 +134,7 @@ func (t *trial) populate(ctx context.Context) error {
 	_, _ = rand.Read(bulk) // It never fails.
 	for i := range t.noise {
 		creators.Go(func() error {
-			return t.api.Create(ctx, &corev1.Secret{
+			return t.API.Create(ctx, &corev1.Secret{
 				ObjectMeta: metav1.ObjectMeta{Namespace: t.namespace, Name: fmt.Sprint("unrelated-", i)}, Data: map[string][]byte{"value": slices.Clone(bulk)},
 			})
 		})
@@ -143,8 +143,8 @@ func (t *trial) populate(ctx context.Context) error {
 }
 
 func (t *trial) burst(ctx context.Context) (sample, error) {
-	loadBefore, loadErr := t.serverLoad(ctx)
-	before, usageErr := usageOf(t.process.PID())
+	loadBefore, loadErr := t.ServerLoad(ctx)
+	before, usageErr := harness.UsageOf(t.process.PID())
 	if err := errors.Join(loadErr, usageErr); err != nil {
 		return sample{}, err
 	}
@@ -153,7 +153,7 @@ func (t *trial) burst(ctx context.Context) (sample, error) {
 	}
 	started := time.Now()
 	for _, cluster := range t.paused {
-		if err := t.api.Client.Patch(ctx, cluster, client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"paused":false}}`))); err != nil {
+		if err := t.API.Client.Patch(ctx, cluster, client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"paused":false}}`))); err != nil {
 			return sample{}, err
 		}
 	}
@@ -161,16 +161,16 @@ func (t *trial) burst(ctx context.Context) (sample, error) {
 		return sample{}, err
 	}
 	wall := time.Since(started)
-	after, usageErr := usageOf(t.process.PID())
-	load, loadErr := t.serverLoad(ctx)
+	after, usageErr := harness.UsageOf(t.process.PID())
+	load, loadErr := t.ServerLoad(ctx)
 
 	time.Sleep(rest)
-	settled, settledErr := t.serverLoad(ctx)
+	settled, settledErr := t.ServerLoad(ctx)
 	time.Sleep(rest)
-	later, laterErr := t.serverLoad(ctx)
+	later, laterErr := t.ServerLoad(ctx)
 	return sample{
-		wall: wall.Seconds(), cpu: after.cpuSeconds - before.cpuSeconds, peakMiB: after.peakMiB,
-		serverCPU: load.cpuSeconds - loadBefore.cpuSeconds, writes: settled.writes - loadBefore.writes, writesAtRest: later.writes - settled.writes,
+		wall: wall.Seconds(), cpu: after.CPUSeconds - before.CPUSeconds, peakMiB: after.PeakMiB,
+		serverCPU: load.CPUSeconds - loadBefore.CPUSeconds, writes: settled.Writes - loadBefore.Writes, writesAtRest: later.Writes - settled.Writes,
 	}, errors.Join(usageErr, loadErr, settledErr, laterErr)
 }
 
@@ -191,6 +191,5 @@ func (t *trial) oneAtATime(ctx context.Context) (float64, error) {
 			break
 		}
 	}
-	slices.Sort(millis)
-	return millis[(len(millis)*99+99)/100-1], nil
+	return harness.Percentile(millis, 99), nil
 }
