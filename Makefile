@@ -20,10 +20,10 @@ LDFLAGS := -s -w -X github.com/capkops/capkops/internal/version.Version=$(VERSIO
 TEST_MODULES := k8s.io/kops@v1.35.0 k8s.io/kops@v1.36.0
 TEST_MODULES += sigs.k8s.io/cluster-api-provider-aws/v2@v2.13.0 sigs.k8s.io/cluster-api-provider-gcp@v1.13.1
 
-.PHONY: help build test test-race bench demo generate verify lint presubmit image release test-e2e clean
+.PHONY: help build test test-race bench bench-rollout demo generate verify lint presubmit image release test-e2e clean
 
 help: ## List the targets.
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build the CLI, the manager and the agent into bin/.
 	@hack/progress.sh "Building capkops" go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -41,6 +41,10 @@ N ?= 1000
 bench: build $(TOOLS)/cluster-api-kubeadm ## Time a burst of N Machines against the kubeadm provider. BENCH=--help lists more.
 	@hack/progress.sh "Building the benchmark" go build -ldflags '-s -w' -o $(TOOLS)/bench ./hack/bench
 	@assets="$$(hack/api-server-assets.sh)"; KUBEBUILDER_ASSETS="$$assets" exec $(TOOLS)/bench --machines=$(N) $(BENCH)
+
+bench-rollout: build ## Time an upgrade of N Machines with scripted agents. BENCH=--help lists more.
+	@hack/progress.sh "Building the benchmark" go build -ldflags '-s -w' -o $(TOOLS)/bench-rollout ./hack/bench/rollout
+	@assets="$$(hack/api-server-assets.sh)"; KUBEBUILDER_ASSETS="$$assets" exec $(TOOLS)/bench-rollout --machines=$(N) $(BENCH)
 
 demo: build $(TOOLS)/kops $(TOOLS)/cluster-api-core ## Show the provider at work on loopback. KEEP=1 stays up.
 	@hack/progress.sh "Building the demo" go build -ldflags '-s -w' -o $(TOOLS)/demo ./hack/demo

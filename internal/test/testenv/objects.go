@@ -27,6 +27,9 @@ func (s *APIServer) Create(ctx context.Context, objects ...client.Object) error 
 	return nil
 }
 
+// ManagerUserName is the name of the ManagerUser.
+const ManagerUserName = "capkops-manager"
+
 // ManagerUser returns a user with the ClusterRole that a release gives the manager, and no more.
 func (s *APIServer) ManagerUser(ctx context.Context) (*envtest.AuthenticatedUser, error) {
 	dirs, err := ModuleDirs("github.com/capkops/capkops")
@@ -41,15 +44,14 @@ func (s *APIServer) ManagerUser(ctx context.Context) (*envtest.AuthenticatedUser
 	if err := yaml.UnmarshalStrict(manifest, role); err != nil {
 		return nil, err
 	}
-	const user = "capkops-manager"
 	if err := s.Create(ctx, role, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: user},
+		ObjectMeta: metav1.ObjectMeta{Name: ManagerUserName},
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role.Name},
-		Subjects:   []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: user}},
+		Subjects:   []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: ManagerUserName}},
 	}); err != nil {
 		return nil, err
 	}
-	return s.Env.AddUser(envtest.User{Name: user}, s.Config)
+	return s.Env.AddUser(envtest.User{Name: ManagerUserName}, s.Config)
 }
 
 // NewCluster returns a Cluster and its control plane, both called name.
