@@ -92,7 +92,7 @@ func (l *auditLog) read() error {
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	if _, err := file.Seek(l.offset, io.SeekStart); err != nil {
 		return err
 	}

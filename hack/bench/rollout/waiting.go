@@ -152,12 +152,13 @@ func (b *bench) waitOf(ctx context.Context, machine *clusterv1.Machine) (string,
 	return record.Waiting.Message, nil
 }
 
-// objectOf takes all events for one object, since each has a new name.
+// objectOf takes the events about an object for one, although each has a suffix of its own.
 func objectOf(r request) string {
+	name := r.ObjectRef.Name
 	if r.ObjectRef.Resource == "events" {
-		return r.resource()
+		name, _, _ = strings.Cut(name, ".")
 	}
-	return r.resource() + " " + r.ObjectRef.Name
+	return r.cluster() + " " + r.resource() + " " + name
 }
 
 // describeWrites tells repeated writes apart, because several objects each report a wait once.
