@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
 	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
 // change is what a MachineDeployment's rollout would do to its nodes.
@@ -43,7 +43,7 @@ func (c change) beyondAgent() string {
 	case c.from.Agent == bootstrapv1.AgentSkip:
 		return "the nodes have no agent"
 	case c.fromVersion == c.toVersion:
-		return decide.CloudRefusal(c.cloud)
+		return run.CloudRefusal(c.cloud)
 	case c.fromVersion == "" || c.toVersion == "":
 		return "the template gains or loses its version"
 	}
@@ -52,7 +52,7 @@ func (c change) beyondAgent() string {
 	if cmp.Or(targetErr, ceilingErr) != nil || target.GT(ceiling) {
 		return fmt.Sprintf("the control plane is at %q, not yet at %s", c.controlPlaneVersion, c.toVersion)
 	}
-	return cmp.Or(decide.CloudRefusal(c.cloud), decide.VersionRefusal(c.fromVersion, c.toVersion))
+	return cmp.Or(run.CloudRefusal(c.cloud), run.VersionRefusal(c.fromVersion, c.toVersion))
 }
 
 func cpuManagerPolicy(spec bootstrapv1.KopsConfigSpec) string {

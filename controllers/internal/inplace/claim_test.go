@@ -6,7 +6,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
+	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
 func TestWhatIsClaimed(t *testing.T) {
@@ -39,16 +39,16 @@ func TestWhatIsClaimed(t *testing.T) {
 	}
 }
 
-func TestAFailureIsReportedUntilTheMachineIsMended(t *testing.T) {
+func TestAFailureIsReportedUntilTheMachineIsFixed(t *testing.T) {
 	g := NewWithT(t)
-	request := decide.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceInPlaceUpdate, ID: "a"}
+	request := record.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceInPlaceUpdate, ID: "a"}
 	byHand := func(id string) bootstrapv1.MaintenanceResult {
-		return bootstrapv1.MaintenanceResult{Request: decide.Request{Kind: request.Kind, ID: id}, Outcome: bootstrapv1.OutcomeSucceeded}
+		return bootstrapv1.MaintenanceResult{Request: record.Request{Kind: request.Kind, ID: id}, Outcome: bootstrapv1.OutcomeSucceeded}
 	}
-	record := &decide.Record{Results: []bootstrapv1.MaintenanceResult{byHand("before")}}
-	g.Expect(progress(record, request)).To(Equal(queued))
-	record.Results = append(record.Results, bootstrapv1.MaintenanceResult{Request: request, Outcome: bootstrapv1.OutcomeRolledBack, Message: "why"})
-	g.Expect(progress(record, request)).Error().To(MatchError(ContainSubstring("RolledBack: why")))
-	record.Results = append(record.Results, byHand("after"))
-	g.Expect(progress(record, request)).To(BeEmpty())
+	stored := &record.Record{Results: []bootstrapv1.MaintenanceResult{byHand("before")}}
+	g.Expect(progress(stored, request)).To(Equal(queued))
+	stored.Results = append(stored.Results, bootstrapv1.MaintenanceResult{Request: request, Outcome: bootstrapv1.OutcomeRolledBack, Message: "why"})
+	g.Expect(progress(stored, request)).Error().To(MatchError(ContainSubstring("RolledBack: why")))
+	stored.Results = append(stored.Results, byHand("after"))
+	g.Expect(progress(stored, request)).To(BeEmpty())
 }

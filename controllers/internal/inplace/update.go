@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/maintenance/decide"
+	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
 const (
@@ -65,23 +65,22 @@ func (h *hooks) update(ctx context.Context, key client.ObjectKey) (string, error
 		}
 		return queued, nil
 	}
-	record, err := bootstrapv1.MaintenanceOf(machine)
+	stored, err := record.Read(machine)
 	if err != nil {
 		return "", err
 	}
-	return progress(&record, decide.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceInPlaceUpdate, ID: id})
+	return progress(&stored, record.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceInPlaceUpdate, ID: id})
 }
 
-func progress(record *decide.Record, request decide.Request) (string, error) {
-	switch result := record.Result(request); {
-	case decide.Mended(record, request):
+func progress(stored *record.Record, request record.Request) (string, error) {
+	switch status := record.StatusFrom(stored, nil); {
+	case record.Satisfied(stored, request):
 		return "", nil
-	case record.Run != nil:
-		return fmt.Sprintf("%s: %s", record.Run.Phase, record.Run.Message), nil
-	case result != nil && result.Outcome != bootstrapv1.OutcomeWithdrawn:
+	case stored.Run == nil && record.CarriedOut(stored, request):
+		result := stored.Result(request)
 		return "", fmt.Errorf("%s: %s; upgrade the Machine by annotation, or delete it", result.Outcome, result.Message)
-	case record.Waiting != nil:
-		return "waiting: " + record.Waiting.Message, nil
+	case stored.Run != nil || stored.Waiting != nil:
+		return fmt.Sprintf("%s: %s", status.State, status.Message), nil
 	}
 	return queued, nil
 }

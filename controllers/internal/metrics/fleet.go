@@ -17,6 +17,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
 const scrapeTimeout = 5 * time.Second
@@ -111,7 +112,7 @@ func count(machines []clusterv1.Machine, configs []bootstrapv1.KopsConfig) talli
 	all := tallies{}
 	for i := range machines {
 		machine := &machines[i]
-		all.of(client.ObjectKey{Namespace: machine.Namespace, Name: machine.Spec.ClusterName}).states[stateOf(machine)]++
+		all.of(client.ObjectKey{Namespace: machine.Namespace, Name: machine.Spec.ClusterName}).states[string(record.StatusOf(machine).Coarse())]++
 	}
 	for i := range configs {
 		config := &configs[i]
@@ -124,24 +125,6 @@ func count(machines []clusterv1.Machine, configs []bootstrapv1.KopsConfig) talli
 		}
 	}
 	return all
-}
-
-func stateOf(machine *clusterv1.Machine) string {
-	record, err := bootstrapv1.MaintenanceOf(machine)
-	switch {
-	case err != nil || record.Broken != "":
-		return "Broken"
-	case record.Run != nil:
-		return string(record.Run.Phase)
-	case record.Waiting != nil:
-		return "Waiting"
-	case len(record.Results) > 0:
-		switch record.Results[len(record.Results)-1].Outcome {
-		case bootstrapv1.OutcomeFailed, bootstrapv1.OutcomeRolledBack, bootstrapv1.OutcomeUnsettled:
-			return "Failed"
-		}
-	}
-	return "Idle"
 }
 
 // firstExpiry is the zero time if no agent has said, or if the cluster is out of reach.
