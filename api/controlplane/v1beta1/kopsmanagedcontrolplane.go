@@ -141,6 +141,10 @@ type KopsManagedControlPlaneStatus struct {
 	// +optional
 	KopsVersion string `json:"kopsVersion,omitempty"`
 
+	// cloudProvider is kOps's name for the cluster's cloud, such as aws.
+	// +optional
+	CloudProvider string `json:"cloudProvider,omitempty"`
+
 	// servingKeypairID is the CA keypair that issued the API server's certificate, and so the one
 	// that kops-controller signs with. It is empty if that certificate is not from a trusted one.
 	// +optional

@@ -233,6 +233,10 @@ spec:
           status:
             description: status is what the manager last saw.
             properties:
+              cloudProvider:
+                description: cloudProvider is kOps's name for the cluster's cloud,
+                  such as aws.
+                type: string
               conditions:
                 description: |-
                   conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining,

@@ -58,6 +58,7 @@ func (r *Reconciler) reportStore(s *scope) {
 	}
 	s.controlPlane.Status.StoreVersion = s.view.Cluster.KubernetesVersion
 	s.controlPlane.Status.KopsVersion = s.view.Cluster.KopsVersion
+	s.controlPlane.Status.CloudProvider = s.view.Cluster.CloudProvider
 	markTrue(s, controlplanev1.StoreReadableCondition, controlplanev1.StoreReadReason, strings.Join(s.view.Cluster.Warnings, "; "))
 }
 

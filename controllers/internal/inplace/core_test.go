@@ -1,11 +1,11 @@
-package inplace
+package inplace_test
 
 import (
 	"context"
-	"crypto/ed25519"
 	"fmt"
-	"net"
+	"net/http"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,33 +14,34 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/clock"
+	"k8s.io/client-go/rest"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/config"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/maintenance"
-	"github.com/capkops/capkops/controllers/internal/maintenance/faketargets"
+	"github.com/capkops/capkops/controllers"
+	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/internal/test/scripted"
 	"github.com/capkops/capkops/internal/test/testenv"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
-// fleet is a MachineDeployment under Cluster API's real controllers, with the gates on.
-// The test plays the infrastructure provider, the KopsConfig controller and the agents.
+// fleet is a MachineDeployment under Cluster API's real controllers, with the gates on, and two
+// replicas of the manager. The test plays the infrastructure provider and the agents.
 type fleet struct {
 	*WithT
-	ctx        context.Context
-	api        *testenv.APIServer
-	deployment *clusterv1.MachineDeployment
-	trusted    []ed25519.PublicKey
-	agents     map[string]*scripted.Agent
+	ctx          context.Context
+	api          *testenv.APIServer
+	store        *teststore.Store
+	controlPlane *controlplanev1.KopsManagedControlPlane
+	deployment   *clusterv1.MachineDeployment
+	agents       map[string]*scripted.Agent
 }
 
 func merge(format string, args ...any) client.Patch {
@@ -52,8 +53,18 @@ func newFleet(t *testing.T) *fleet {
 	f := &fleet{WithT: NewWithT(t), ctx: t.Context(), agents: map[string]*scripted.Agent{}}
 	f.SetDefaultEventuallyTimeout(6 * time.Minute)
 	f.SetDefaultEventuallyPollingInterval(200 * time.Millisecond)
+	releases := teststore.NewReleases()
+	t.Cleanup(releases.Close)
 	var err error
-	f.api, err = testenv.StartAPIServer(testenv.Options{Core: true, CoreFlags: []string{"--feature-gates=InPlaceUpdates=true,RuntimeSDK=true"}})
+	f.store, err = teststore.Cloud(t.TempDir(), "minimal-1.34")
+	f.Expect(err).NotTo(HaveOccurred())
+	f.Expect(f.store.SetFileRepository(releases.URL)).To(Succeed())
+	cert, key, err := f.store.CA()
+	f.Expect(err).NotTo(HaveOccurred())
+	f.api, err = testenv.StartAPIServer(testenv.Options{
+		Core: true, CoreFlags: []string{"--feature-gates=InPlaceUpdates=true,RuntimeSDK=true"},
+		StandIns: []testenv.StandIn{{ClusterName: f.store.ClusterName, CACert: cert, CAKey: key}},
+	})
 	f.Expect(err).NotTo(HaveOccurred())
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -63,55 +74,58 @@ func newFleet(t *testing.T) *fleet {
 	})
 
 	cluster, controlPlane := testenv.NewCluster(metav1.NamespaceDefault, "c", controlplanev1.KopsManagedControlPlaneSpec{
-		StateStore: controlplanev1.StateStore{URL: "s3://store"}, ClusterName: "c.example.com", ControlPlaneEndpoint: f.api.Endpoint(),
+		StateStore: controlplanev1.StateStore{URL: f.store.URL()}, ClusterName: f.store.ClusterName,
+		ControlPlaneEndpoint: f.api.Endpoint(), KubernetesReleaseURL: releases.URL,
+		Agent: []controlplanev1.Binary{{Architecture: "amd64", URLs: []string{releases.URL + "/agent"}, SHA256: strings.Repeat("a", 64)}},
 	})
-	f.Expect(f.api.Create(f.ctx, controlPlane, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace, Name: "c-kubeconfig", Labels: map[string]string{clusterv1.ClusterNameLabel: cluster.Name}},
-		Data:       map[string][]byte{"value": f.api.Kubeconfig},
-	})).To(Succeed())
-	f.Expect(f.api.Client.Status().Patch(f.ctx, controlPlane,
-		merge(`{"status":{"version":"v1.34.3","externalManagedControlPlane":true,"initialization":{"controlPlaneInitialized":true}}}`))).To(Succeed())
-	f.trusted, err = faketargets.CreateSigningKey(f.ctx, f.api.Client, controlPlane)
-	f.Expect(err).NotTo(HaveOccurred())
-
 	var templates []client.Object
+	f.controlPlane = controlPlane
 	f.deployment, templates = testenv.NewDeployment(cluster, "workers", 2, bootstrapv1.KopsConfigSpec{})
 	f.deployment.Spec.Template.Spec.Version = "v1.33.4"
-	f.Expect(f.api.Create(f.ctx, append(templates, cluster, f.deployment)...)).To(Succeed())
-	f.startManager(t)
+	f.Expect(f.api.Create(f.ctx, append(templates, controlPlane, cluster, f.deployment)...)).To(Succeed())
+
+	user, err := f.api.ManagerUser(f.ctx)
+	f.Expect(err).NotTo(HaveOccurred())
+	leader, _ := f.startManager(t, user.Config())
+	f.Eventually(leader.Elected()).Should(BeClosed())
+	// Every call goes to the standby, which runs no controller and reads no store.
+	_, hooks := f.startManager(t, user.Config())
+	f.registerHooks(hooks)
 	return f
 }
 
-func (f *fleet) startManager(t *testing.T) {
-	user, err := f.api.ManagerUser(f.ctx)
+// startManager returns a replica that is ready, and the address of its hooks.
+func (f *fleet) startManager(t *testing.T, user *rest.Config) (ctrl.Manager, string) {
+	hooks, err := testenv.FreeAddress()
 	f.Expect(err).NotTo(HaveOccurred())
-	mgr, err := ctrl.NewManager(user.Config(), ctrl.Options{Scheme: f.api.Scheme, Metrics: metricsserver.Options{BindAddress: "0"}})
+	health, err := testenv.FreeAddress()
 	f.Expect(err).NotTo(HaveOccurred())
-	clusters, err := clustercache.SetupWithManager(f.ctx, mgr, clustercache.Options{
-		SecretClient: mgr.GetClient(), Client: clustercache.ClientOptions{UserAgent: "test"},
-	}, controller.Options{SkipNameValidation: new(true)})
+	mgr, err := controllers.NewManager(f.ctx, user, ctrl.Options{
+		Metrics: metricsserver.Options{BindAddress: "0"}, HealthProbeBindAddress: health,
+		Controller:     config.Controller{SkipNameValidation: new(true)},
+		LeaderElection: true, LeaderElectionID: "capkops", LeaderElectionNamespace: metav1.NamespaceDefault, LeaderElectionConfig: f.api.Config,
+		LeaseDuration: new(time.Hour), RenewDeadline: new(10 * time.Minute),
+	}, controllers.Options{
+		AllowedStateStores:   []string{f.store.URL()},
+		RuntimeExtensionPort: int(netip.MustParseAddrPort(hooks).Port()), RuntimeExtensionCertDir: f.api.Env.WebhookInstallOptions.LocalServingCertDir,
+	})
 	f.Expect(err).NotTo(HaveOccurred())
-	targets := &faketargets.Targets{Cloud: "aws"}
-	reconciler := &maintenance.Reconciler{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Clusters: clusters, Targets: targets, Clock: clock.RealClock{}}
-	f.Expect(reconciler.SetupWithManager(mgr, controller.Options{SkipNameValidation: new(true)})).To(Succeed())
-
-	free, err := testenv.FreeAddress()
-	f.Expect(err).NotTo(HaveOccurred())
-	address, serving := netip.MustParseAddrPort(free), f.api.Env.WebhookInstallOptions
-	f.Expect(SetupWithManager(mgr, Options{Host: address.Addr().String(), Port: int(address.Port()), CertDir: serving.LocalServingCertDir, Clouds: targets})).To(Succeed())
 	stopped := make(chan error)
 	go func() { stopped <- mgr.Start(f.ctx) }()
 	t.Cleanup(func() { f.Expect(<-stopped).To(Succeed()) })
-	f.Eventually(func() error {
-		conn, err := net.Dial("tcp", free)
+	f.Eventually(func() (int, error) {
+		response, err := http.Get("http://" + health + "/readyz")
 		if err != nil {
-			return err
+			return 0, err
 		}
-		return conn.Close()
-	}).Should(Succeed())
+		return response.StatusCode, response.Body.Close()
+	}).Should(Equal(http.StatusOK))
+	return mgr, hooks
+}
 
+func (f *fleet) registerHooks(address string) {
 	extension := &runtimev1.ExtensionConfig{ObjectMeta: metav1.ObjectMeta{Name: "capkops"}}
-	extension.Spec.ClientConfig = runtimev1.ClientConfig{URL: "https://" + free, CABundle: serving.LocalServingCAData}
+	extension.Spec.ClientConfig = runtimev1.ClientConfig{URL: "https://" + address, CABundle: f.api.Env.WebhookInstallOptions.LocalServingCAData}
 	f.Expect(f.api.Create(f.ctx, extension)).To(Succeed())
 	f.Eventually(func() ([]runtimev1.ExtensionHandler, error) {
 		err := f.api.Client.Get(f.ctx, client.ObjectKeyFromObject(extension), extension)
@@ -126,12 +140,12 @@ func (f *fleet) tick(g Gomega) []clusterv1.Machine {
 	for i := range machines.Items {
 		m := &machines.Items[i]
 		if f.agents[m.Name] == nil {
-			config := &bootstrapv1.KopsConfig{ObjectMeta: metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Spec.Bootstrap.ConfigRef.Name}}
-			g.Expect(f.api.Client.Status().Patch(f.ctx, config, merge(`{"status":{"dataSecretName":"s","initialization":{"dataSecretCreated":true}}}`))).To(Succeed())
+			g.Expect(m.Spec.Bootstrap.DataSecretName).NotTo(BeNil())
+			g.Expect(f.api.Client.Get(f.ctx, client.ObjectKeyFromObject(f.controlPlane), f.controlPlane)).To(Succeed())
 			n := scripted.NewNode(m.Name, m.Spec.Version)
 			g.Expect(f.api.Provision(f.ctx, m, n.Spec.ProviderID)).To(Succeed())
 			g.Expect(f.api.Create(f.ctx, n)).To(Succeed())
-			f.agents[m.Name] = &scripted.Agent{Client: f.api.Client, Node: m.Name, Trusted: f.trusted, Now: time.Now,
+			f.agents[m.Name] = &scripted.Agent{Client: f.api.Client, Node: m.Name, Trusted: secrets.TrustedKeys(f.controlPlane), Now: time.Now,
 				OnApply: func(n *corev1.Node) { f.Expect(n.Spec.Unschedulable).To(BeTrue()) }}
 		}
 		g.Expect(f.agents[m.Name].Step(f.ctx)).Error().NotTo(HaveOccurred())
@@ -177,7 +191,7 @@ func TestWithClusterAPI(t *testing.T) {
 
 	t.Log("a reboot, asked for on the Nodes of a cluster at rest")
 	for name, agent := range f.agents {
-		f.Expect(agent.Applied[1].Configuration.Files).To(ConsistOf(HaveField("Path", "/etc/motd")))
+		f.Expect(agent.Applied[1].Configuration.Files).To(ConsistOf(HaveField("Path", "/etc/motd"), HaveField("Path", HaveSuffix("/nodeupconfig.yaml"))))
 		n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		f.Expect(f.api.Client.Patch(f.ctx, n, merge(`{"metadata":{"annotations":{%q:"one"}}}`, node.RebootAnnotation))).To(Succeed())
 	}

@@ -42,9 +42,13 @@ func (r *Resolver) Cluster(controlPlane *controlplanev1.KopsManagedControlPlane)
 	return view.Cluster, nil
 }
 
-// CloudProvider returns kOps's name for the cluster's cloud.
+// CloudProvider returns kOps's name for the cluster's cloud. Only the leader reads stores, so
+// another replica answers from the status.
 func (r *Resolver) CloudProvider(_ context.Context, controlPlane *controlplanev1.KopsManagedControlPlane) (string, error) {
 	cluster, err := r.Cluster(controlPlane)
+	if err != nil && controlPlane.Status.CloudProvider != "" {
+		return controlPlane.Status.CloudProvider, nil
+	}
 	return cluster.CloudProvider, err
 }
 
