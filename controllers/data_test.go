@@ -45,7 +45,7 @@ func TestOnlyUnusedDataFollowsTheStore(t *testing.T) {
 	f.stageCA()
 	f.Eventually(f.data(pinned.secret)).Should(And(Equal(f.rendered(storeVersion, bootstrap.Request{})), Not(Equal(born))))
 	f.Eventually(f.data(served.secret)).Should(And(Equal(f.rendered(storeVersion, bootstrap.Request{Spec: servedSpec})), Not(Equal(servedBefore))))
-	f.Eventually(f.condition(running.config, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, node.UpgradeAnnotation))
+	f.Eventually(f.condition(running.config, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, "no capkops-agent", "replace the Machine"))
 	f.Eventually(f.events).Should(event(corev1.EventTypeWarning, bootstrapv1.DriftedReason, running.config.Name))
 	readyBefore, err := f.condition(running.config, bootstrapv1.ReadyCondition)()
 	f.Expect(err).NotTo(HaveOccurred())
@@ -231,7 +231,7 @@ func TestNodesGetTheirGroupsLabels(t *testing.T) {
 func TestCertificateExpiryIsReported(t *testing.T) {
 	f := adopted(t, cloudStore)
 	w := f.plainWorker("worker")
-	n := f.join(w)
+	n, _ := f.joinWithAgent(w)
 	expireIn := func(days int) func() (metav1.Condition, error) {
 		f.change(n, func() {
 			metav1.SetMetaDataAnnotation(&n.ObjectMeta, node.CertificatesExpireAnnotation, time.Now().AddDate(0, 0, days).Format(time.RFC3339))

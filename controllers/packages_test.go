@@ -110,8 +110,7 @@ func TestTheActiveBundle(t *testing.T) {
 
 func TestOnlyASelectedNodeIsBornTainted(t *testing.T) {
 	f := prepare(t, cloudStore)
-	f.controlPlane.Spec.Agent = []controlplanev1.Binary{{Architecture: "amd64", URLs: []string{releases.URL + "/agent"}, SHA256: strings.Repeat("a", 64)}}
-	f.adopt()
+	f.withAgent().adopt()
 	before := f.plainWorker("before")
 	f.Expect(f.boot(before)).NotTo(ContainSubstring(node.PackagesTaint))
 

@@ -48,5 +48,9 @@ const (
 	CertificatesExpiredReason  = "CertificatesExpired"
 )
 
+// MaintainingCondition is true while the manager works on the Machine's node. Its reason is the code
+// of what a request or a run waits for, or else the run's phase, the request's outcome, Waiting or Idle.
+const MaintainingCondition = "Maintaining"
+
 // HostFinalizer holds a bare-metal KopsConfig until its Host has left the workload cluster.
 const HostFinalizer = "kops.cluster.x-k8s.io/host"

@@ -173,7 +173,7 @@ type SecretKey struct {
 
 // KopsConfigStatus is what the manager last saw of a KopsConfig.
 type KopsConfigStatus struct {
-	// conditions are Ready, UpToDate, AgentConfigured, CertificatesValid, InfrastructureValid and Paused.
+	// conditions are Ready, UpToDate, AgentConfigured, CertificatesValid, InfrastructureValid, Maintaining and Paused.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -194,6 +194,12 @@ type KopsConfigStatus struct {
 	// +kubebuilder:validation:MaxLength=64
 	TargetConfiguration string `json:"targetConfiguration,omitempty"`
 
+	// maintenanceResults say how the latest upgrades and reboots that were requested by annotation ended, oldest first.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	MaintenanceResults []KopsConfigMaintenanceResult `json:"maintenanceResults,omitempty"`
+
 	// ready repeats initialization.dataSecretCreated for readers of kOps's own KopsConfig.
 	// +optional
 	Ready bool `json:"ready,omitempty"`
@@ -201,6 +207,17 @@ type KopsConfigStatus struct {
 	// observedGeneration is the latest generation that was reconciled without error.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+}
+
+// KopsConfigMaintenanceResult is how one request ended on the Machine.
+type KopsConfigMaintenanceResult struct {
+	// request is the source, the kind and the ID, such as Machine/Upgrade/june or MachineDeployment/Reboot/7.
+	// +required
+	Request string `json:"request"`
+
+	// outcome is Succeeded, or says how the request failed.
+	// +required
+	Outcome MaintenanceOutcome `json:"outcome"`
 }
 
 // KopsConfigInitialization is the part of the status that Cluster API waits on.
@@ -220,6 +237,8 @@ type KopsConfigInitialization struct {
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Up-to-date",type=string,JSONPath=`.status.conditions[?(@.type=="UpToDate")].status`
+// +kubebuilder:printcolumn:name="Maintenance",type=string,JSONPath=`.status.conditions[?(@.type=="Maintaining")].reason`
+// +kubebuilder:printcolumn:name="Maintenance message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Maintaining")].message`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type KopsConfig struct {
 	metav1.TypeMeta `json:",inline"`

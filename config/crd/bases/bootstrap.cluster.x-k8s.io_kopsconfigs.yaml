@@ -34,6 +34,13 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="UpToDate")].status
       name: Up-to-date
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Maintaining")].reason
+      name: Maintenance
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Maintaining")].message
+      name: Maintenance message
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -339,7 +346,7 @@ spec:
             properties:
               conditions:
                 description: conditions are Ready, UpToDate, AgentConfigured, CertificatesValid,
-                  InfrastructureValid and Paused.
+                  InfrastructureValid, Maintaining and Paused.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -411,6 +418,27 @@ spec:
                     description: dataSecretCreated is true once the Secret exists.
                     type: boolean
                 type: object
+              maintenanceResults:
+                description: maintenanceResults say how the latest upgrades and reboots
+                  that were requested by annotation ended, oldest first.
+                items:
+                  description: KopsConfigMaintenanceResult is how one request ended
+                    on the Machine.
+                  properties:
+                    outcome:
+                      description: outcome is Succeeded, or says how the request failed.
+                      type: string
+                    request:
+                      description: request is the source, the kind and the ID, such
+                        as Machine/Upgrade/june or MachineDeployment/Reboot/7.
+                      type: string
+                  required:
+                  - outcome
+                  - request
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
               observedGeneration:
                 description: observedGeneration is the latest generation that was
                   reconciled without error.

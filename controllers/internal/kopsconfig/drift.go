@@ -24,7 +24,7 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	installed := cmp.Or(s.machine.Annotations[node.ConfigurationAnnotation], bornWith)
 	if installed == "" {
 		return problem.New(bootstrapv1.ConfigurationUnknownReason,
-			"Secret %s no longer says what the node was born with: upgrade the Machine in place, or replace it", s.config.Name)
+			"Secret %s no longer says what the node was created with: %s", s.config.Name, upgradeAdvice(s))
 	}
 	blueprint, version, err := r.blueprint(ctx, s)
 	if err != nil {
@@ -43,14 +43,14 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 		markUpToDate(s, described)
 		return nil
 	}
-	mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, driftMessage(s.machine.Spec.Version, version.Value))
+	mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, driftMessage(s, version.Value))
 	return nil
 }
 
-func driftMessage(has, wants string) string {
+func driftMessage(s *scope, wants string) string {
 	difference := "another configuration, because the state store, the KopsConfig or the control plane has changed"
-	if has != wants {
+	if has := s.machine.Spec.Version; has != wants {
 		difference = fmt.Sprintf("Kubernetes %s rather than %s", wants, has)
 	}
-	return fmt.Sprintf("a new Machine would get %s: annotate this one with %s=ID, or replace it", difference, node.UpgradeAnnotation)
+	return fmt.Sprintf("a new Machine would get %s: %s", difference, upgradeAdvice(s))
 }

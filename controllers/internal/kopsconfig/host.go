@@ -189,7 +189,7 @@ func (r *Reconciler) patchMetadata(ctx context.Context, s *scope, change func(*b
 	if !change(changed) {
 		return nil
 	}
-	if err := r.Client.Patch(ctx, changed, client.MergeFromWithOptions(s.config, client.MergeFromWithOptimisticLock{})); err != nil {
+	if err := r.patch(ctx, s, changed, s.config); err != nil {
 		return fmt.Errorf("changing the KopsConfig's finalizers: %w", err)
 	}
 	s.config.ObjectMeta = changed.ObjectMeta

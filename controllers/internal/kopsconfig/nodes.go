@@ -6,9 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,18 +24,16 @@ func (r *Reconciler) reconcileNodes(ctx context.Context, s *scope) error {
 	if len(names) == 0 || !s.owner.GetDeletionTimestamp().IsZero() {
 		return nil
 	}
-	err := r.Workload.Do(ctx, s.clusterKey(), func(ctx context.Context, remote client.Client) error {
-		errs := []error{r.watchNodes(ctx, s.clusterKey())}
-		for _, name := range names {
-			errs = append(errs, client.IgnoreNotFound(r.reconcileNode(ctx, remote, s, name)))
+	errs := []error{r.watchNodes(ctx, s.clusterKey())}
+	for _, name := range names {
+		err := client.IgnoreNotFound(r.reconcileNode(ctx, s, name))
+		// Each further Node of a pool would wait as long for a cluster that does not answer.
+		if errs = append(errs, err); apierrors.IsTimeout(err) || errors.Is(err, context.DeadlineExceeded) {
+			break
 		}
-		return errors.Join(errs...)
-	})
-	if errors.Is(err, clustercache.ErrClusterNotConnected) {
-		// Connecting starts another pass.
-		return nil
 	}
-	return err
+	// Connecting starts another reconcile.
+	return errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, clustercache.ErrClusterNotConnected) })...)
 }
 
 func nodeNames(s *scope) []string {
@@ -50,9 +49,9 @@ func nodeNames(s *scope) []string {
 	return names
 }
 
-func (r *Reconciler) reconcileNode(ctx context.Context, remote client.Client, s *scope, name string) error {
-	before := &corev1.Node{}
-	if err := remote.Get(ctx, client.ObjectKey{Name: name}, before); err != nil {
+func (r *Reconciler) reconcileNode(ctx context.Context, s *scope, name string) error {
+	before, err := r.Workload.Node(ctx, s.clusterKey(), name)
+	if err != nil {
 		return fmt.Errorf("reading Node %s: %w", name, err)
 	}
 	if expiry, err := time.Parse(time.RFC3339, before.Annotations[node.CertificatesExpireAnnotation]); err == nil && s.machine != nil {
@@ -72,7 +71,9 @@ func (r *Reconciler) reconcileNode(ctx context.Context, remote client.Client, s 
 	after := before.DeepCopy()
 	after.Labels = labels
 	metav1.SetMetaDataAnnotation(&after.ObjectMeta, node.LabelsAnnotation, string(record))
-	if err := remote.Patch(ctx, after, client.MergeFrom(before)); err != nil {
+	if err := r.Workload.Do(ctx, s.clusterKey(), func(ctx context.Context, remote client.Client) error {
+		return remote.Patch(ctx, after, client.MergeFrom(before))
+	}); err != nil {
 		return fmt.Errorf("labelling Node %s: %w", name, err)
 	}
 	return nil

@@ -34,7 +34,7 @@ func (r *Reconciler) awaitPackages(ctx context.Context, s *scope, blueprint *tar
 		}
 		before := s.machine.DeepCopy()
 		metav1.SetMetaDataAnnotation(&s.machine.ObjectMeta, node.AwaitsPackagesAnnotation, "true")
-		if err := r.Client.Patch(ctx, s.machine, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
+		if err := r.patch(ctx, s, s.machine, before); err != nil {
 			return fmt.Errorf("marking the Machine as awaiting packages: %w", err)
 		}
 	}

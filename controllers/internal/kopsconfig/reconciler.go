@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -68,36 +69,74 @@ type Reconciler struct {
 	summarized  *cache.Expiring
 	// unpaused holds when each Cluster was first seen to be no longer paused.
 	unpaused *cache.Expiring
+	memos    memos
 }
 
 // Reconcile makes at most one status write. Cluster API's patch and paused helpers would make
 // several, which is what a burst of Machines would then wait for.
 func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	config := &bootstrapv1.KopsConfig{}
-	if err := r.Client.Get(ctx, req.NamespacedName, config); err != nil {
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+	// The memo is read before the cache, so that an event in between leads to another full reconcile.
+	now := r.Clock.Now()
+	last, wait := r.memos.begin(req.NamespacedName, now)
+	if wait > 0 {
+		return ctrl.Result{RequeueAfter: wait}, nil
 	}
-	if r.WatchFilter != "" && !labels.HasWatchLabel(config, r.WatchFilter) {
-		return ctrl.Result{}, nil
+	config := &bootstrapv1.KopsConfig{}
+	if err := r.Client.Get(ctx, req.NamespacedName, config); err != nil || r.WatchFilter != "" && !labels.HasWatchLabel(config, r.WatchFilter) {
+		r.memos.forget(req.NamespacedName)
+		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	s, err := r.gather(ctx, config)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
+	if last.isStale(s) {
+		return ctrl.Result{RequeueAfter: staleRetry}, nil
+	}
 
-	before := config.Status.DeepCopy()
-	err = r.reconcile(ctx, s)
+	var compared comparison
+	defer r.memos.update(req.NamespacedName, func(m *memo) { m.compared, m.superseded = compared, s.superseded })
+	before, current := config.Status.DeepCopy(), last.compared
+	if !last.covers(s, now) || current.version != nil && s.owner != nil && s.cluster != nil && *current.version != *resolved(r.version(ctx, s)) {
+		err = r.reconcile(ctx, s)
+		current = comparison{changes: last.changes, version: s.version, at: now, requeueAfter: s.requeueAfter}
+	}
 	if s.waiting && meta.IsStatusConditionTrue(before.Conditions, clusterv1.PausedCondition) && r.isWaking(s.cluster) {
 		return ctrl.Result{RequeueAfter: wakingTime}, err
 	}
-	switch err = errors.Join(err, r.writeStatus(ctx, s, before)); {
-	case err == nil:
-		return ctrl.Result{RequeueAfter: s.requeueAfter}, nil
-	case apierrors.IsConflict(err) || errors.Is(err, workload.ErrBusy) || errors.Is(err, errJustBooted):
-		return ctrl.Result{RequeueAfter: staleRetry}, nil
-	default:
-		return ctrl.Result{}, err
+	if s.cluster != nil {
+		reportMaintenance(s)
 	}
+	if writeErr := r.writeStatus(ctx, s, before); err != nil || writeErr != nil {
+		return retry(errors.Join(err, writeErr))
+	}
+	compared = current
+	compared.config = versionOf(config)
+	if compared.requeueAfter == 0 {
+		return ctrl.Result{}, nil
+	}
+	return ctrl.Result{RequeueAfter: compared.requeueAfter - now.Sub(compared.at)}, nil
+}
+
+// retry is quiet only if each of the errors is a lost race.
+func retry(err error) (ctrl.Result, error) {
+	if onlyRaces(err) {
+		return ctrl.Result{RequeueAfter: staleRetry}, nil
+	}
+	return ctrl.Result{}, err
+}
+
+func onlyRaces(err error) bool {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		return !slices.ContainsFunc(joined.Unwrap(), func(err error) bool { return !onlyRaces(err) })
+	}
+	return apierrors.IsConflict(err) || errors.Is(err, workload.ErrBusy) || errors.Is(err, errJustBooted)
+}
+
+func (r *Reconciler) patch(ctx context.Context, s *scope, object, before client.Object) error {
+	return s.write(object, func() error {
+		return r.Client.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	})
 }
 
 // isWaking reports whether the Cluster was unpaused a moment ago. Its control plane is about to catch
@@ -122,6 +161,10 @@ func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
 	if deleting {
 		return r.reconcileDelete(ctx, s)
 	}
+	if s.machine != nil && s.machine.Status.NodeRef.IsDefined() {
+		// The data must not wait for the workload cluster. reconcileNodes reports a failure to read.
+		s.node, _ = r.Workload.PeekNode(ctx, s.clusterKey(), s.machine.Status.NodeRef.Name)
+	}
 	if err := r.reconcileData(ctx, s); err != nil {
 		return err
 	}
@@ -145,7 +188,9 @@ func (r *Reconciler) writeStatus(ctx context.Context, s *scope, before *bootstra
 	if err != nil {
 		return fmt.Errorf("encoding status: %w", err)
 	}
-	if err := r.Client.Status().Patch(ctx, s.config, client.RawPatch(client.Merge.Type(), patch)); err != nil {
+	if err := s.write(s.config, func() error {
+		return r.Client.Status().Patch(ctx, s.config, client.RawPatch(client.Merge.Type(), patch))
+	}); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	r.warnOfChanges(s.config, before.Conditions)

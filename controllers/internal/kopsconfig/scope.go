@@ -26,6 +26,10 @@ type scope struct {
 	pool         *clusterv1.MachinePool
 	cluster      *clusterv1.Cluster
 	controlPlane *controlplanev1.KopsManagedControlPlane
+	// node is the Machine's Node, if the cache had it.
+	node *corev1.Node
+	// version is what a new node would have, once that has been asked.
+	version *resolvedVersion
 
 	// secret is the bootstrap Secret, once it is known to be this config's.
 	secret *corev1.Secret
@@ -35,6 +39,7 @@ type scope struct {
 	// waiting says that there is no data yet, for want of something that is on its way.
 	waiting      bool
 	requeueAfter time.Duration
+	superseded   []objectVersion
 }
 
 func (r *Reconciler) gather(ctx context.Context, config *bootstrapv1.KopsConfig) (*scope, error) {

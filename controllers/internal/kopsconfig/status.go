@@ -1,7 +1,6 @@
 package kopsconfig
 
 import (
-	"fmt"
 	"strings"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 	"sigs.k8s.io/cluster-api/util/conditions"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/problem"
@@ -91,14 +89,13 @@ func reportAgent(s *scope, hasAgent bool) {
 
 func reportCertificates(s *scope, expiry, now time.Time) {
 	date := expiry.UTC().Format(time.RFC3339)
-	mend := fmt.Sprintf("kOps never renews them, so annotate the Machine with %s=ID, or replace it", node.UpgradeAnnotation)
 	switch left := expiry.Sub(now); {
 	case left <= 0:
 		mark(s, bootstrapv1.CertificatesValidCondition, metav1.ConditionFalse, bootstrapv1.CertificatesExpiredReason,
 			"the node's certificates expired at "+date+": replace the Machine, since its agent can no longer be reached")
 	case left <= expiryWarning:
 		mark(s, bootstrapv1.CertificatesValidCondition, metav1.ConditionFalse, bootstrapv1.CertificatesExpiringReason,
-			"the node's certificates expire at "+date+": "+mend)
+			"the node's certificates expire at "+date+" and kOps never renews them: "+upgradeAdvice(s))
 		s.lookAgainIn(left)
 	default:
 		mark(s, bootstrapv1.CertificatesValidCondition, metav1.ConditionTrue, bootstrapv1.CertificatesValidReason,

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
@@ -14,9 +13,20 @@ import (
 	"github.com/capkops/capkops/internal/problem"
 )
 
+// resolvedVersion is the version that a new node would have, or why that is not known.
+type resolvedVersion struct{ value, failure string }
+
+func resolved(version target.Version, err error) *resolvedVersion {
+	if err != nil {
+		return &resolvedVersion{failure: err.Error()}
+	}
+	return &resolvedVersion{value: version.Value}
+}
+
 // blueprint returns what a new node of this config is made from, at the version it would have.
 func (r *Reconciler) blueprint(ctx context.Context, s *scope) (*target.Blueprint, target.Version, error) {
 	version, err := r.version(ctx, s)
+	s.version = resolved(version, err)
 	if err != nil {
 		return nil, version, err
 	}
@@ -51,7 +61,7 @@ func (r *Reconciler) recordVersion(ctx context.Context, s *scope, version target
 	if owner := metav1.GetControllerOfNoCopy(s.machine); owner == nil || owner.Kind != "MachineSet" {
 		metav1.SetMetaDataAnnotation(&s.machine.ObjectMeta, node.VersionManagedAnnotation, "true")
 	}
-	if err := r.Client.Patch(ctx, s.machine, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
+	if err := r.patch(ctx, s, s.machine, before); err != nil {
 		return fmt.Errorf("giving the Machine version %s: %w", version.Value, err)
 	}
 	return nil

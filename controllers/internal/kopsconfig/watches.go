@@ -2,11 +2,11 @@ package kopsconfig
 
 import (
 	"context"
-	"maps"
+	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/ptr"
@@ -23,7 +23,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/capi"
 )
 
@@ -31,18 +31,21 @@ import (
 func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Options) (err error) {
 	r.creationEvents = flowcontrol.NewTokenBucketPassiveRateLimiter(2, 50)
 	r.summarized, r.unpaused = cache.NewExpiring(), cache.NewExpiring()
-	mapped := handler.EnqueueRequestsFromMapFunc
+	full := func(toRequests handler.MapFunc) handler.EventHandler {
+		return handler.EnqueueRequestsFromMapFunc(inFull(r, toRequests))
+	}
+	// Reconcile finds out by itself whether a KopsConfig, or the version that a MachineDeployment gives it, has changed.
 	r.controller, err = ctrl.NewControllerManagedBy(mgr).
 		For(&bootstrapv1.KopsConfig{}).
 		WithOptions(options).
-		Watches(&corev1.Secret{}, mapped(configOfSecret), builder.WithPredicates(notCreation)).
-		Watches(&clusterv1.Machine{}, mapped(configOfOwner), onChange(machineChanged)).
-		Watches(&clusterv1.MachinePool{}, mapped(configOfOwner)).
-		Watches(&clusterv1.MachineDeployment{}, mapped(r.configsOfDeployment), onChange(deploymentChanged)).
-		Watches(&clusterv1.Cluster{}, mapped(r.configsOfCluster), onChange(clusterChanged)).
-		Watches(&controlplanev1.KopsManagedControlPlane{}, mapped(r.configsOfControlPlane), onChange(controlPlaneChanged)).
-		WatchesRawSource(r.Stores.Changes.Source(r.configsOfStore)).
-		WatchesRawSource(r.Workload.Clusters.GetClusterSource("kopsconfig", r.configsOfCluster)).
+		Watches(&clusterv1.MachineDeployment{}, handler.EnqueueRequestsFromMapFunc(r.configsOfDeployment), onChange(deploymentChanged)).
+		Watches(&corev1.Secret{}, full(configOfSecret), builder.WithPredicates(notCreation)).
+		Watches(&clusterv1.Machine{}, byEffect(r, configOfOwner, machineEffect)).
+		Watches(&clusterv1.MachinePool{}, full(configOfOwner)).
+		Watches(&clusterv1.Cluster{}, full(r.configsOfCluster), onChange(clusterChanged)).
+		Watches(&controlplanev1.KopsManagedControlPlane{}, full(r.configsOfControlPlane), onChange(controlPlaneChanged)).
+		WatchesRawSource(r.Stores.Changes.Source(inFull(r, r.configsOfStore))).
+		WatchesRawSource(r.Workload.Clusters.GetClusterSource("kopsconfig", inFull(r, r.configsOfCluster))).
 		Build(r)
 	return err
 }
@@ -56,15 +59,10 @@ func onChange[T client.Object](changed func(before, after T) bool) builder.Predi
 	}})
 }
 
-func machineChanged(before, after *clusterv1.Machine) bool {
-	return before.Generation != after.Generation || capi.HasBooted(before) != capi.HasBooted(after) || before.Status.NodeRef != after.Status.NodeRef ||
-		!maps.Equal(before.Annotations, after.Annotations) || !equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences)
-}
-
 func deploymentChanged(before, after *clusterv1.MachineDeployment) bool {
-	return slices.ContainsFunc([]string{node.VersionAnnotation, bootstrapv1.RolloutVersionAnnotation}, func(key string) bool {
-		return before.Annotations[key] != after.Annotations[key]
-	})
+	_, was := target.AnnotatedVersion(before)
+	_, is := target.AnnotatedVersion(after)
+	return was != is
 }
 
 func clusterChanged(before, after *clusterv1.Cluster) bool {
@@ -75,6 +73,7 @@ func clusterChanged(before, after *clusterv1.Cluster) bool {
 func controlPlaneChanged(before, after *controlplanev1.KopsManagedControlPlane) bool {
 	inputs := []string{controlplanev1.AvailableCondition, controlplanev1.KubeconfigReadyCondition, controlplanev1.SigningKeyReadyCondition}
 	return before.Generation != after.Generation || before.Status.Version != after.Status.Version ||
+		before.Status.CloudProvider != after.Status.CloudProvider ||
 		before.Annotations[controlplanev1.TrustedKeysAnnotation] != after.Annotations[controlplanev1.TrustedKeysAnnotation] ||
 		slices.ContainsFunc(inputs, func(conditionType string) bool {
 			return conditions.GetReason(before, conditionType) != conditions.GetReason(after, conditionType)
@@ -108,8 +107,33 @@ func (r *Reconciler) configsOfCluster(ctx context.Context, cluster client.Object
 	return r.configsIn(ctx, client.ObjectKeyFromObject(cluster))
 }
 
+// configsOfDeployment follows owner references, as the choice of a Machine's version does.
 func (r *Reconciler) configsOfDeployment(ctx context.Context, deployment client.Object) []ctrl.Request {
-	return r.configsIn(ctx, client.ObjectKey{Namespace: deployment.GetNamespace(), Name: deployment.(*clusterv1.MachineDeployment).Spec.ClusterName})
+	sets, machines := &clusterv1.MachineSetList{}, &clusterv1.MachineList{}
+	inCluster := client.MatchingLabels{clusterv1.ClusterNameLabel: deployment.(*clusterv1.MachineDeployment).Spec.ClusterName}
+	namespace := client.InNamespace(deployment.GetNamespace())
+	if err := errors.Join(r.Client.List(ctx, sets, namespace, client.UnsafeDisableDeepCopy), r.Client.List(ctx, machines, namespace, inCluster, client.UnsafeDisableDeepCopy)); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Cannot list the Machines of a MachineDeployment", "MachineDeployment", client.ObjectKeyFromObject(deployment))
+		return nil
+	}
+	owned := map[string]bool{}
+	for i := range sets.Items {
+		owned[sets.Items[i].Name] = controllerName(&sets.Items[i], "MachineDeployment") == deployment.GetName()
+	}
+	var requests []ctrl.Request
+	for i := range machines.Items {
+		if machine := &machines.Items[i]; owned[controllerName(machine, "MachineSet")] {
+			requests = append(requests, configOfOwner(ctx, machine)...)
+		}
+	}
+	return requests
+}
+
+func controllerName(object client.Object, kind string) string {
+	if owner := metav1.GetControllerOfNoCopy(object); owner != nil && owner.Kind == kind {
+		return owner.Name
+	}
+	return ""
 }
 
 func (r *Reconciler) configsOfControlPlane(ctx context.Context, controlPlane client.Object) []ctrl.Request {
@@ -145,13 +169,12 @@ func (r *Reconciler) watchNodes(ctx context.Context, cluster client.ObjectKey) e
 		Name:    "kopsconfig-nodes",
 		Watcher: r.controller,
 		Kind:    &corev1.Node{},
-		EventHandler: handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, n client.Object) []ctrl.Request {
+		EventHandler: byEffect(r, func(ctx context.Context, n client.Object) []ctrl.Request {
 			machine := &clusterv1.Machine{}
 			if r.Client.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: n.GetAnnotations()[clusterv1.MachineAnnotation]}, machine) != nil {
 				return nil
 			}
 			return configOfOwner(ctx, machine)
-		}),
-		Predicates: []predicate.Predicate{predicate.AnnotationChangedPredicate{}},
+		}, nodeEffect),
 	}))
 }

@@ -39,17 +39,13 @@ func (r *Resolver) Version(ctx context.Context, controlPlane *controlplanev1.Kop
 		}
 		return Version{Value: value}, nil
 	}
-	if deployment != nil {
-		for _, annotation := range []string{bootstrapv1.RolloutVersionAnnotation, node.VersionAnnotation} {
-			if asked := strings.TrimSpace(deployment.Annotations[annotation]); asked != "" {
-				parsed, err := semver.Parse(strings.TrimPrefix(asked, "v"))
-				if err != nil {
-					return Version{}, problem.New(bootstrapv1.KubernetesVersionInvalidReason,
-						"%s on MachineDeployment %s is %q: write a whole version, such as v1.34.3", annotation, deployment.Name, asked)
-				}
-				return Version{Value: "v" + parsed.String(), Managed: true}, nil
-			}
+	if annotation, asked := AnnotatedVersion(deployment); asked != "" {
+		parsed, err := semver.Parse(strings.TrimPrefix(asked, "v"))
+		if err != nil {
+			return Version{}, problem.New(bootstrapv1.KubernetesVersionInvalidReason,
+				"%s on MachineDeployment %s is %q: write a whole version, such as v1.34.3", annotation, deployment.Name, asked)
 		}
+		return Version{Value: "v" + parsed.String(), Managed: true}, nil
 	}
 	config := &bootstrapv1.KopsConfig{}
 	if err := r.client.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: machine.Spec.Bootstrap.ConfigRef.Name}, config); err != nil {
@@ -57,6 +53,19 @@ func (r *Resolver) Version(ctx context.Context, controlPlane *controlplanev1.Kop
 	}
 	value, err := r.DefaultVersion(ctx, controlPlane, config)
 	return Version{Value: value, Managed: true}, err
+}
+
+// AnnotatedVersion returns the annotation that decides the version of a MachineDeployment's Machines, and its value.
+func AnnotatedVersion(deployment *clusterv1.MachineDeployment) (annotation, value string) {
+	if deployment == nil {
+		return "", ""
+	}
+	for _, annotation := range []string{bootstrapv1.RolloutVersionAnnotation, node.VersionAnnotation} {
+		if value := strings.TrimSpace(deployment.Annotations[annotation]); value != "" {
+			return annotation, value
+		}
+	}
+	return "", ""
 }
 
 // DefaultVersion is the version that kOps last applied to the config's group, held back to the
