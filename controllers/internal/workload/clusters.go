@@ -17,27 +17,21 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-
-	"github.com/capkops/capkops/internal/capi"
 )
 
 const (
 	userAgent      = "capkops-manager"
 	requestTimeout = 10 * time.Second
-	// A cluster is first tried before its kubeconfig exists, and Cluster API would wait 30 s then.
-	reconnectDelay = 3 * time.Second
 )
 
 // Connect keeps a connection to each adopted cluster. Of its objects only Nodes are cached.
 func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurrency int) (clustercache.ClusterCache, error) {
+	admitted := &admission{kubeconfigs: checkedKubeconfigs{mgr.GetClient()}, watchFilter: watchFilter}
 	clusters, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
-		SecretClient:     checkedKubeconfigs{mgr.GetClient()},
+		SecretClient:     admitted.kubeconfigs,
 		WatchFilterValue: watchFilter,
-		ClusterFilter: func(cluster *clusterv1.Cluster) bool {
-			_, ours := capi.ControlPlaneKey(cluster)
-			return ours
-		},
-		Cache: clustercache.CacheOptions{DefaultTransform: dropBulk},
+		ClusterFilter:    func(cluster *clusterv1.Cluster) bool { return admitted.admits(ctx, cluster) },
+		Cache:            clustercache.CacheOptions{DefaultTransform: dropBulk},
 		Client: clustercache.ClientOptions{
 			UserAgent: userAgent,
 			Timeout:   requestTimeout,
@@ -49,12 +43,13 @@ func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurre
 				&policyv1.PodDisruptionBudget{}, &rbacv1.Role{}, &rbacv1.RoleBinding{},
 			}},
 		},
-	}, controller.Options{MaxConcurrentReconciles: concurrency})
+	}, controller.Options{MaxConcurrentReconciles: concurrency, NewQueue: admitted.newQueue})
 	if err != nil {
 		return nil, fmt.Errorf("setting up connections to workload clusters: %w", err)
 	}
-	if tunable, ok := clusters.(interface{ SetConnectionCreationRetryInterval(time.Duration) }); ok {
-		tunable.SetConnectionCreationRetryInterval(reconnectDelay)
+	admitted.clusters = clusters
+	if err := admitted.watchKubeconfigs(ctx, mgr); err != nil {
+		return nil, fmt.Errorf("watching the kubeconfigs of workload clusters: %w", err)
 	}
 	return clusters, nil
 }
