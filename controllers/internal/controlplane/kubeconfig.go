@@ -19,7 +19,6 @@ import (
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/rotation"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/problem"
@@ -147,7 +146,7 @@ func (r *Reconciler) wouldBeLockedOut(s *scope, existing *corev1.Secret) bool {
 	kubeconfig, key := existing.Data[secret.KubeconfigDataName], client.ObjectKeyFromObject(s.controlPlane)
 	r.probes.Track(r.background, key, kubeconfig)
 	probe, ca := r.probes.Get(key, kubeconfig), s.view.Cluster.CA
-	accepted := rotation.KeypairsOf(ca).IDs(probe.Value.ClientCAs)
+	accepted := keypairsOf(ca).IDs(probe.Value.ClientCAs)
 	return probe.Pending() || probe.Err == nil && len(accepted) > 0 && !slices.Contains(accepted, ca.Applied)
 }
 

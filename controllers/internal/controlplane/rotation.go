@@ -2,32 +2,41 @@ package controlplane
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/rotation"
 )
 
-// reportRotation never leaves an old answer standing: someone may promote a CA on its word.
+// reportRotation never keeps an old answer, since someone may promote a CA because of it.
 func (r *Reconciler) reportRotation(ctx context.Context, s *scope) {
 	if s.storeErr != nil {
 		markRotationUnknown(s.controlPlane, s.storeErr.Error())
 		return
 	}
+	if s.probe.Pending() || s.probe.Err != nil {
+		markRotationUnknown(s.controlPlane, "the workload cluster cannot be read just now: the Available condition says why")
+		return
+	}
 	key := client.ObjectKeyFromObject(s.cluster)
-	if s.probe.Pending() || s.probe.Err != nil || r.Workload.Do(ctx, key, func(ctx context.Context, remote client.Client) error {
-		cluster, err := rotation.Gather(ctx, r.Client, remote, key, s.view.Cluster.CA)
+	err := r.Workload.Do(ctx, key, func(ctx context.Context, remote client.Client) error {
+		cluster, err := gatherRotation(ctx, r.Client, remote, key, s.view.Cluster.CA)
 		if err == nil {
 			cluster.Serving = s.controlPlane.Status.ServingKeypairID
-			cluster.Accepting = rotation.KeypairsOf(s.view.Cluster.CA).IDs(s.probe.Value.ClientCAs)
-			conditions.Set(s.controlPlane, rotation.Judge(cluster))
+			cluster.Accepting = keypairsOf(s.view.Cluster.CA).IDs(s.probe.Value.ClientCAs)
+			conditions.Set(s.controlPlane, judgeRotation(cluster))
 		}
 		return err
-	}) != nil {
-		markRotationUnknown(s.controlPlane, "the workload cluster cannot be read just now: the Available condition says why")
+	})
+	if errors.Is(err, clustercache.ErrClusterNotConnected) {
+		markRotationUnknown(s.controlPlane, "the manager is connecting to the workload cluster")
+	} else if err != nil {
+		markRotationUnknown(s.controlPlane, fmt.Sprintf("the workers cannot be read (%v): check that the kubeconfig may list and watch Nodes", err))
 	}
 }
 

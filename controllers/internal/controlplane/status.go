@@ -10,7 +10,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/rotation"
 	"github.com/capkops/capkops/internal/problem"
 	"github.com/capkops/capkops/internal/protocol"
 )
@@ -93,7 +92,7 @@ func (r *Reconciler) reportAPIServer(s *scope) {
 			status.Versions = append(status.Versions, clusterv1.StatusVersion{Version: version})
 		}
 		if s.view != nil && probe.Value.Certificate != nil {
-			status.ServingKeypairID = rotation.KeypairsOf(s.view.Cluster.CA)[protocol.IssuingCA(probe.Value.Certificate, s.view.Cluster.CACertificates)]
+			status.ServingKeypairID = keypairsOf(s.view.Cluster.CA)[protocol.IssuingCA(probe.Value.Certificate, s.view.Cluster.CACertificates)]
 		}
 		markTrue(s, controlplanev1.AvailableCondition, controlplanev1.AvailableReason, "")
 	}

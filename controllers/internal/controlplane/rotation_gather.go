@@ -1,4 +1,4 @@
-package rotation
+package controlplane
 
 import (
 	"context"
@@ -15,12 +15,12 @@ import (
 	"github.com/capkops/capkops/internal/protocol"
 )
 
-// Keypairs maps the fingerprint of each trusted CA to its keypair ID.
-type Keypairs map[string]string
+// keypairIDs maps the fingerprint of each trusted CA to its keypair ID.
+type keypairIDs map[string]string
 
-// KeypairsOf indexes the store's trusted CAs.
-func KeypairsOf(ca bootstrap.CA) Keypairs {
-	keypairs := Keypairs{}
+// keypairsOf indexes the store's trusted CAs.
+func keypairsOf(ca bootstrap.CA) keypairIDs {
+	keypairs := keypairIDs{}
 	for _, keypair := range ca.Trusted {
 		for _, fingerprint := range protocol.CAFingerprints(keypair.Certificate) {
 			keypairs[fingerprint] = keypair.ID
@@ -29,7 +29,7 @@ func KeypairsOf(ca bootstrap.CA) Keypairs {
 	return keypairs
 }
 
-func (k Keypairs) id(fingerprint string) string {
+func (k keypairIDs) id(fingerprint string) string {
 	if id, ok := k[fingerprint]; ok || fingerprint == "" {
 		return id
 	}
@@ -37,7 +37,7 @@ func (k Keypairs) id(fingerprint string) string {
 }
 
 // IDs gives the keypair ID for each fingerprint.
-func (k Keypairs) IDs(fingerprints []string) []string {
+func (k keypairIDs) IDs(fingerprints []string) []string {
 	var ids []string
 	for _, fingerprint := range fingerprints {
 		ids = append(ids, k.id(fingerprint))
@@ -45,9 +45,9 @@ func (k Keypairs) IDs(fingerprints []string) []string {
 	return ids
 }
 
-// Gather reads, from caches, where each of a Cluster's workers stands.
-func Gather(ctx context.Context, management, workload client.Reader, cluster client.ObjectKey, ca bootstrap.CA) (Cluster, error) {
-	c := Cluster{Primary: ca.Primary, Applied: ca.Applied, AppliedTrust: ca.AppliedTrust}
+// gatherRotation reads, from caches, which CAs each of a Cluster's workers has.
+func gatherRotation(ctx context.Context, management, workload client.Reader, cluster client.ObjectKey, ca bootstrap.CA) (rotation, error) {
+	c := rotation{Primary: ca.Primary, Applied: ca.Applied, AppliedTrust: ca.AppliedTrust}
 	for _, keypair := range ca.Trusted {
 		c.Trusted = append(c.Trusted, keypair.ID)
 	}
@@ -60,15 +60,15 @@ func Gather(ctx context.Context, management, workload client.Reader, cluster cli
 	if err := workload.List(ctx, nodes, client.UnsafeDisableDeepCopy); err != nil {
 		return c, fmt.Errorf("listing Nodes: %w", err)
 	}
-	found, born := map[string]string{}, map[string]string{}
+	found, provisioned := map[string]string{}, map[string]string{}
 	for _, n := range nodes.Items {
 		found[n.Name] = n.Annotations[node.AuthoritiesAnnotation]
 	}
 	for _, secret := range secrets.Items {
-		born[secret.Name] = secret.Annotations[node.AuthoritiesAnnotation]
+		provisioned[secret.Name] = secret.Annotations[node.AuthoritiesAnnotation]
 	}
 
-	keypairs := KeypairsOf(ca)
+	keypairs := keypairsOf(ca)
 	for i := range machines.Items {
 		machine := &machines.Items[i]
 		if !machine.Spec.Bootstrap.ConfigRef.IsDefined() || machine.Spec.Bootstrap.DataSecretName == nil || !machine.DeletionTimestamp.IsZero() {
@@ -77,13 +77,13 @@ func Gather(ctx context.Context, management, workload client.Reader, cluster cli
 		// An agent knows best. Without one, a node that was never upgraded is as its data says.
 		said := found[machine.Status.NodeRef.Name]
 		if said == "" && !metav1.HasAnnotation(machine.ObjectMeta, node.ConfigurationAnnotation) {
-			said = born[*machine.Spec.Bootstrap.DataSecretName]
+			said = provisioned[*machine.Spec.Bootstrap.DataSecretName]
 		}
 		c.Workers = append(c.Workers, keypairs.worker(machine.Name, said))
 	}
 	for _, pool := range pools.Items {
 		if name := pool.Spec.Template.Spec.Bootstrap.DataSecretName; name != nil {
-			c.Workers = append(c.Workers, keypairs.worker(pool.Name, born[*name]))
+			c.Workers = append(c.Workers, keypairs.worker(pool.Name, provisioned[*name]))
 		}
 		for _, ref := range pool.Status.NodeRefs {
 			c.Workers = append(c.Workers, keypairs.worker(pool.Name+"/"+ref.Name, found[ref.Name]))
@@ -92,8 +92,8 @@ func Gather(ctx context.Context, management, workload client.Reader, cluster cli
 	return c, nil
 }
 
-func (k Keypairs) worker(name, annotation string) Worker {
-	worker := Worker{Name: name}
+func (k keypairIDs) worker(name, annotation string) rotationWorker {
+	worker := rotationWorker{Name: name}
 	var said node.Authorities
 	if json.Unmarshal([]byte(annotation), &said) != nil || said.Issuer == "" {
 		return worker

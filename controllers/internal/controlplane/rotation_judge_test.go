@@ -1,4 +1,4 @@
-package rotation
+package controlplane
 
 import (
 	"testing"
@@ -9,16 +9,16 @@ import (
 	"github.com/capkops/capkops/api/node"
 )
 
-func TestJudge(t *testing.T) {
+func TestJudgeRotation(t *testing.T) {
 	old, both, next := []string{"1"}, []string{"1", "2"}, []string{"2"}
-	worker := func(issuer string, trusted []string) []Worker {
-		return []Worker{{Name: "w", Authorities: node.Authorities{Issuer: issuer, Trusted: trusted}}}
+	worker := func(issuer string, trusted []string) []rotationWorker {
+		return []rotationWorker{{Name: "w", Authorities: node.Authorities{Issuer: issuer, Trusted: trusted}}}
 	}
-	cluster := func(trusted []string, primary string, appliedTrust []string, applied, serving string, workers []Worker) Cluster {
-		return Cluster{Trusted: trusted, Primary: primary, AppliedTrust: appliedTrust, Applied: applied, Serving: serving, Workers: workers}
+	cluster := func(trusted []string, primary string, appliedTrust []string, applied, serving string, workers []rotationWorker) rotation {
+		return rotation{Trusted: trusted, Primary: primary, AppliedTrust: appliedTrust, Applied: applied, Serving: serving, Workers: workers}
 	}
 	for name, c := range map[string]struct {
-		cluster      Cluster
+		cluster      rotation
 		safe         bool
 		reason, says string
 	}{
@@ -41,7 +41,7 @@ func TestJudge(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
-			got := Judge(c.cluster)
+			got := judgeRotation(c.cluster)
 			g.Expect(got.Status == metav1.ConditionTrue).To(Equal(c.safe), got.Message)
 			g.Expect(got.Reason).To(Equal(c.reason))
 			g.Expect(got.Message).To(ContainSubstring(c.says))

@@ -1,6 +1,4 @@
-// Package rotation says how far a rotation of a cluster's CA has come, and whether the next
-// stage would cut a node off. kOps's own rolling updates pass Cluster API's Machines by.
-package rotation
+package controlplane
 
 import (
 	"fmt"
@@ -15,9 +13,9 @@ import (
 
 const namesShown = 20
 
-// Cluster is what a judgement needs. Each CA is given by its keypair ID, and one that the store
-// no longer trusts by any other text.
-type Cluster struct {
+// rotation is how far a rotation of the CA has come. kOps's own rolling updates skip Cluster API's
+// Machines. Each CA is given by its keypair ID, and one that the store no longer trusts by any other text.
+type rotation struct {
 	// Trusted is what the keyset trusts, oldest first, and Primary the one that it signs with.
 	Trusted []string
 	Primary string
@@ -28,28 +26,28 @@ type Cluster struct {
 	Serving string
 	// Accepting is what the API server accepts clients of. It is empty if that is not known.
 	Accepting []string
-	Workers   []Worker
+	Workers   []rotationWorker
 }
 
-// Worker is a node, or data that one may yet boot from. One of which nothing is known has no Authorities, and so is never safe.
-type Worker struct {
+// rotationWorker is a node, or data that one may yet boot from. One of which nothing is known has no Authorities, and so is never safe.
+type rotationWorker struct {
 	Name string
 	node.Authorities
 }
 
-// Judge returns the CARotationSafe condition.
-func Judge(c Cluster) metav1.Condition {
+// judgeRotation returns the CARotationSafe condition.
+func judgeRotation(c rotation) metav1.Condition {
 	primary := slices.Index(c.Trusted, c.Primary)
 	staged, old := c.Trusted[primary+1:], c.Trusted[:max(primary, 0)]
 	unapplied := !slices.Equal(c.Trusted, c.AppliedTrust) || c.Applied != c.Primary
 
 	var obstacles []string
-	note := func(format string, is func(Worker) bool) {
+	note := func(format string, is func(rotationWorker) bool) {
 		if names := c.names(is); names != "" {
 			obstacles = append(obstacles, fmt.Sprintf(format, names))
 		}
 	}
-	note("these hold certificates from a distrusted CA, so run kops trust keypair again or replace them: %s", func(w Worker) bool {
+	note("these hold certificates from a distrusted CA, so run kops trust keypair again or replace them: %s", func(w rotationWorker) bool {
 		return w.Issuer != "" && !slices.Contains(c.Trusted, w.Issuer)
 	})
 	rotating := len(c.Trusted) > 1
@@ -64,20 +62,20 @@ func Judge(c Cluster) metav1.Condition {
 
 	switch {
 	case len(staged) > 0:
-		note("these lack the staged CA, so upgrade or replace them: %s", func(w Worker) bool { return !subset(staged, w.Trusted) })
+		note("these lack the staged CA, so upgrade or replace them: %s", func(w rotationWorker) bool { return !subset(staged, w.Trusted) })
 		return verdict(controlplanev1.CAStagedReason, "CA "+strings.Join(staged, ", ")+" is staged", "promote it", obstacles)
 	case len(old) > 0:
-		note("these lack the promoted CA, so upgrade them before the control plane is rolled, or replace them: %s", func(w Worker) bool {
+		note("these lack the promoted CA, so upgrade them before the control plane is rolled, or replace them: %s", func(w rotationWorker) bool {
 			return !slices.Contains(w.Trusted, c.Primary)
 		})
-		note("these still hold certificates from the old CA, so upgrade or replace them: %s", func(w Worker) bool { return slices.Contains(old, w.Issuer) })
+		note("these still hold certificates from the old CA, so upgrade or replace them: %s", func(w rotationWorker) bool { return slices.Contains(old, w.Issuer) })
 		return verdict(controlplanev1.CAPromotedReason, "CA "+c.Primary+" is promoted", "distrust the old one", obstacles)
 	}
 	if len(obstacles) > 0 {
 		return verdict(controlplanev1.CADistrustedReason, "the old CA is distrusted", "roll the control plane", obstacles)
 	}
 	condition := metav1.Condition{Type: controlplanev1.CARotationSafeCondition, Status: metav1.ConditionTrue, Reason: controlplanev1.CADistrustedReason}
-	switch lingering := c.names(func(w Worker) bool { return !subset(w.Trusted, c.Trusted) }); {
+	switch lingering := c.names(func(w rotationWorker) bool { return !subset(w.Trusted, c.Trusted) }); {
 	case unapplied:
 		condition.Message = "the old CA is distrusted: run kops update cluster --yes and roll the control plane"
 	case lingering != "":
@@ -98,7 +96,7 @@ func verdict(reason, stage, next string, obstacles []string) metav1.Condition {
 	return condition
 }
 
-func (c Cluster) names(is func(Worker) bool) string {
+func (c rotation) names(is func(rotationWorker) bool) string {
 	var names []string
 	for _, worker := range c.Workers {
 		if is(worker) {
