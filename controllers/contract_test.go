@@ -198,7 +198,7 @@ func TestDataWaitsForInfrastructure(t *testing.T) {
 	f.ready(w)
 }
 
-func TestSecretOwnershipIsMended(t *testing.T) {
+func TestSecretOwnershipIsFixed(t *testing.T) {
 	f := adopted(t, cloudStore)
 	w := f.plainWorker("worker")
 	data := f.boot(w)

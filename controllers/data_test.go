@@ -38,12 +38,12 @@ func TestOnlyUnusedDataFollowsTheStore(t *testing.T) {
 	f.adopt()
 	servedSpec := bootstrapv1.KopsConfigSpec{ConfigSource: bootstrapv1.ConfigSourceServed}
 	running, pinned, served := f.plainWorker("running"), f.plainWorker("pinned"), f.worker("served", storeVersion, servedSpec)
-	born := f.boot(running)
+	original := f.boot(running)
 	f.Expect(f.ready(pinned)).To(Equal(f.rendered(storeVersion, bootstrap.Request{})))
 	servedBefore := f.ready(served)
 
 	f.stageCA()
-	f.Eventually(f.data(pinned.secret)).Should(And(Equal(f.rendered(storeVersion, bootstrap.Request{})), Not(Equal(born))))
+	f.Eventually(f.data(pinned.secret)).Should(And(Equal(f.rendered(storeVersion, bootstrap.Request{})), Not(Equal(original))))
 	f.Eventually(f.data(served.secret)).Should(And(Equal(f.rendered(storeVersion, bootstrap.Request{Spec: servedSpec})), Not(Equal(servedBefore))))
 	f.Eventually(f.condition(running.config, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, "no capkops-agent", "replace the Machine"))
 	f.Eventually(f.events).Should(event(corev1.EventTypeWarning, bootstrapv1.DriftedReason, running.config.Name))
@@ -53,7 +53,7 @@ func TestOnlyUnusedDataFollowsTheStore(t *testing.T) {
 	s3.SetFault(teststore.Fail)
 	f.Eventually(f.condition(running.config, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionUnknown, bootstrapv1.StoreUnreachableReason))
 	f.Expect(f.condition(running.config, bootstrapv1.ReadyCondition)()).To(And(isTrue(), Equal(readyBefore)))
-	f.Expect(f.data(running.secret)()).To(Equal(born))
+	f.Expect(f.data(running.secret)()).To(Equal(original))
 	late := f.plainWorker("late")
 	f.refused(late, bootstrapv1.StoreUnreachableReason)
 
@@ -112,7 +112,7 @@ func TestDeploymentAnnotationGivesTheVersion(t *testing.T) {
 	f.Expect(f.latest(w.machine)()).To(HaveField("Spec.Version", "v1.33.4"))
 }
 
-func TestNoWorkerIsBornNewerThanTheLiveControlPlane(t *testing.T) {
+func TestNoWorkerIsCreatedNewerThanTheLiveControlPlane(t *testing.T) {
 	f := prepare(t, cloudStore)
 	// kOps writes the store first and upgrades the control plane afterwards.
 	f.useCase("minimal-1.35")
@@ -147,7 +147,7 @@ func TestFilesFromSecrets(t *testing.T) {
 	f.Eventually(f.data(w.secret)).Should(Equal(with("two")))
 }
 
-func TestBadConfigsRecoverOnceMended(t *testing.T) {
+func TestBadConfigsRecoverOnceFixed(t *testing.T) {
 	f := adopted(t, cloudStore)
 	cases := map[string]bootstrapv1.KopsConfigSpec{
 		bootstrapv1.InstanceGroupNotFoundReason:  {InstanceGroup: "absent"},
@@ -163,7 +163,7 @@ func TestBadConfigsRecoverOnceMended(t *testing.T) {
 	}
 }
 
-func TestBadStoresRecoverOnceMended(t *testing.T) {
+func TestBadStoresRecoverOnceFixed(t *testing.T) {
 	f := prepare(t, cloudStore)
 	keyset, err := f.store.Read(teststore.CAKeyset)
 	f.Expect(err).NotTo(HaveOccurred())
@@ -218,7 +218,7 @@ func TestNodesGetTheirGroupsLabels(t *testing.T) {
 	f.Eventually(f.condition(w.config, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason))
 	f.Expect(f.latest(n)()).To(HaveField("Labels", HaveKeyWithValue("example.com/team", "red")))
 
-	// An upgrade records on the Machine what a new one is born with.
+	// An upgrade records on the Machine what a new one is created with.
 	fresh := f.plainWorker("fresh")
 	f.ready(fresh)
 	f.change(w.machine, func() {

@@ -93,7 +93,7 @@ func (f *fixture) managerLog() string {
 	return string(log)
 }
 
-// overS3 serves the store over S3, and gives the control plane a Secret with its key.
+// overS3 offers the store over S3, and gives the control plane a Secret with its key.
 func (f *fixture) overS3() *teststore.S3 {
 	s3 := teststore.NewS3(f.store.Dir)
 	f.t.Cleanup(s3.Close)

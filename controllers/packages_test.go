@@ -108,7 +108,7 @@ func TestTheActiveBundle(t *testing.T) {
 	f.Expect(api.Client.Delete(f.ctx, otherControlPlane)).To(Succeed())
 }
 
-func TestOnlyASelectedNodeIsBornTainted(t *testing.T) {
+func TestOnlyASelectedNodeJoinsTainted(t *testing.T) {
 	f := prepare(t, cloudStore)
 	f.withAgent().adopt()
 	before := f.plainWorker("before")

@@ -17,7 +17,7 @@ const (
 	HostNotRemovedReason           = "HostNotRemoved"
 )
 
-// UpToDateCondition is true while the node has what a new one would be born with. It is unknown,
+// UpToDateCondition is true while the node has what a new one would be created with. It is unknown,
 // with the reason, while that cannot be worked out.
 const (
 	UpToDateCondition = "UpToDate"

@@ -123,7 +123,7 @@ type Taint struct {
 // File is a file to write on the node. With neither content nor contentFrom it is empty.
 // +kubebuilder:validation:XValidation:rule="!(has(self.content) && has(self.contentFrom))",message="set content or contentFrom, not both"
 type File struct {
-	// path is absolute. Missing folders are made.
+	// path is absolute. Missing directories are created.
 	// +required
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:Pattern=`^/.*[^/]$`

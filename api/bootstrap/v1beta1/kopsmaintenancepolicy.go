@@ -19,7 +19,7 @@ type KopsMaintenancePolicySpec struct {
 	// +optional
 	Selector metav1.LabelSelector `json:"selector,omitempty,omitzero"`
 
-	// maxUnavailable is how many of the Machines may be in hand or down for any reason: a number,
+	// maxUnavailable is how many of the Machines may be under maintenance or down for any reason: a number,
 	// or a percentage that is rounded down but not below 1. The default is 1.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 : self.matches('^([1-9][0-9]?|100)%$')",message="must be at least 1, or from 1% to 100%: to stop maintenance set paused"
@@ -44,11 +44,11 @@ type KopsMaintenancePolicySpec struct {
 	// +optional
 	Settle MaintenanceSettle `json:"settle,omitempty,omitzero"`
 
-	// automatic says what starts an upgrade unasked. By default nothing does.
+	// automatic says what starts an upgrade without a request. By default nothing does.
 	// +optional
 	Automatic MaintenanceAutomatic `json:"automatic,omitempty,omitzero"`
 
-	// paused starts no new node. Those in hand finish.
+	// paused starts no new node. Those under maintenance finish.
 	// +optional
 	Paused bool `json:"paused,omitempty"`
 }
@@ -89,7 +89,7 @@ type MaintenanceWindow struct {
 type DrainMode string
 
 const (
-	// DrainEvict honours disruption budgets, and gives up at the timeout.
+	// DrainEvict honors PodDisruptionBudgets, and gives up at the timeout.
 	DrainEvict DrainMode = "Evict"
 	// DrainForce evicts until the timeout, and then deletes the pods that are left.
 	DrainForce DrainMode = "Force"
@@ -100,7 +100,7 @@ const (
 // MaintenanceDrain says how pods leave a node.
 type MaintenanceDrain struct {
 	// mode is Evict by default. Force deletes the pods that are left at the timeout,
-	// whatever their budgets say. Skip leaves the pods on the node.
+	// despite their PodDisruptionBudgets. Skip leaves the pods on the node.
 	// +optional
 	Mode DrainMode `json:"mode,omitempty"`
 
@@ -129,7 +129,7 @@ type MaintenanceSettle struct {
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}[hms]){1,3}$`
 	Soak *metav1.Duration `json:"soak,omitempty"`
 
-	// timeout is how long it may take to come about. The default is 10m.
+	// timeout is how long it may take to become true. The default is 10m.
 	// +optional
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=18
@@ -138,9 +138,9 @@ type MaintenanceSettle struct {
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
 }
 
-// MaintenanceAutomatic says what starts an upgrade unasked.
+// MaintenanceAutomatic says what starts an upgrade without a request.
 type MaintenanceAutomatic struct {
-	// drift upgrades a node that differs from what a new Machine would be born with.
+	// drift upgrades a node that differs from what a new Machine would be created with.
 	// +optional
 	Drift bool `json:"drift,omitempty"`
 
@@ -168,11 +168,11 @@ type KopsMaintenancePolicyStatus struct {
 	// +optional
 	Pending int32 `json:"pending"`
 
-	// inProgress is how many are in hand.
+	// inProgress is how many are under maintenance.
 	// +optional
 	InProgress int32 `json:"inProgress"`
 
-	// failed is how many are broken, or failed in a request that still stands.
+	// failed is how many are broken, or failed in a request that is still pending.
 	// +optional
 	Failed int32 `json:"failed"`
 
@@ -184,7 +184,7 @@ type KopsMaintenancePolicyStatus struct {
 	// +optional
 	MaxUnavailable int32 `json:"maxUnavailable"`
 
-	// nodes are those that count against the limit, the ones in hand first. At most 50 are listed.
+	// nodes are those that count against the limit, those under maintenance first. At most 50 are listed.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=50
@@ -220,7 +220,7 @@ const (
 	PolicyValidCondition = "Valid"
 	// PolicyValidReason goes with a true PolicyValidCondition.
 	PolicyValidReason = "Valid"
-	// PolicyInvalidReason says that the policy holds its Machines until it is mended.
+	// PolicyInvalidReason says that the policy holds its Machines until it is fixed.
 	PolicyInvalidReason = "Invalid"
 )
 

@@ -41,17 +41,17 @@ type KopsPackageSpec struct {
 	Values map[string]PackageText `json:"values,omitempty"`
 }
 
-// PackageState is where a KopsPackage stands.
+// PackageState is the state of a KopsPackage.
 type PackageState string
 
 const (
 	// PackageInstalled means that every selected node has the package, and no other does.
 	PackageInstalled PackageState = "Installed"
-	// PackageProgressing means that nodes are in hand or wait for their turn.
+	// PackageProgressing means that nodes are under maintenance or wait for their turn.
 	PackageProgressing PackageState = "Progressing"
 	// PackageUninstalling means the same of a KopsPackage that is being deleted.
 	PackageUninstalling PackageState = "Uninstalling"
-	// PackageBlocked means that what is asked cannot be done until someone mends it.
+	// PackageBlocked means that what is asked cannot be done until someone fixes it.
 	PackageBlocked PackageState = "Blocked"
 	// PackageFailed means that a run failed, and the package goes to no other running node.
 	PackageFailed PackageState = "Failed"
@@ -76,7 +76,7 @@ const (
 	PackageNodeUnsupportedReason    = "NodeUnsupported"
 )
 
-// KopsPackageStatus is where the package stands on the nodes.
+// KopsPackageStatus is the state of the package on the nodes.
 type KopsPackageStatus struct {
 	// conditions are Ready.
 	// +optional
@@ -105,7 +105,7 @@ type KopsPackageStatus struct {
 	// +optional
 	DoneNodes int32 `json:"doneNodes"`
 
-	// detail names the cause of the state, and the mend.
+	// detail names the cause of the state, and the fix.
 	// +optional
 	Detail string `json:"detail,omitempty"`
 
@@ -136,7 +136,7 @@ type KopsPackage struct {
 	// +required
 	Spec KopsPackageSpec `json:"spec"`
 
-	// status is where it stands.
+	// status is what the manager last saw.
 	// +optional
 	Status KopsPackageStatus `json:"status,omitempty,omitzero"`
 }

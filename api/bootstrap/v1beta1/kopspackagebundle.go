@@ -24,7 +24,7 @@ type PackagePath string
 // +kubebuilder:validation:Pattern=`^[^\p{Cc}\p{Zl}\p{Zp}]*$`
 type PackageText string
 
-// KopsPackageBundleSpec is a catalogue of node software.
+// KopsPackageBundleSpec is a catalog of node software.
 type KopsPackageBundleSpec struct {
 	// series groups the bundles that succeed one another. Those without one form a series too.
 	// +optional
@@ -195,7 +195,7 @@ type PackageArtifact struct {
 	// +kubebuilder:validation:Pattern=`^[0-9a-fA-F]{64}$`
 	SHA256 string `json:"sha256"`
 
-	// path is the file's, or the folder into which the archive is unpacked.
+	// path is the file's, or the directory into which the archive is unpacked.
 	// +required
 	Path PackagePath `json:"path"`
 
@@ -222,7 +222,7 @@ type PackageArchive struct {
 	// +kubebuilder:validation:Maximum=17179869184
 	MaxBytes int64 `json:"maxBytes"`
 
-	// stripComponents drops so many leading folders from each name.
+	// stripComponents drops so many leading directories from each name.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=16
@@ -298,7 +298,7 @@ type PackageCommand struct {
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
 }
 
-// KopsPackageBundle is a catalogue of node software that never changes. A KopsManagedControlPlane
+// KopsPackageBundle is a catalog of node software that never changes. A KopsManagedControlPlane
 // in its namespace makes it the active one.
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:path=kopspackagebundles,shortName=kpb,scope=Namespaced,categories=cluster-api
@@ -311,7 +311,7 @@ type KopsPackageBundle struct {
 	// +optional
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// spec is the catalogue.
+	// spec is the catalog.
 	// +required
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="a bundle cannot be changed: make another with a higher version"
 	Spec KopsPackageBundleSpec `json:"spec"`

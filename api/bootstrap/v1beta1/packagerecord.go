@@ -42,7 +42,7 @@ type PackageChange struct {
 type PackageRun struct {
 	Changes    []PackageChange   `json:"changes"`
 	Disruption PackageDisruption `json:"disruption"`
-	// Birth says that the node is new, so that the run needs no window and counts against no limit.
+	// Birth says that the node has just joined, so that the run needs no window and counts against no limit.
 	Birth bool `json:"birth,omitempty"`
 	// KeepReady says that the Node was Ready and must be so afterwards.
 	KeepReady bool `json:"keepReady,omitempty"`

@@ -46,7 +46,7 @@ const (
 
 // TrustedKeysAnnotation on a KopsManagedControlPlane lists, in base64, the public keys that
 // agents are told to trust. The manager copies them from the signing key's Secret, so that
-// nodes can still be born while that Secret is lost.
+// nodes can still be created while that Secret is lost.
 const TrustedKeysAnnotation = "kops.cluster.x-k8s.io/trusted-keys"
 
 // TrustedKeysNew, as the value of TrustedKeysAnnotation, has the manager replace a lost key.

@@ -83,9 +83,9 @@ type StateStore struct {
 	CredentialsSecretName string `json:"credentialsSecretName,omitempty"`
 }
 
-// Binary is a program for one processor architecture.
+// Binary is an executable for one processor architecture.
 type Binary struct {
-	// architecture that the program runs on.
+	// architecture that the binary runs on.
 	// +required
 	// +kubebuilder:validation:Enum=amd64;arm64
 	Architecture string `json:"architecture"`

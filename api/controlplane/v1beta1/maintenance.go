@@ -8,7 +8,7 @@ const MaintainingCondition = "Maintaining"
 const (
 	// MaintenanceIdleReason says that nothing is asked for.
 	MaintenanceIdleReason = "Idle"
-	// MaintenanceInProgressReason says that nodes are in hand.
+	// MaintenanceInProgressReason says that nodes are under maintenance.
 	MaintenanceInProgressReason = "InProgress"
 	// MaintenanceWaitingReason says that work is asked for and cannot start yet.
 	MaintenanceWaitingReason = "Waiting"
@@ -18,6 +18,6 @@ const (
 	MaintenanceHaltedReason = "Halted"
 	// MaintenanceNodeBrokenReason says that a node is kept out of service and holds its slot.
 	MaintenanceNodeBrokenReason = "NodeBroken"
-	// MaintenanceStalledReason says that the manager cannot see where maintenance stands.
+	// MaintenanceStalledReason says that the manager cannot read the state of maintenance.
 	MaintenanceStalledReason = "Stalled"
 )

@@ -151,7 +151,8 @@ spec:
                               pattern: ^[A-Za-z0-9_][-A-Za-z0-9_.]*(:[A-Za-z0-9_][-A-Za-z0-9_.]*)?$
                               type: string
                             path:
-                              description: path is absolute. Missing folders are made.
+                              description: path is absolute. Missing directories are
+                                created.
                               maxLength: 1024
                               pattern: ^/.*[^/]$
                               type: string

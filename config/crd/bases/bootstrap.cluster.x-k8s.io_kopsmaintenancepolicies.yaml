@@ -80,8 +80,8 @@ spec:
             description: spec holds the rules.
             properties:
               automatic:
-                description: automatic says what starts an upgrade unasked. By default
-                  nothing does.
+                description: automatic says what starts an upgrade without a request.
+                  By default nothing does.
                 properties:
                   certificatesExpiryDays:
                     description: certificatesExpiryDays upgrades a node whose certificates
@@ -92,7 +92,7 @@ spec:
                     type: integer
                   drift:
                     description: drift upgrades a node that differs from what a new
-                      Machine would be born with.
+                      Machine would be created with.
                     type: boolean
                 type: object
               clusterName:
@@ -111,7 +111,7 @@ spec:
                   mode:
                     description: |-
                       mode is Evict by default. Force deletes the pods that are left at the timeout,
-                      whatever their budgets say. Skip leaves the pods on the node.
+                      despite their PodDisruptionBudgets. Skip leaves the pods on the node.
                     enum:
                     - Evict
                     - Force
@@ -131,7 +131,7 @@ spec:
                 - type: integer
                 - type: string
                 description: |-
-                  maxUnavailable is how many of the Machines may be in hand or down for any reason: a number,
+                  maxUnavailable is how many of the Machines may be under maintenance or down for any reason: a number,
                   or a percentage that is rounded down but not below 1. The default is 1.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -150,7 +150,7 @@ spec:
                     set paused'
                   rule: 'type(self) == int ? self >= 1 : self.matches(''^([1-9][0-9]?|100)%$'')'
               paused:
-                description: paused starts no new node. Those in hand finish.
+                description: paused starts no new node. Those under maintenance finish.
                 type: boolean
               selector:
                 description: selector picks Machines by label. If it is empty it picks
@@ -213,7 +213,7 @@ spec:
                     pattern: ^([0-9]{1,5}[hms]){1,3}$
                     type: string
                   timeout:
-                    description: timeout is how long it may take to come about. The
+                    description: timeout is how long it may take to become true. The
                       default is 10m.
                     maxLength: 18
                     pattern: ^([0-9]{1,5}[hms]){1,3}$
@@ -344,11 +344,11 @@ spec:
                 x-kubernetes-list-type: map
               failed:
                 description: failed is how many are broken, or failed in a request
-                  that still stands.
+                  that is still pending.
                 format: int32
                 type: integer
               inProgress:
-                description: inProgress is how many are in hand.
+                description: inProgress is how many are under maintenance.
                 format: int32
                 type: integer
               machines:
@@ -360,8 +360,8 @@ spec:
                 format: int32
                 type: integer
               nodes:
-                description: nodes are those that count against the limit, the ones
-                  in hand first. At most 50 are listed.
+                description: nodes are those that count against the limit, those under
+                  maintenance first. At most 50 are listed.
                 items:
                   description: MaintenanceNodeStatus is one node that counts against
                     a limit.

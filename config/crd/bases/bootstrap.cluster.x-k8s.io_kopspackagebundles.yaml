@@ -34,7 +34,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          KopsPackageBundle is a catalogue of node software that never changes. A KopsManagedControlPlane
+          KopsPackageBundle is a catalog of node software that never changes. A KopsManagedControlPlane
           in its namespace makes it the active one.
         properties:
           apiVersion:
@@ -55,7 +55,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec is the catalogue.
+            description: spec is the catalog.
             properties:
               packages:
                 description: packages are what a KopsPackage may ask for.
@@ -111,7 +111,7 @@ spec:
                                       type: integer
                                     stripComponents:
                                       description: stripComponents drops so many leading
-                                        folders from each name.
+                                        directories from each name.
                                       format: int32
                                       maximum: 16
                                       minimum: 0
@@ -126,8 +126,8 @@ spec:
                                   pattern: ^[0-7]{3,4}$
                                   type: string
                                 path:
-                                  description: path is the file's, or the folder into
-                                    which the archive is unpacked.
+                                  description: path is the file's, or the directory
+                                    into which the archive is unpacked.
                                   maxLength: 512
                                   pattern: ^(/\.?[-A-Za-z0-9_@+:][-A-Za-z0-9_@+:.]*)+$
                                   type: string

@@ -162,7 +162,7 @@ spec:
             - packageName
             type: object
           status:
-            description: status is where it stands.
+            description: status is what the manager last saw.
             properties:
               conditions:
                 description: conditions are Ready.
@@ -230,7 +230,7 @@ spec:
                   it lists each.
                 type: string
               detail:
-                description: detail names the cause of the state, and the mend.
+                description: detail names the cause of the state, and the fix.
                 type: string
               doneNodes:
                 description: doneNodes is how many of them are as asked.

@@ -70,10 +70,10 @@ spec:
                 description: agent says where nodes get capkops-agent. By default
                   it is the manager's own release.
                 items:
-                  description: Binary is a program for one processor architecture.
+                  description: Binary is an executable for one processor architecture.
                   properties:
                     architecture:
-                      description: architecture that the program runs on.
+                      description: architecture that the binary runs on.
                       enum:
                       - amd64
                       - arm64
@@ -160,10 +160,10 @@ spec:
                   nodeup says where nodes get nodeup. By default it is the release in the store's
                   kops-version.txt, from the cluster's file repository if it has one.
                 items:
-                  description: Binary is a program for one processor architecture.
+                  description: Binary is an executable for one processor architecture.
                   properties:
                     architecture:
-                      description: architecture that the program runs on.
+                      description: architecture that the binary runs on.
                       enum:
                       - amd64
                       - arm64

@@ -101,7 +101,7 @@ func fillEndpoint(s *scope) {
 }
 
 // keepGenerated renews from the last good view while the store is down: were the kubeconfig to
-// lapse, Cluster API would lose sight of every Machine.
+// expire, Cluster API would lose sight of every Machine.
 func (r *Reconciler) keepGenerated(ctx context.Context, s *scope, name string, existing *corev1.Secret) error {
 	now := r.Clock.Now()
 	var remaining time.Duration

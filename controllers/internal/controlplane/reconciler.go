@@ -51,7 +51,7 @@ type Reconciler struct {
 	RefreshInterval    time.Duration
 	KubeconfigLifetime time.Duration
 
-	// background outlives each pass, as the pollers must.
+	// background outlives each reconcile, as the pollers must.
 	background context.Context
 	probes     poll.Poller[[]byte, workload.ControlPlane]
 	probeNews  poll.Changes
@@ -92,7 +92,7 @@ func controlPlaneOfCluster(_ context.Context, cluster client.Object) []ctrl.Requ
 	return nil
 }
 
-// scope is what one pass knows.
+// scope is what one reconcile knows.
 type scope struct {
 	controlPlane *controlplanev1.KopsManagedControlPlane
 	cluster      *clusterv1.Cluster
@@ -127,7 +127,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, err
 	}
 	if cluster != nil {
-		// Also while paused: a node that is in hand then must still be able to finish.
+		// Also while paused: a node that is under maintenance must still be able to finish.
 		r.Stores.Track(r.background, controlPlane)
 	}
 	isPaused, patched, err := paused.EnsurePausedCondition(ctx, r.Client, cluster, controlPlane)
@@ -148,7 +148,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if err == nil {
 		patchOptions = append(patchOptions, patch.WithStatusObservedGeneration{})
 	} else if apierrors.IsConflict(err) {
-		// The Secret's newer version is on its way to the cache, and will start another pass.
+		// The Secret's newer version is on its way to the cache, and will start another reconcile.
 		err = nil
 	}
 	if err := errors.Join(err, patcher.Patch(ctx, controlPlane, patchOptions...)); err != nil {

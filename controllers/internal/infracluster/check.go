@@ -41,7 +41,7 @@ func (s Subject) IsChecked() bool {
 	return known
 }
 
-// Report is what Check found. It is zero if all is well.
+// Report is what Check found. It is zero if nothing is wrong.
 type Report struct {
 	// CannotJoin says that the instance could not launch, or could not join a cluster as kOps builds it.
 	CannotJoin bool

@@ -85,7 +85,7 @@ func TestFlavors(t *testing.T) {
 				bootstrapv1.InfrastructureCannotJoinReason, "under spec.awsLaunchTemplate put `iamInstanceProfile: nodes.minimal.example.com`"))
 			f.Expect(f.condition(f.ready(), bootstrapv1.UpToDateCondition)()).To(HaveField("Status", metav1.ConditionTrue))
 		},
-		// The flavor also serves the clouds that generate does not know.
+		// The flavor also works for the clouds that generate does not know.
 		"metal": func(f *fixture) {
 			f.flavor("metal", awsStore, "MACHINE_TEMPLATE_KIND="+testenv.PlaceholderMachineTemplate, "MACHINE_TEMPLATE_NAME=hosts")
 			hosts, _ := testenv.Placeholder(testenv.PlaceholderMachineTemplate, f.namespace, "hosts")

@@ -85,19 +85,19 @@ func TestReadyOnlyIfOursAndAgainAfterAMove(t *testing.T) {
 }
 
 // withheld starts one Machine from a template that lacks a field, and waits for the refusal.
-func (f *fixture) withheld(templateKind, field, mend string) *bootstrapv1.KopsConfig {
+func (f *fixture) withheld(templateKind, field, fix string) *bootstrapv1.KopsConfig {
 	f.t.Helper()
 	unstructured.RemoveNestedField(f.object(templateKind).Object, "spec", "template", "spec", field)
 	f.Expect(unstructured.SetNestedField(f.object("MachineDeployment").Object, int64(1), "spec", "replicas")).To(Succeed())
 	f.create()
 	config := &bootstrapv1.KopsConfig{}
 	f.Eventually(f.condition(config, bootstrapv1.ReadyCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.InfrastructureCannotJoinReason,
-		mend, "template "+f.object(templateKind).GetName(), bootstrapv1.InfrastructureCheckAnnotation+"=warn"))
+		fix, "template "+f.object(templateKind).GetName(), bootstrapv1.InfrastructureCheckAnnotation+"=warn"))
 	f.Expect(f.secret(config)).To(MatchError(apierrors.IsNotFound, "IsNotFound"))
 	return config
 }
 
-func TestWithholdsUntilMendedAndLeavesARunningMachineAlone(t *testing.T) {
+func TestWithholdsUntilFixedAndLeavesARunningMachineAlone(t *testing.T) {
 	f := withProviders(t).generate(awsStore)
 	config := f.withheld("AWSMachineTemplate", "cloudInit", "under spec put `cloudInit: {insecureSkipSecretsManager: true}`")
 	machine := &unstructured.Unstructured{}
@@ -115,10 +115,10 @@ func TestWithholdsUntilMendedAndLeavesARunningMachineAlone(t *testing.T) {
 
 func TestTheAnnotationLetsItLaunch(t *testing.T) {
 	f := withProviders(t).generate(gceStore)
-	const mend = "- {key: cluster-name, value: \"minimal-gce.example.com\"}"
-	f.withheld("GCPMachineTemplate", "additionalMetadata", mend)
+	const fix = "- {key: cluster-name, value: \"minimal-gce.example.com\"}"
+	f.withheld("GCPMachineTemplate", "additionalMetadata", fix)
 	f.patch(f.object("MachineDeployment"), "spec: {template: {metadata: {annotations: {kops.cluster.x-k8s.io/infrastructure-check: warn}}}}")
-	f.Expect(f.condition(f.ready(), bootstrapv1.InfrastructureValidCondition)()).To(is(metav1.ConditionFalse, bootstrapv1.InfrastructureCannotJoinReason, mend))
+	f.Expect(f.condition(f.ready(), bootstrapv1.InfrastructureValidCondition)()).To(is(metav1.ConditionFalse, bootstrapv1.InfrastructureCannotJoinReason, fix))
 }
 
 func TestADifferenceOnlyWarns(t *testing.T) {

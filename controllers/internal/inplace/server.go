@@ -1,5 +1,5 @@
-// Package inplace serves Cluster API's in-place update hooks. It changes no node itself: an update
-// becomes a request that package maintenance carries out like any other.
+// Package inplace answers Cluster API's in-place update hooks. It changes no node itself: an update
+// becomes a request that the manager carries out like any other.
 package inplace
 
 import (
@@ -40,7 +40,7 @@ type hooks struct {
 	clouds Clouds
 }
 
-// SetupWithManager adds the hooks' server to a manager. It serves on every replica.
+// SetupWithManager adds the hooks' server to a manager. It runs on every replica.
 func SetupWithManager(mgr ctrl.Manager, options Options) error {
 	catalog := runtimecatalog.New()
 	if err := runtimehooksv1.AddToCatalog(catalog); err != nil {
@@ -51,7 +51,7 @@ func SetupWithManager(mgr ctrl.Manager, options Options) error {
 		return fmt.Errorf("making the runtime extension's server: %w", err)
 	}
 	h := &hooks{client: mgr.GetClient(), live: mgr.GetAPIReader(), clouds: options.Clouds}
-	// The failure policy stays Fail: with Ignore, a call that failed would pass for a finished update.
+	// The failure policy stays Fail: with Ignore, a call that failed would count as a finished update.
 	for _, handler := range []server.ExtensionHandler{
 		{Hook: runtimehooksv1.CanUpdateMachineSet, Name: "can-update-machine-set", HandlerFunc: h.canUpdateMachineSet},
 		{Hook: runtimehooksv1.UpdateMachine, Name: "update-machine", HandlerFunc: h.updateMachine},

@@ -35,7 +35,7 @@ func IsDataSecret(secret *corev1.Secret) bool {
 
 func (r *Reconciler) reconcileData(ctx context.Context, s *scope) error {
 	if slices.ContainsFunc(s.config.Spec.Files, func(file bootstrapv1.File) bool { return file.ContentFrom != nil }) {
-		s.lookAgainIn(r.RefreshInterval)
+		s.requeueIn(r.RefreshInterval)
 	}
 	// A Machine keeps the first name that it is given. A pool follows ours.
 	if s.machine != nil && s.machine.Spec.Bootstrap.DataSecretName != nil {
@@ -94,7 +94,7 @@ func (r *Reconciler) keepCurrent(ctx context.Context, s *scope) error {
 	return r.wakePool(ctx, s, rendered.UserData)
 }
 
-// claimSecret finds the Secret and mends its owner reference, or reports that it is another's.
+// claimSecret finds the Secret and fixes its owner reference, or reports that it is another's.
 func (r *Reconciler) claimSecret(ctx context.Context, s *scope, find func(context.Context, client.ObjectKey) (*corev1.Secret, error)) error {
 	secret, err := find(ctx, client.ObjectKeyFromObject(s.config))
 	if secret == nil {

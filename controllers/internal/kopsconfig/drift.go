@@ -17,11 +17,11 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	if err := r.claimSecret(ctx, s, r.Secrets.Get); err != nil {
 		return err
 	}
-	var bornWith string
+	var createdWith string
 	if s.secret != nil {
-		bornWith = s.secret.Annotations[node.ConfigurationAnnotation]
+		createdWith = s.secret.Annotations[node.ConfigurationAnnotation]
 	}
-	installed := cmp.Or(s.machine.Annotations[node.ConfigurationAnnotation], bornWith)
+	installed := cmp.Or(s.machine.Annotations[node.ConfigurationAnnotation], createdWith)
 	if installed == "" {
 		return problem.New(bootstrapv1.ConfigurationUnknownReason,
 			"Secret %s no longer says what the node was created with: %s", s.config.Name, upgradeAdvice(s))

@@ -166,7 +166,7 @@ func (r *Reconciler) reconcileDelete(ctx context.Context, s *scope) error {
 			})
 		}
 		if err != nil && !r.mayAbandonHost(s) {
-			s.lookAgainIn(problemRetry)
+			s.requeueIn(problemRetry)
 			return reportProblem(s, hostProblem(err, bootstrapv1.HostNotRemovedReason, name))
 		}
 		if err != nil {
@@ -183,7 +183,7 @@ func (r *Reconciler) mayAbandonHost(s *scope) bool {
 	return s.cluster == nil || !s.cluster.DeletionTimestamp.IsZero() && r.Clock.Since(s.config.DeletionTimestamp.Time) > abandonAfter
 }
 
-// patchMetadata writes what change did, if it reports a change, and keeps this pass's status.
+// patchMetadata writes what change did, if it reports a change, and keeps this reconcile's status.
 func (r *Reconciler) patchMetadata(ctx context.Context, s *scope, change func(*bootstrapv1.KopsConfig) bool) error {
 	changed := s.config.DeepCopy()
 	if !change(changed) {

@@ -75,17 +75,17 @@ func (r *Reconciler) infrastructureSubject(s *scope, first bool) (_ infracluster
 	poll := min(max(age/4, firstLaunchPoll), lastLaunchPoll)
 	switch {
 	case s.pool != nil:
-		s.lookAgainIn(min(poll, r.RefreshInterval))
+		s.requeueIn(min(poll, r.RefreshInterval))
 		return subject, true
 	case s.machine.Status.NodeRef.IsDefined() || !s.machine.DeletionTimestamp.IsZero():
 		// One last check takes back an error that the provider has overcome.
 		return subject, conditions.GetReason(s.config, bootstrapv1.InfrastructureValidCondition) == bootstrapv1.InfrastructureLaunchFailedReason
 	}
-	s.lookAgainIn(poll)
-	// The passes that follow the first Secret at once are echoes of its own writes.
-	settled := age >= firstLaunchPoll/2
-	subject.Launching = settled && !capi.HasBooted(s.machine)
-	return subject, first || settled
+	s.requeueIn(poll)
+	// The reconciles that follow the first Secret at once are caused by its own writes.
+	aged := age >= firstLaunchPoll/2
+	subject.Launching = aged && !capi.HasBooted(s.machine)
+	return subject, first || aged
 }
 
 func markInfrastructure(s *scope, report infracluster.Report) {

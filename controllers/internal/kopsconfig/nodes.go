@@ -74,7 +74,7 @@ func (r *Reconciler) reconcileNode(ctx context.Context, s *scope, name string) e
 	if err := r.Workload.Do(ctx, s.clusterKey(), func(ctx context.Context, remote client.Client) error {
 		return remote.Patch(ctx, after, client.MergeFrom(before))
 	}); err != nil {
-		return fmt.Errorf("labelling Node %s: %w", name, err)
+		return fmt.Errorf("labeling Node %s: %w", name, err)
 	}
 	return nil
 }

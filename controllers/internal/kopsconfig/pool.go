@@ -40,7 +40,7 @@ type outdated struct {
 
 func (o outdated) isZero() bool { return o.Revision == "" && len(o.Instances) == 0 }
 
-// poolState is a pool as one pass finds it.
+// poolState is a pool as one reconcile finds it.
 type poolState struct {
 	// revision is empty if the provider does not tell, or has yet to after a move.
 	revision  string
@@ -96,7 +96,7 @@ func (r *Reconciler) trackPool(ctx context.Context, s *scope, content secrets.Co
 
 func markPoolBehind(s *scope, behind outdated) {
 	if behind.Revision != "" {
-		s.lookAgainIn(launchTemplatePoll)
+		s.requeueIn(launchTemplatePoll)
 		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.WaitingForLaunchTemplateReason, fmt.Sprintf(
 			"the bootstrap data has changed, and the pool still launches instances from version %s of its launch template: if that lasts, see that its provider runs, and what InfrastructureValid says",
 			behind.Revision))

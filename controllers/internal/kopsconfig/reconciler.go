@@ -61,7 +61,7 @@ type Reconciler struct {
 	RefreshInterval time.Duration
 
 	controller controller.Controller
-	// creationEvents thins out the good news in a burst, where an event for each Secret would be
+	// creationEvents limits the events for new Secrets, which in a burst would be
 	// a third of all writes.
 	creationEvents flowcontrol.PassiveRateLimiter
 
@@ -175,7 +175,7 @@ func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
 	return nil
 }
 
-// writeStatus sends the events of this pass only once its status stands, so that a pass over a
+// writeStatus sends events only once the status is stored, so that a reconcile of a
 // stale copy does not repeat them.
 func (r *Reconciler) writeStatus(ctx context.Context, s *scope, before *bootstrapv1.KopsConfigStatus) error {
 	if equality.Semantic.DeepEqual(*before, s.config.Status) {

@@ -17,7 +17,7 @@ import (
 	"github.com/capkops/capkops/internal/capi"
 )
 
-// scope is what one pass knows. Every pointer but config may be nil.
+// scope is what one reconcile knows. Every pointer but config may be nil.
 type scope struct {
 	config *bootstrapv1.KopsConfig
 	// owner is machine or pool.
@@ -36,7 +36,7 @@ type scope struct {
 	// current is what a new node would be, if the running one is just that.
 	current *bootstrap.Node
 
-	// waiting says that there is no data yet, for want of something that is on its way.
+	// waiting says that there is no data yet, because an input is not ready.
 	waiting      bool
 	requeueAfter time.Duration
 	superseded   []objectVersion
@@ -63,7 +63,7 @@ func (r *Reconciler) gather(ctx context.Context, config *bootstrapv1.KopsConfig)
 	return s, client.IgnoreNotFound(err)
 }
 
-// findOwner passes over the MachineSet that owns a fresh copy of a template for a moment.
+// findOwner skips the MachineSet that owns a fresh copy of a template for a moment.
 func (r *Reconciler) findOwner(ctx context.Context, s *scope) error {
 	for _, ref := range s.config.OwnerReferences {
 		if !strings.HasPrefix(ref.APIVersion, clusterv1.GroupVersion.Group+"/") {
@@ -103,7 +103,7 @@ func (s *scope) secretOwner() secrets.Owner {
 
 func (s *scope) clusterKey() client.ObjectKey { return client.ObjectKeyFromObject(s.cluster) }
 
-func (s *scope) lookAgainIn(delay time.Duration) {
+func (s *scope) requeueIn(delay time.Duration) {
 	if s.requeueAfter == 0 || delay < s.requeueAfter {
 		s.requeueAfter = delay
 	}

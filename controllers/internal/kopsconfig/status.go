@@ -43,7 +43,7 @@ func reportProblem(s *scope, err error) error {
 		return err
 	}
 	if !p.Waiting {
-		s.lookAgainIn(problemRetry)
+		s.requeueIn(problemRetry)
 	}
 	hasData := s.secret != nil || s.machine != nil && capi.HasBooted(s.machine) || s.config.Status.DataSecretName != "" && s.config.Status.DataSecretName != s.config.Name
 	switch {
@@ -96,11 +96,11 @@ func reportCertificates(s *scope, expiry, now time.Time) {
 	case left <= expiryWarning:
 		mark(s, bootstrapv1.CertificatesValidCondition, metav1.ConditionFalse, bootstrapv1.CertificatesExpiringReason,
 			"the node's certificates expire at "+date+" and kOps never renews them: "+upgradeAdvice(s))
-		s.lookAgainIn(left)
+		s.requeueIn(left)
 	default:
 		mark(s, bootstrapv1.CertificatesValidCondition, metav1.ConditionTrue, bootstrapv1.CertificatesValidReason,
 			"the node's certificates expire at "+date)
-		s.lookAgainIn(left - expiryWarning)
+		s.requeueIn(left - expiryWarning)
 	}
 }
 

@@ -26,7 +26,7 @@ func (r *Reconciler) publishTarget(ctx context.Context, s *scope, target *bootst
 	input := summary.Input{Configuration: target.Configuration, NodeupConfig: target.NodeupConfig, Spec: s.config.Spec}
 	if err := (summary.Keeper{Client: r.Client, Clock: r.Clock}).Keep(ctx, s.cluster.Name, s.controlPlane, input); err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "Cannot keep the summary of a configuration")
-		s.lookAgainIn(summaryInterval)
+		s.requeueIn(summaryInterval)
 	}
 }
 

@@ -28,7 +28,7 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	snapshotAge = gauge("capkops_store_snapshot_age_seconds", "Time since the state store was last read whole.")
-	maintenance = gauge("capkops_nodes", "Machines by where their maintenance stands.", "state")
+	maintenance = gauge("capkops_nodes", "Machines by the state of their maintenance.", "state")
 	waiting     = gauge("capkops_configs_waiting", "KopsConfigs that are refused or waiting for their Secret.")
 	drifted     = gauge("capkops_nodes_drifted", "Machines that differ from what a new one would be.")
 	expiry      = gauge("capkops_certificate_expiry_days", "Days until the first node certificate of the cluster expires.")

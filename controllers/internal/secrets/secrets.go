@@ -75,8 +75,8 @@ func (s Client) Create(ctx context.Context, owner Owner, name string, content Co
 	return secret, nil
 }
 
-// Update gives the Secret the content, and mends its owner reference and label. With no content
-// it only mends. It writes nothing if nothing would change, and reports whether it wrote.
+// Update gives the Secret the content, and fixes its owner reference and label. With no content
+// it only fixes. It writes nothing if nothing would change, and reports whether it wrote.
 func (s Client) Update(ctx context.Context, owner Owner, secret *corev1.Secret, content Content) (bool, error) {
 	before, same := secret.ObjectMeta.DeepCopy(), content.Data == nil || Holds(secret, content.Data)
 	owner.fill(secret, content)
@@ -104,7 +104,7 @@ func (o Owner) Controls(secret *corev1.Secret) bool {
 	return controller != nil && o.is(*controller)
 }
 
-// MayClaim reports whether the owner controls the Secret, or nothing does and it bears the
+// MayClaim reports whether the owner controls the Secret, or nothing does and it has the
 // annotation that the owner writes.
 func (o Owner) MayClaim(secret *corev1.Secret, annotation string) bool {
 	return o.Controls(secret) || metav1.GetControllerOfNoCopy(secret) == nil && metav1.HasAnnotation(secret.ObjectMeta, annotation)

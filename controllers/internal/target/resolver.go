@@ -1,5 +1,5 @@
 // Package target answers one question for every controller: what should this node be now?
-// A new Machine is born with the answer, an upgrade moves to it, and drift is the difference.
+// A new Machine is created with the answer, an upgrade moves to it, and drift is the difference.
 package target
 
 import (
@@ -122,7 +122,7 @@ func usable(rendered *bootstrap.Node, err error) (*bootstrap.Node, error) {
 }
 
 // Configuration returns what an upgrade installs: what a new Machine with this config and version
-// would be born with. It waits while the node could not get its certificates.
+// would be created with. It waits while the node could not get its certificates.
 func (r *Resolver) Configuration(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, config *bootstrapv1.KopsConfig, version string) (node.Configuration, error) {
 	blueprint, err := r.Blueprint(ctx, controlPlane, config, version)
 	if err != nil {

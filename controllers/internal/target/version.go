@@ -122,7 +122,7 @@ func (r *Resolver) owners(ctx context.Context, machine *clusterv1.Machine) (*clu
 	return set, deployment, nil
 }
 
-// controlPlaneVersion is the version that the API server last gave. The store's stands in only
+// controlPlaneVersion is the version that the API server last gave. The store's is used only
 // once asking has been tried and has failed, because kOps writes the store before it upgrades.
 func controlPlaneVersion(controlPlane *controlplanev1.KopsManagedControlPlane, cluster bootstrap.Cluster) (string, error) {
 	if controlPlane.Status.Version != "" {
