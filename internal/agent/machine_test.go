@@ -49,6 +49,8 @@ type machine struct {
 	sequence uint64
 
 	full, powerCut, shutDown atomic.Bool
+	// guarded says that another agent has run the guard for the next start.
+	guarded atomic.Bool
 	// onChange sees each change to the host before it is made.
 	onChange atomic.Pointer[func(p *process, what string)]
 	process  atomic.Pointer[process]
@@ -144,7 +146,9 @@ func (m *machine) runAgent(ctx context.Context) {
 			return
 		}
 	}
-	_ = Guard(p.host()) // The unit ignores its status.
+	if !m.guarded.Swap(false) {
+		_ = Guard(p.host()) // The unit ignores its status.
+	}
 	if p.dead.Load() || strings.Contains(m.read(m.disk.Agent()), "crashes") {
 		return
 	}
