@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -16,6 +15,8 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/job"
+	"github.com/capkops/capkops/internal/agent/journal"
 )
 
 var faultSeed = flag.Uint64("fault-seed", 1, "chooses the second fault and the length of outages")
@@ -43,7 +44,7 @@ var faults = []fault{
 }
 
 // Saving the third file is the same step as saving the second.
-var laterSavedFile = regexp.MustCompile(savedDir + `/([2-9]|\d\d)$`)
+var laterSavedFile = regexp.MustCompile(job.SavedDir + `/([2-9]|\d\d)$`)
 
 var ends = []node.State{node.StateSucceeded, node.StateRolledBack, node.StateFailed, node.StateCancelled, node.StateBroken}
 
@@ -96,7 +97,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 // rehearse runs a scenario without faults, and returns its changes and the files that it leaves.
 func rehearse(t *testing.T, s scenario) (changes []string, result map[string]string) {
 	m := newMachine(t)
-	m.put(reservePath, "")
+	m.put(journal.ReservePath, "")
 	var seen []string
 	hook := func(_ *process, what string) { m.locked(func() { seen = append(seen, what) }) }
 	m.onChange.Store(&hook)
@@ -104,14 +105,14 @@ func rehearse(t *testing.T, s scenario) (changes []string, result map[string]str
 	r.send(node.StepApply)
 	m.powerOn()
 	r.await(s.want)
-	m.g.Eventually(func() bool { return m.disk.Exists(savedDir) }).Should(BeFalse())
+	m.g.Eventually(func() bool { return m.disk.Exists(job.SavedDir) }).Should(BeFalse())
 	m.locked(func() { changes = append(changes, seen...) })
 	return changes, m.files()
 }
 
 func strike(t *testing.T, s scenario, f fault, at int, random *rand.Rand, result map[string]string) {
 	m := newMachine(t)
-	m.put(reservePath, "") // Writing the real one hundreds of times is slow.
+	m.put(journal.ReservePath, "") // Writing the real one hundreds of times is slow.
 	m.timing.Outage = 150 * time.Millisecond
 	old, oldCertificate := m.files(), must(m.certificate())
 	outage := time.Duration(random.IntN(300)) * time.Millisecond
@@ -162,7 +163,7 @@ func strike(t *testing.T, s scenario, f fault, at int, random *rand.Rand, result
 	m.full.Store(false)
 	r.send(node.StepApply)
 	r.await(state)
-	m.g.Eventually(func() []string { return m.disk.Glob(savedDir, stagingDir, holdPath) }).Should(BeEmpty())
+	m.g.Eventually(func() []string { return m.disk.Glob(job.SavedDir, host.StagingDir, holdPath) }).Should(BeEmpty())
 	m.g.Expect(m.files()).To(Equal(want))
 }
 
@@ -174,18 +175,4 @@ func TestNodeupWaitsAfterAPowerCut(t *testing.T) {
 	m.g.Expect(r.await(node.StateRolledBack).Reason).To(ContainSubstring("the host went down"))
 	m.g.Expect(m.count("nodeup held")).To(Equal(1))
 	m.g.Eventually(m.count).WithArguments("start --no-block " + host.NodeupUnit).Should(Equal(1))
-}
-
-func TestReserveMakesRoomForTheJournal(t *testing.T) {
-	g, disk := NewWithT(t), host.Disk{Root: t.TempDir()}
-	j := must(openJournal(disk, func() {}))
-	g.Expect(j.reserve()).To(Succeed())
-	j.disk.Intercept = func(change host.Change, _ string) error {
-		if change == host.Allocate && disk.Exists(reservePath) {
-			return syscall.ENOSPC
-		}
-		return nil
-	}
-	j.note(func(r *record) { r.enter(node.StateRolledBack, "why") })
-	g.Expect(must(openJournal(disk, nil)).get().State).To(Equal(node.StateRolledBack))
 }

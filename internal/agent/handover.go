@@ -7,24 +7,26 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/job"
+	"github.com/capkops/capkops/internal/agent/journal"
 )
 
 // A new agent is installed last and must itself conclude the upgrade. It gets one start: before
 // each, systemd has the fallback agent run Guard, which puts the old agent back before a second.
 
 func (a *agent) handOver() error {
-	digest, err := a.Host.Digest(stagedAgent(a.Host.Disk))
+	digest, err := a.Host.Digest(a.Host.StagedAgent())
 	if err == nil {
 		err = a.Host.Link(a.Host.Agent(), a.Host.FallbackAgent())
 	}
 	if err == nil {
-		err = a.journal.commit(func(r *record) error {
+		err = a.Journal.Commit(func(r *journal.Record) error {
 			r.Successor = digest
 			return nil
 		})
 	}
 	if err == nil {
-		err = a.Host.Link(stagedAgent(a.Host.Disk), a.Host.Agent())
+		err = a.Host.Link(a.Host.StagedAgent(), a.Host.Agent())
 	}
 	if err != nil {
 		return fmt.Errorf("installing the new agent: %w", err)
@@ -34,15 +36,15 @@ func (a *agent) handOver() error {
 
 // Guard runs before each start of the agent.
 func Guard(h host.Host) error {
-	j, err := openJournal(h.Disk, func() {})
+	j, err := journal.Open(h.Disk, func() {})
 	if err != nil {
 		return err
 	}
-	r := j.get()
+	r := j.Get()
 	if !r.Mixed || r.Successor == "" {
 		return nil
 	}
-	if !r.SuccessorStarted && j.commit(func(r *record) error {
+	if !r.SuccessorStarted && j.Commit(func(r *journal.Record) error {
 		r.SuccessorStarted = true
 		return nil
 	}) == nil {
@@ -53,12 +55,12 @@ func Guard(h host.Host) error {
 
 // resume decides what becomes of an upgrade that another process was applying.
 func (a *agent) resume(ctx context.Context) {
-	r := a.journal.get()
+	r := a.Journal.Get()
 	if r.State != node.StateApplying {
 		return
 	}
 	switch bootID, _ := a.Host.BootID(); {
-	case r.Successor == a.self && r.BootID == bootID:
+	case r.Successor == a.Self && r.BootID == bootID:
 		if err := a.takeOver(ctx, r); err != nil {
 			a.abandon(fmt.Errorf("trying the new agent: %w", err))
 		}
@@ -70,16 +72,16 @@ func (a *agent) resume(ctx context.Context) {
 }
 
 // takeOver shows that this agent could take another plan, and concludes the upgrade.
-func (a *agent) takeOver(ctx context.Context, r record) error {
-	if _, err := readSettings(a.Host.Disk); err != nil {
+func (a *agent) takeOver(ctx context.Context, r journal.Record) error {
+	if _, err := a.Settings(); err != nil {
 		return err
 	}
-	err := retry(ctx, a.Timing.Outage, a.Timing.Retry, func(ctx context.Context) error {
-		_, err := a.api.Node(ctx)
+	err := job.Retry(ctx, a.Timing.Outage, a.Timing.Retry, func(ctx context.Context) error {
+		_, err := a.API.Node(ctx)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return a.conclude(ctx, a.jobFor(r))
+	return a.conclude(ctx, jobFor(a.Env, r.Body))
 }

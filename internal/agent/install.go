@@ -5,10 +5,10 @@ import (
 	"fmt"
 
 	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/job"
 )
 
 const (
-	unitDir      = "/etc/systemd/system/"
 	agentUnit    = "capkops-agent.service"
 	recoveryUnit = "capkops-recovery.service"
 )
@@ -17,7 +17,7 @@ const (
 const agentUnitText = `[Unit]
 Description=capkops node agent
 After=` + recoveryUnit + `
-RequiresMountsFor=%[1]s ` + stateDir + `
+RequiresMountsFor=%[1]s ` + host.StateDir + `
 StartLimitIntervalSec=0
 
 [Service]
@@ -36,7 +36,7 @@ WantedBy=multi-user.target
 const recoveryUnitText = `[Unit]
 Description=Undo a capkops upgrade that a power cut interrupted
 Before=` + host.KubeletUnit + ` ` + host.ContainerdUnit + ` ` + host.NodeupUnit + `
-RequiresMountsFor=%[1]s ` + stateDir + ` ` + host.NodeupCache + ` ` + host.Kubeconfig + `
+RequiresMountsFor=%[1]s ` + host.StateDir + ` ` + host.NodeupCache + ` ` + host.Kubeconfig + `
 
 [Service]
 Type=oneshot
@@ -56,7 +56,7 @@ ConditionPathExists=!` + holdPath + `
 // Install sets up the agent's units and starts them. It does not wait for them, because under
 // cloud-init they may be queued behind its caller.
 func Install(ctx context.Context, h host.Host) error {
-	if _, err := readSettings(h.Disk); err != nil {
+	if _, err := (&job.Env{Host: h}).Settings(); err != nil {
 		return err
 	}
 	if !h.Exists(h.Agent()) {
@@ -82,7 +82,7 @@ func ensureInstalled(ctx context.Context, h host.Host) error {
 		{recoveryUnit, fmt.Sprintf(recoveryUnitText, h.FallbackAgent())},
 		{host.NodeupUnit + ".d/10-capkops.conf", nodeupDropIn},
 	} {
-		wrote, err := h.Ensure(unitDir+unit.name, []byte(unit.text), host.Mode(0o644))
+		wrote, err := h.Ensure(host.UnitDir+unit.name, []byte(unit.text), host.Mode(0o644))
 		if err != nil {
 			return err
 		}

@@ -14,17 +14,17 @@ import (
 func TestInstall(t *testing.T) {
 	m := newMachine(t)
 	h := m.newProcess(func() {}).host()
-	m.g.Expect(m.disk.Remove(unitDir, m.disk.FallbackAgent(), host.Kubeconfig, m.disk.Nodeup())).To(Succeed())
+	m.g.Expect(m.disk.Remove(host.UnitDir, m.disk.FallbackAgent(), host.Kubeconfig, m.disk.Nodeup())).To(Succeed())
 	m.g.Expect(Install(t.Context(), h)).To(Succeed())
 	m.g.Expect(m.history).To(Equal([]string{
 		"daemon-reload",
 		"enable capkops-recovery.service capkops-agent.service",
 		"start --no-block capkops-recovery.service capkops-agent.service",
 	}))
-	m.g.Expect(strings.Split(m.read(unitDir+recoveryUnit), "\n")).To(ContainElements(
+	m.g.Expect(strings.Split(m.read(host.UnitDir+recoveryUnit), "\n")).To(ContainElements(
 		"Before=kubelet.service containerd.service kops-configuration.service",
 		"ExecStart=/opt/kops/bin/capkops-agent.fallback recover"))
-	m.g.Expect(strings.Split(m.read(unitDir+agentUnit), "\n")).To(ContainElements(
+	m.g.Expect(strings.Split(m.read(host.UnitDir+agentUnit), "\n")).To(ContainElements(
 		"ExecStartPre=-/opt/kops/bin/capkops-agent.fallback guard",
 		"ExecStart=/opt/kops/bin/capkops-agent run"))
 	m.g.Expect(m.read(m.disk.FallbackAgent())).To(Equal("capkops-agent old"))
@@ -53,18 +53,4 @@ func TestUpgradeAndRollbackFitIn240Seconds(t *testing.T) {
 	trial := (20 + 2*1) * time.Second
 	g.Expect(timing.Outage).To(BeNumerically("<", 20*time.Second), "a new agent must give up before systemd does")
 	g.Expect(timing.Apply + trial + timing.Rollback).To(BeNumerically("<", 240*time.Second))
-}
-
-func TestCacheNamesAreNodeups(t *testing.T) {
-	NewWithT(t).Expect(cacheNames(node.Artifact{SHA256: "ab", URLs: []string{"https://a.test/v1/cni-plugins-v1.6.2.tgz", "https://b.test/other"}})).
-		To(Equal([]string{"/var/cache/nodeup/sha256:ab_cni-plugins-v1_6_2_tgz", "/var/cache/nodeup/ab_cni-plugins-v1_6_2_tgz"}))
-}
-
-func TestEnvironmentFiles(t *testing.T) {
-	g := NewWithT(t)
-	g.Expect(string(environmentFile([]node.Variable{{Name: "A", Value: `"$b\ `}}))).To(Equal(`A="\"\$b\\ "` + "\n"))
-	proxy := func(value string) []node.Variable { return []node.Variable{{Name: "http_proxy", Value: value}} }
-	g.Expect(replaceVariables("http_proxy=a\nPATH=/bin", proxy("a"), proxy("a"))).To(Equal("http_proxy=a\nPATH=/bin"))
-	g.Expect(replaceVariables("http_proxy=a\nPATH=/bin", proxy("a"), proxy("b"))).To(Equal("PATH=/bin\nhttp_proxy=b\n"))
-	g.Expect(replaceVariables("http_proxy=theirs\n", nil, nil)).To(Equal("http_proxy=theirs\n"))
 }

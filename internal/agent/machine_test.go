@@ -23,6 +23,7 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/job"
 )
 
 const (
@@ -43,7 +44,7 @@ type machine struct {
 	disk   host.Disk
 	cable  *cable
 	mirror *mirror
-	timing Timing
+	timing job.Timing
 	// runs and sequence are the manager's.
 	runs     int
 	sequence uint64
@@ -72,7 +73,7 @@ func newMachine(t *testing.T) *machine {
 		disk: host.Disk{Root: t.TempDir()}, cable: newCable(t), mirror: newMirror(t),
 		unsynced: map[string]string{},
 		units:    map[string]*unit{host.KubeletUnit: {}, host.ContainerdUnit: {}},
-		timing: Timing{
+		timing: job.Timing{
 			Poll: 10 * time.Millisecond, Retry: 30 * time.Millisecond, Resync: 200 * time.Millisecond, Settle: 10 * time.Millisecond,
 			Body: time.Minute, Stall: time.Minute, Prepare: time.Minute, Apply: time.Minute, Rollback: time.Minute,
 			Outage: time.Minute, Reboot: time.Minute,
@@ -120,11 +121,11 @@ func (m *machine) powerOn() *machine {
 	running.Go(func() {
 		for ctx.Err() == nil {
 			m.runAgent(ctx)
-			sleep(ctx, m.timing.Poll)
+			job.Sleep(ctx, m.timing.Poll)
 		}
 	})
 	running.Go(func() {
-		for sleep(ctx, time.Second); ctx.Err() == nil; sleep(ctx, time.Second) {
+		for job.Sleep(ctx, time.Second); ctx.Err() == nil; job.Sleep(ctx, time.Second) {
 			m.heartbeat()
 		}
 	})
@@ -228,11 +229,11 @@ func (m *machine) files() map[string]string {
 	files := map[string]string{}
 	_ = filepath.WalkDir(m.disk.Root, func(name string, entry fs.DirEntry, _ error) error {
 		path := strings.TrimPrefix(name, m.disk.Root)
-		if slices.Contains([]string{stateDir, host.NodeupCache, "/proc", "/run"}, path) {
+		if slices.Contains([]string{host.StateDir, host.NodeupCache, "/proc", "/run"}, path) {
 			return fs.SkipDir
 		}
 		info, err := entry.Info()
-		working := slices.Contains([]string{stagedAgent(m.disk), stagedNodeup(m.disk), m.disk.FallbackAgent()}, path) || entry.Name() == host.TempName
+		working := slices.Contains([]string{m.disk.StagedAgent(), m.disk.StagedNodeup(), m.disk.FallbackAgent()}, path) || entry.Name() == host.TempName
 		if err == nil && !info.IsDir() && !working && !slices.Contains(certificatePaths, path) {
 			files[path] = fmt.Sprint(info.Mode(), " ", m.read(path))
 		}
@@ -290,4 +291,8 @@ func (p *process) change(change host.Change, what string) error {
 		return syscall.ENOSPC
 	}
 	return nil
+}
+
+func (m *machine) settings() (node.AgentSettings, error) {
+	return (&job.Env{Host: host.Host{Disk: m.disk}}).Settings()
 }

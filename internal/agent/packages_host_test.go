@@ -15,9 +15,10 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/job"
 )
 
-const wantsDir = unitDir + "multi-user.target.wants/"
+const wantsDir = host.UnitDir + "multi-user.target.wants/"
 
 // script stands in for bash. A command fails if it says so.
 func (p *process) script(c host.Command) (host.Output, error) {
@@ -50,7 +51,7 @@ func (p *process) packageUnit(args []string) (handled bool) {
 		case "stop":
 			u.active = false
 		case "restart":
-			u.loaded = p.read(unitDir + name)
+			u.loaded = p.read(host.UnitDir + name)
 			u.active, u.crashing, u.starts = u.loaded != "", strings.Contains(u.loaded, "crashes"), u.starts+1
 		}
 	})
@@ -95,7 +96,7 @@ func (m *machine) daemon(name, version string) node.Package {
 			{Artifact: m.mirror.publish(name, []byte(name+version))[0], Path: "/usr/local/bin/" + name, Mode: 0o755},
 			m.tarball("/opt/vendor/"+name, tar.Header{Name: version + "/data", Mode: 0o640, Size: 3}),
 		},
-		Files:   []node.File{{Path: unitDir + "pkg-" + name + ".service", Mode: 0o644, Content: []byte(version)}},
+		Files:   []node.File{{Path: host.UnitDir + "pkg-" + name + ".service", Mode: 0o644, Content: []byte(version)}},
 		Start:   []string{"pkg-" + name + ".service"},
 		Install: script("install"), Uninstall: script("uninstall"), Health: script("health"),
 	}
@@ -111,7 +112,7 @@ func (m *machine) change(to node.Packages, want node.State) node.Report {
 	r.send(node.StepApply)
 	report := r.await(ends...)
 	m.g.Expect(report.State).To(Equal(want), report.Reason)
-	m.g.Eventually(func() []string { return m.disk.Glob(savedDir, stagingDir) }).Should(BeEmpty())
+	m.g.Eventually(func() []string { return m.disk.Glob(job.SavedDir, host.StagingDir) }).Should(BeEmpty())
 	return report
 }
 

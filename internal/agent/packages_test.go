@@ -2,7 +2,6 @@ package agent
 
 import (
 	"archive/tar"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,7 +17,7 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
-	"github.com/capkops/capkops/internal/agent/installed"
+	"github.com/capkops/capkops/internal/agent/journal"
 	"github.com/capkops/capkops/internal/protocol"
 )
 
@@ -64,7 +63,7 @@ func TestPackagesComeAndGo(t *testing.T) {
 	m.change(node.Packages{Remove: []string{"top", "base", "absent"}}, node.StateSucceeded)
 	m.g.Expect(m.story()).To(HaveExactElements("stop pkg-top.service", "uninstall top 1.0.0", "stop pkg-base.service", "uninstall base 2.0.0"))
 	m.g.Expect(m.files()).To(Equal(pristine))
-	m.g.Expect(m.disk.Glob("/opt/vendor", installed.Path)).To(BeEmpty())
+	m.g.Expect(m.disk.Glob("/opt/vendor", journal.PackagesPath)).To(BeEmpty())
 	m.g.Expect(m.node().Annotations).NotTo(HaveKey(node.ComponentAnnotationPrefix + "top"))
 }
 
@@ -79,7 +78,7 @@ func TestPackagesRollBack(t *testing.T) {
 			m := newMachine(t)
 			m.timing.Outage = 200 * time.Millisecond
 			m.powerOn().change(installing(m.daemon("kept", "1.0.0"), m.daemon("leaving", "1.0.0")), node.StateSucceeded)
-			before, list, bad := m.files(), m.read(installed.Path), m.daemon("kept", "2.0.0")
+			before, list, bad := m.files(), m.read(journal.PackagesPath), m.daemon("kept", "2.0.0")
 			spoil(&bad)
 			to := installing(m.daemon("fresh", "1.0.0"), bad, m.daemon("unreached", "1.0.0"))
 			to.Remove = []string{"leaving"}
@@ -87,7 +86,7 @@ func TestPackagesRollBack(t *testing.T) {
 
 			m.g.Expect(m.change(to, node.StateRolledBack)).To(And(HaveField("Culprit", "kept"), HaveField("Reason", ContainSubstring(reason)), HaveField("PackagesChanged", false)))
 			m.g.Expect(m.files()).To(Equal(before))
-			m.g.Expect(m.read(installed.Path)).To(Equal(list))
+			m.g.Expect(m.read(journal.PackagesPath)).To(Equal(list))
 			m.g.Expect(m.disk.Glob("/opt/vendor/*", "/opt/vendor/kept/*")).To(ConsistOf("/opt/vendor/kept", "/opt/vendor/leaving", "/opt/vendor/kept/1.0.0"))
 			m.g.Expect([]string{m.running("kept"), m.running("leaving"), m.running("fresh")}).To(HaveExactElements("1.0.0", "1.0.0", ""))
 			m.g.Expect(m.story()).To(And(ContainElements("uninstall fresh 1.0.0", "install kept 1.0.0", "install leaving 1.0.0"),
@@ -118,9 +117,9 @@ func TestTheReportedTimeLimitIncludesInstalledPackages(t *testing.T) {
 	defer close(proceed)
 	var listed, paused atomic.Bool
 	hook := func(_ *process, what string) {
-		if strings.Contains(what, installed.Path) && strings.Contains(m.read(journalPath), `"touched"`) {
+		if strings.Contains(what, journal.PackagesPath) && strings.Contains(m.read(journal.Path), `"touched"`) {
 			listed.Store(true)
-		} else if listed.Load() && strings.Contains(m.read(installed.Path), "2.0.0") && paused.CompareAndSwap(false, true) {
+		} else if listed.Load() && strings.Contains(m.read(journal.PackagesPath), "2.0.0") && paused.CompareAndSwap(false, true) {
 			<-proceed
 		}
 	}
@@ -188,7 +187,7 @@ func TestPackagesThatAreRefused(t *testing.T) {
 		"a component which the agent reports":     func(p *node.Package) { p.Name = "kubelet" },
 		"belongs to package first":                unpacking("/usr/local/bin", tar.Header{Name: "first"}),
 		"kubelet is on the node already":          writing(kubeletPath),
-		"ssh.service is on the node already":      writing(unitDir + "ssh.service"),
+		"ssh.service is on the node already":      writing(host.UnitDir + "ssh.service"),
 		"/etc/capkops belongs to capkops":         writing("/etc/capkops/more.json"),
 		"/var/lib/capkops belongs to capkops":     writing("/state/capkops/more.json"),
 		"is needed as a folder":                   writing("/usr/local/bin/second/x"),
@@ -239,16 +238,6 @@ func TestPackagesWithAReboot(t *testing.T) {
 	m.g.Expect(r.await(node.StateFailed).Reason).To(ContainSubstring("nothing that this agent knows"))
 }
 
-func TestPackageCommands(t *testing.T) {
-	g, a := NewWithT(t), &agent{Options: Options{Host: host.Host{System: host.Linux{}}}}
-	run := func(text string, timeout time.Duration) error {
-		return a.runScript(context.Background(), "install", node.Script{Text: text, Timeout: timeout}, installed.Package{Version: "2.0.0"}, "1.0.0")
-	}
-	g.Expect(run(`[[ $PACKAGE_PREVIOUS_VERSION-$PACKAGE_VERSION == 1.0.0-2.0.0 ]]`, time.Minute)).To(Succeed())
-	g.Expect(run("echo why >&2; false | true; true", time.Minute)).To(MatchError("its install command failed (bash: exit status 1): why"))
-	g.Expect(run("sleep 600", 50*time.Millisecond)).To(MatchError(ContainSubstring("had not finished after 50ms")))
-}
-
 // TestPackageFaultAtEveryStep replaces one package and removes another, with a fault before each change to the host.
 func TestPackageFaultAtEveryStep(t *testing.T) {
 	changes, result := strikePackages(t, -1, fault{}, nil)
@@ -273,7 +262,7 @@ func TestPackageFaultAtEveryStep(t *testing.T) {
 
 func strikePackages(t *testing.T, at int, f fault, result map[string]string) (changes []string, files map[string]string) {
 	m := newMachine(t)
-	m.put(reservePath, "")
+	m.put(journal.ReservePath, "")
 	m.powerOn().change(installing(m.daemon("kept", "1.0.0"), m.daemon("leaving", "1.0.0")), node.StateSucceeded)
 	old, to := m.files(), installing(m.daemon("kept", "2.0.0"))
 	to.Remove = []string{"leaving"}
@@ -299,7 +288,7 @@ func strikePackages(t *testing.T, at int, f fault, result map[string]string) (ch
 		m.g.Expect(m.files()).To(Equal(want), "the run ended as %s", report.State)
 	}
 	m.g.Eventually(func() []string { return []string{m.running("kept"), m.running("leaving")} }).Should(Equal(running))
-	list := must(installed.Read(m.disk))
+	list := must(journal.ReadPackages(m.disk))
 	m.g.Expect([]string{list["kept"].Version, list["leaving"].Version}).To(Equal(running))
 	return changes, m.files()
 }

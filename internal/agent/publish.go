@@ -4,12 +4,12 @@ import (
 	"context"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/journal"
 	"github.com/capkops/capkops/internal/protocol"
 )
 
@@ -17,17 +17,17 @@ import (
 func (a *agent) publish(ctx context.Context) error {
 	a.publishing.Lock()
 	defer a.publishing.Unlock()
-	n, r := a.node.Load(), a.journal.get()
+	n, r := a.node.Load(), a.Journal.Get()
 	if n == nil {
 		return nil
 	}
-	want, err := statusAnnotations(r, a.intake.currentObjection(), a.timeLimit(r))
+	want, err := statusAnnotations(r, a.admission.currentObjection(), a.timeLimit(r))
 	if err != nil {
 		return err
 	}
 	owned := isStatus
 	// The inventory waits for a run's result rather than describe a host in mid-change.
-	if !r.Mixed || !r.underWay() {
+	if !r.Mixed || !r.InProgress() {
 		maps.Copy(want, a.inventory.Annotations(ctx))
 		owned = func(key string) bool { return isStatus(key) || isInventory(key) }
 	}
@@ -35,10 +35,17 @@ func (a *agent) publish(ctx context.Context) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	return a.api.Annotate(ctx, changes)
+	return a.API.Annotate(ctx, changes)
 }
 
-func statusAnnotations(r record, objection string, limit time.Duration) (map[string]string, error) {
+func (a *agent) timeLimit(r journal.Record) time.Duration {
+	if limit := jobFor(a.Env, r.Body).TimeLimit; limit != nil && r.State != node.StatePreparing {
+		return limit(r)
+	}
+	return 0
+}
+
+func statusAnnotations(r journal.Record, objection string, limit time.Duration) (map[string]string, error) {
 	annotations := map[string]string{node.StateAnnotation: string(r.State)}
 	if reasons := slices.DeleteFunc([]string{objection, r.Reason}, func(s string) bool { return s == "" }); len(reasons) > 0 {
 		annotations[node.ReasonAnnotation] = strings.Join(reasons, "; the latest run: ")
@@ -75,20 +82,4 @@ func annotationChanges(have, want map[string]string, owned func(string) bool) ma
 		}
 	}
 	return changes
-}
-
-var (
-	urlUser  = regexp.MustCompile(`(://)[^/\s]*@`)
-	urlQuery = regexp.MustCompile(`(://[^\s?"]*)\?[^\s"]*`)
-)
-
-// presentable makes text fit for an annotation: one short line, without the credentials that URLs may hold.
-func presentable(text string) string {
-	const limit = 1500
-	text = urlQuery.ReplaceAllString(urlUser.ReplaceAllString(text, "$1"), "$1")
-	text = strings.ReplaceAll(strings.TrimSpace(text), "\n", "; ")
-	if len(text) > limit {
-		text = text[:limit] + "…"
-	}
-	return strings.ToValidUTF8(text, "")
 }

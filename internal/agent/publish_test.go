@@ -12,6 +12,8 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/job"
+	"github.com/capkops/capkops/internal/agent/journal"
 	"github.com/capkops/capkops/internal/agent/kube"
 )
 
@@ -51,11 +53,11 @@ func TestNothingIsWrittenWhenNothingChanged(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	h := m.newProcess(func() {}).host()
-	a := &agent{Options: Options{Host: h}, api: &kube.Client{Kubeconfig: h.Path(host.Kubeconfig)}, journal: must(openJournal(h.Disk, func() {}))}
+	a := &agent{Env: &job.Env{Host: h, API: &kube.Client{Kubeconfig: h.Path(host.Kubeconfig)}, Journal: must(journal.Open(h.Disk, func() {}))}}
 	a.inventory.Host = h
-	a.node.Store(must(a.api.Node(t.Context())))
+	a.node.Store(must(a.API.Node(t.Context())))
 	m.g.Expect(a.publish(t.Context())).To(Succeed())
-	a.node.Store(must(a.api.Node(t.Context())))
+	a.node.Store(must(a.API.Node(t.Context())))
 
 	m.cable.pull(true) // Any request now fails.
 	m.g.Expect(a.publish(t.Context())).To(Succeed())
@@ -86,10 +88,4 @@ func TestAgentFollowsTheKubeconfig(t *testing.T) {
 	m.cable.pull(true)
 	m.annotate(node.StateAnnotation, nil)
 	m.g.Eventually(state).Should(Equal("Idle"))
-}
-
-func TestReasonsHoldNoCredentials(t *testing.T) {
-	g := NewWithT(t)
-	g.Expect(presentable("no mirror: https://user:p@ss@mirror.test/a?token=secret (503)\nnext")).To(Equal("no mirror: https://mirror.test/a (503); next"))
-	g.Expect(len(presentable(strings.Repeat("é", 5000)))).To(BeNumerically("<", 1600))
 }

@@ -16,7 +16,8 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
-	"github.com/capkops/capkops/internal/agent/installed"
+	"github.com/capkops/capkops/internal/agent/job"
+	"github.com/capkops/capkops/internal/agent/journal"
 )
 
 // releasedHost is a host as the first release's agent left it. testdata/release1/capture_test.go wrote these.
@@ -72,7 +73,7 @@ func loadRelease(t *testing.T, name string) (*machine, *testRun, releasedHost) {
 		Body  node.Body
 		Began time.Time
 	}
-	m.g.Expect(json.Unmarshal([]byte(m.read(journalPath)), &stored)).To(Succeed())
+	m.g.Expect(json.Unmarshal([]byte(m.read(journal.Path)), &stored)).To(Succeed())
 	m.sequence = stored.Plan.Sequence
 	m.runs = 100 // New runs must not have the names of the released agent's.
 	if !stored.Began.IsZero() {
@@ -86,21 +87,21 @@ func (m *machine) expectFiles(want map[string]string) {
 	m.t.Helper()
 	withoutUnits := func(files map[string]string) map[string]string {
 		maps.DeleteFunc(files, func(path, _ string) bool {
-			return strings.HasPrefix(path, unitDir) && strings.Contains(path, "capkops")
+			return strings.HasPrefix(path, host.UnitDir) && strings.Contains(path, "capkops")
 		})
 		return files
 	}
-	m.g.Eventually(func() []string { return m.disk.Glob(savedDir, stagingDir) }).Should(BeEmpty())
+	m.g.Eventually(func() []string { return m.disk.Glob(job.SavedDir, host.StagingDir) }).Should(BeEmpty())
 	m.g.Expect(withoutUnits(m.files())).To(Equal(withoutUnits(want)))
 	m.g.Expect(m.certificate()).NotTo(BeEmpty())
 }
 
 func TestReleasedHostAtRest(t *testing.T) {
 	m, last, released := loadRelease(t, "at-rest")
-	m.g.Expect(json.Marshal(must(readSettings(m.disk)))).To(MatchJSON(m.read(node.AgentSettingsPath)))
-	list := m.read(installed.Path)
-	m.g.Expect(must(installed.Read(m.disk)).Write(m.disk)).To(Succeed())
-	m.g.Expect(m.read(installed.Path)).To(MatchJSON(list))
+	m.g.Expect(json.Marshal(must(m.settings()))).To(MatchJSON(m.read(node.AgentSettingsPath)))
+	list := m.read(journal.PackagesPath)
+	m.g.Expect(must(journal.ReadPackages(m.disk)).Write(m.disk)).To(Succeed())
+	m.g.Expect(m.read(journal.PackagesPath)).To(MatchJSON(list))
 
 	m.powerOn()
 	last.await(node.StateSucceeded)
@@ -155,7 +156,7 @@ func TestReleasedRunIsRolledBack(t *testing.T) {
 				m.g.Expect(m.node()).To(And(Satisfy(isReady), HaveField("Status.NodeInfo.KubeletVersion", oldVersion)))
 				m.g.Expect([]string{m.running("kept"), m.running("leaving"), m.running("bystander"), m.running("fresh")}).
 					To(HaveExactElements("1.0.0", "1.0.0", "1.0.0", ""))
-				m.g.Expect(installed.Read(m.disk)).To(And(HaveLen(3), HaveEach(HaveField("Version", "1.0.0"))))
+				m.g.Expect(journal.ReadPackages(m.disk)).To(And(HaveLen(3), HaveEach(HaveField("Version", "1.0.0"))))
 			})
 		}
 	}
@@ -187,10 +188,10 @@ func TestReleasedJournalIsWrittenBackAsItWas(t *testing.T) {
 	for _, name := range []string{"at-rest", "upgrade-prepared", "upgrade-handing-over", "upgrade-rolling-back", "rebooting", "packages-rolling-back"} {
 		t.Run(name, func(t *testing.T) {
 			m, _, _ := loadRelease(t, name)
-			released, j := m.read(journalPath), must(openJournal(m.disk, func() {}))
-			m.g.Expect(m.disk.Remove(journalPath)).To(Succeed())
-			j.note(func(*record) {})
-			m.g.Expect(m.read(journalPath)).To(MatchJSON(released))
+			released, j := m.read(journal.Path), must(journal.Open(m.disk, func() {}))
+			m.g.Expect(m.disk.Remove(journal.Path)).To(Succeed())
+			j.Note(func(*journal.Record) {})
+			m.g.Expect(m.read(journal.Path)).To(MatchJSON(released))
 		})
 	}
 }

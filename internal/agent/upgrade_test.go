@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"net/http/httptest"
 	"testing"
 	"time"
 
@@ -9,6 +10,8 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/job"
+	"github.com/capkops/capkops/internal/agent/journal"
 )
 
 const stopKubelet = "stop " + host.KubeletUnit
@@ -39,16 +42,16 @@ func TestUpgrade(t *testing.T) {
 		HaveKeyWithValue(host.NodeupEnvironment, "-rw------- AWS_REGION=\"eu-west-1\"\nno_proxy=\"*\"\n"),
 		HaveKeyWithValue(host.SystemEnvironment, "-rw-r--r-- PATH=/bin\nno_proxy=*\n"),
 		Not(HaveKey("/etc/dropped.conf"))))
-	m.g.Expect(readSettings(m.disk)).To(Equal(node.AgentSettings{
+	m.g.Expect(m.settings()).To(Equal(node.AgentSettings{
 		Format: 1, TrustedKeys: public(clusterKey), KopsVersion: "1.37.0",
 		Proxy: []node.Variable{{Name: "no_proxy", Value: "*"}}, Files: []string{"/etc/added/new.conf"},
 	}))
 	m.locked(func() { m.g.Expect(m.units[host.ContainerdUnit].loaded).To(Equal("new")) })
 	m.g.Expect(m.count("ctr tasks kill abc")).To(Equal(1), "kube-proxy must read its new certificate")
-	m.g.Eventually(func() []string { return m.disk.Glob(host.NodeupCache+"/*", savedDir, "/opt/kops/bin/*.staged") }).
-		Should(ConsistOf(cacheNames(body.Configuration.Assets[0])))
+	m.g.Eventually(func() []string { return m.disk.Glob(host.NodeupCache+"/*", job.SavedDir, "/opt/kops/bin/*.staged") }).
+		Should(ConsistOf(cachedKubelet(body.Configuration)))
 	m.g.Eventually(m.read).WithArguments(m.disk.FallbackAgent()).Should(Equal("capkops-agent new"))
-	m.g.Expect(m.read(journalPath)).NotTo(ContainSubstring("bootConfig"))
+	m.g.Expect(m.read(journal.Path)).NotTo(ContainSubstring("bootConfig"))
 
 	// The same configuration again renews the certificates, and leaves containerd alone.
 	m.mirror.dead.Store(false)
@@ -65,7 +68,7 @@ func TestRollback(t *testing.T) {
 		reason  string
 	}{
 		"the kubelet will not start":    {func(m *machine, to *node.Configuration) { *to = *m.badUpgrade().Configuration }, kubeletComplaint},
-		"nodeup is refused and exits 0": {func(m *machine, _ *node.Configuration) { m.conflicts = nodeupAttempts }, "it stopped early"},
+		"nodeup is refused and exits 0": {func(m *machine, _ *node.Configuration) { m.conflicts = 3 }, "it stopped early"},
 		"nodeup fails":                  {func(_ *machine, to *node.Configuration) { to.Assets = nil }, "error running nodeup: open "},
 		"the new agent crashes": {func(m *machine, to *node.Configuration) {
 			to.Agent = m.mirror.publish("capkops-agent", []byte("capkops-agent that crashes"))
@@ -133,7 +136,7 @@ func TestRollbackNeedsNoAPIServer(t *testing.T) {
 	m.timing.Outage, m.timing.Rollback = 3*time.Second, 8*time.Second
 	r := m.powerOn().newRun(m.goodUpgrade())
 	r.send(node.StepApply)
-	m.g.Eventually(m.read).WithArguments(journalPath).Should(ContainSubstring(`"state":"RolledBack"`))
+	m.g.Eventually(m.read).WithArguments(journal.Path).Should(ContainSubstring(`"state":"RolledBack"`))
 	m.g.Expect(m.files()).To(Equal(before))
 	m.cable.pull(false)
 	m.g.Expect(r.await(node.StateRolledBack).Reason).To(ContainSubstring("the kubelet runs, but the Node cannot be read"))
@@ -151,7 +154,7 @@ func TestNoRunBeginsOverAnUnfinishedRollback(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	m.timing.Rollback = 3 * time.Second
-	before, manifest := m.files(), savedDir+"/manifest.json"
+	before, manifest := m.files(), job.SavedDir+"/manifest.json"
 	var whole string
 	m.when("nodeup writes "+kubeletPath, func(*process) {
 		m.locked(func() { whole = m.read(manifest) })
@@ -200,7 +203,7 @@ func TestFailureBeforeTheHostChanges(t *testing.T) {
 		"lower-case hex":          func(_ *machine, to *node.Configuration) { to.Assets[0].SHA256 = "../../x" },
 		"does not exist on this":  func(_ *machine, to *node.Configuration) { to.Files[0].Owner = "no-such-user" },
 		"is a folder":             func(_ *machine, to *node.Configuration) { to.Files[0].Path = "/etc" },
-		"belongs to the agent":    func(_ *machine, to *node.Configuration) { to.Files[0].Path = journalPath },
+		"belongs to the agent":    func(_ *machine, to *node.Configuration) { to.Files[0].Path = journal.Path },
 		"environment file":        func(_ *machine, to *node.Configuration) { to.Environment[0].Value = "a\nB=c" },
 		"does not run here":       func(m *machine, to *node.Configuration) { to.Agent = m.mirror.publish("agent", []byte("<html>")) },
 	} {
@@ -212,7 +215,7 @@ func TestFailureBeforeTheHostChanges(t *testing.T) {
 			r.send(node.StepPrepare)
 			m.g.Expect(r.await(node.StateFailed).Reason).To(ContainSubstring(reason))
 			m.g.Expect(m.files()).To(Equal(before))
-			m.g.Eventually(func() bool { return m.disk.Exists(stagingDir) }).Should(BeFalse())
+			m.g.Eventually(func() bool { return m.disk.Exists(host.StagingDir) }).Should(BeFalse())
 		})
 	}
 }
@@ -222,7 +225,7 @@ func TestArtefactsInBucketsServeIfTheNodeHasThem(t *testing.T) {
 	body := m.goodUpgrade()
 	to := body.Configuration
 	to.KopsVersion, to.Nodeup[0].URLs, to.Assets[0].URLs = "1.36.0", []string{"gs://bucket/nodeup.xz"}, []string{"gs://bucket/kubelet"}
-	m.put(cacheNames(to.Assets[0])[0], "Kubernetes "+newVersion)
+	m.put(cachedKubelet(to)[0], "Kubernetes "+newVersion)
 	r := m.newRun(body)
 	r.send(node.StepApply)
 	r.await(node.StateSucceeded)
@@ -279,4 +282,23 @@ func TestRefusedRebootFails(t *testing.T) {
 	r.send(node.StepApply)
 	m.g.Expect(r.await(node.StateFailed).Reason).To(ContainSubstring("Access denied"))
 	m.g.Expect(m.count("reboot")).To(Equal(1))
+}
+
+func TestUnreachableSignerFailsThePreparation(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.timing.Outage = 100 * time.Millisecond
+	controller := httptest.NewServer(nil)
+	controller.Close()
+	body := m.goodUpgrade()
+	body.Configuration.Signer = node.Signer{Address: controller.Listener.Addr().String()}
+	r := m.powerOn().newRun(body)
+	r.send(node.StepPrepare)
+	m.g.Expect(r.await(node.StateFailed).Reason).To(ContainSubstring("checking kops-controller: it cannot be reached"))
+}
+
+// cachedKubelet returns the names under which nodeup looks for a configuration's kubelet.
+func cachedKubelet(to *node.Configuration) []string {
+	name := to.Assets[0].SHA256 + "_kubelet"
+	return []string{host.NodeupCache + "/sha256:" + name, host.NodeupCache + "/" + name}
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -29,6 +30,14 @@ const (
 
 // ErrNoHTTPMirror means that every mirror needs a cloud's client and credentials, which the agent lacks.
 var ErrNoHTTPMirror = errors.New("the agent downloads only over HTTP and HTTPS")
+
+var sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// ValidDigest reports whether an artifact's digest is a SHA-256 in lower-case hex, and so safe in a path.
+func ValidDigest(artifact node.Artifact) bool { return sha256Pattern.MatchString(artifact.SHA256) }
+
+// StagedPath is where a run keeps an artifact that it has downloaded.
+func StagedPath(artifact node.Artifact) string { return host.StagingDir + "/" + artifact.SHA256 }
 
 // Fetcher downloads artefacts.
 type Fetcher struct {

@@ -12,6 +12,14 @@ const (
 	NodeupUnit     = "kops-configuration.service"
 )
 
+// Where the agent keeps things.
+const (
+	StateDir = "/var/lib/capkops"
+	// StagingDir holds a run's downloads, by digest. It is inside nodeup's cache so that hard links can reach there.
+	StagingDir = NodeupCache + "/.capkops"
+	UnitDir    = "/etc/systemd/system/"
+)
+
 // InstallDir is kOps's install folder, chosen as kOps's script chooses it.
 func (d Disk) InstallDir() string {
 	if d.Exists("/var/lib/toolbox") {
@@ -31,6 +39,15 @@ func (d Disk) Agent() string { return d.InstallDir() + "/bin/capkops-agent" }
 
 // FallbackAgent is the path of the last agent that is known to run.
 func (d Disk) FallbackAgent() string { return d.Agent() + ".fallback" }
+
+// StagedNodeup is where a new nodeup waits: beside its target, since the cache may be mounted noexec.
+func (d Disk) StagedNodeup() string { return d.Nodeup() + ".staged" }
+
+// StagedAgent is where a new agent waits.
+func (d Disk) StagedAgent() string { return d.Agent() + ".staged" }
+
+// DiscardStaged removes a run's downloads.
+func (d Disk) DiscardStaged() error { return d.Remove(StagingDir, d.StagedNodeup(), d.StagedAgent()) }
 
 // InBinDirs returns each name in each folder where nodeup, depending on the distribution,
 // puts the kubelet and its tools.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
-	"github.com/capkops/capkops/internal/agent/installed"
+	"github.com/capkops/capkops/internal/agent/journal"
 	"github.com/capkops/capkops/internal/version"
 )
 
@@ -54,7 +54,7 @@ func (i *Inventory) Annotations(ctx context.Context) map[string]string {
 	if authorities := i.authorities(); authorities != "" {
 		annotations[node.AuthoritiesAnnotation] = authorities
 	}
-	packages, _ := installed.Read(i.Host.Disk) // The next change of packages reports a damaged list.
+	packages, _ := journal.ReadPackages(i.Host.Disk) // The next change of packages reports a damaged list.
 	for name, p := range packages {
 		annotations[node.ComponentAnnotationPrefix+name] = p.Version
 	}

@@ -1,4 +1,4 @@
-package agent
+package upgrade
 
 import (
 	"path/filepath"
@@ -48,7 +48,7 @@ func (u *upgrade) savedPatterns() []string {
 	// The agent comes first: once a rollback has touched anything, a new agent cannot conclude the run.
 	patterns := []string{u.Host.Agent(), node.AgentSettingsPath, u.Host.Nodeup(), u.Host.InstallDir() + "/conf", host.NodeupEnvironment}
 	patterns = append(patterns, nodeupPaths()...)
-	old, _ := readSettings(u.Host.Disk) // The check of the configuration reports an error.
+	old, _ := u.Settings() // The check of the configuration reports an error.
 	for _, path := range slices.Concat(old.Files, filePaths(u.to.Files), u.to.NodeupPaths) {
 		patterns = append(patterns, host.Literal(filepath.Join("/", path)))
 	}
@@ -69,11 +69,10 @@ func halfWritten(patterns []string) []string {
 	return slices.Compact(temps)
 }
 
-func (u *upgrade) addPathsTo(set *backup.Set) {
+func (u *upgrade) savedSet() backup.Set {
 	patterns := u.savedPatterns()
-	set.Files = append(set.Files, patterns...)
 	// An archive that nodeup unpacked just before a power cut may hold empty files, which it would trust.
-	set.Scratch = slices.Concat(set.Scratch, halfWritten(patterns), []string{host.NodeupCache + "/extracted/*", host.NodeupCache + "/*_*"})
+	return backup.Set{Files: patterns, Scratch: append(halfWritten(patterns), host.NodeupCache+"/extracted/*", host.NodeupCache+"/*_*")}
 }
 
 func filePaths(files []node.File) []string {

@@ -1,4 +1,4 @@
-package agent
+package packages
 
 import (
 	"context"
@@ -15,23 +15,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/internal/agent/archive"
+	"github.com/capkops/capkops/internal/agent/backup"
 	"github.com/capkops/capkops/internal/agent/fetch"
 	"github.com/capkops/capkops/internal/agent/host"
-	"github.com/capkops/capkops/internal/agent/installed"
+	"github.com/capkops/capkops/internal/agent/journal"
+	"github.com/capkops/capkops/internal/agent/packages/archive"
 )
 
-func (c *packageChange) readList(context.Context) (err error) {
-	if c.journal.get().Body.Configuration != nil {
-		return errors.New("a run cannot both upgrade the node and change its packages")
-	}
-	c.arriving = installed.List{}
-	c.before, err = installed.Read(c.Host.Disk)
+func (c *change) readList(context.Context) (err error) {
+	c.arriving = journal.Packages{}
+	c.before, err = journal.ReadPackages(c.Host.Disk)
 	return err
 }
 
 // stage downloads a package and lists all that it will write, while the node still serves.
-func (c *packageChange) stage(ctx context.Context, p node.Package) error {
+func (c *change) stage(ctx context.Context, p node.Package) error {
 	if len(validation.IsQualifiedName(node.ComponentAnnotationPrefix+p.Name)) > 0 || node.IsBuiltInComponent(p.Name) {
 		return errors.New("its name is invalid, or that of a component which the agent reports itself")
 	}
@@ -56,22 +54,21 @@ func (c *packageChange) stage(ctx context.Context, p node.Package) error {
 	return nil
 }
 
-func (c *packageChange) download(ctx context.Context, artifact node.Artifact) error {
-	settings, err := readSettings(c.Host.Disk)
+func (c *change) download(ctx context.Context, artifact node.Artifact) error {
+	settings, err := c.Settings()
 	if err != nil {
 		return err
 	}
-	if !sha256Pattern.MatchString(artifact.SHA256) {
+	if !fetch.ValidDigest(artifact) {
 		return fmt.Errorf("the artefact %q needs a SHA-256 in lower-case hex", artifact.URLs)
 	}
-	fetcher := fetch.Fetcher{Disk: c.Host.Disk, Transport: fetch.NewTransport(settings.Proxy), Stall: c.Timing.Stall, Pause: c.Timing.Retry}
-	return fetcher.Fetch(ctx, artifact, stagedDownload(artifact), nil)
+	return c.Fetcher(settings.Proxy).Fetch(ctx, artifact, fetch.StagedPath(artifact), nil)
 }
 
 // claims collects the paths of one package, and refuses those that are not free.
 type claims struct {
-	installed.Package
-	change *packageChange
+	journal.Package
+	change *change
 	// owners holds the files that stay or arrive, and freed those that the run removes or replaces.
 	owners map[string]string
 	freed  map[string]bool
@@ -79,7 +76,7 @@ type claims struct {
 	folders map[string]bool
 }
 
-func (c *packageChange) newClaims(p node.Package) *claims {
+func (c *change) newClaims(p node.Package) *claims {
 	cl := &claims{Package: describe(p), change: c, owners: map[string]string{}, freed: map[string]bool{}, folders: map[string]bool{}}
 	for name, other := range c.before {
 		leaves := slices.Contains(c.to.Remove, name) ||
@@ -92,7 +89,7 @@ func (c *packageChange) newClaims(p node.Package) *claims {
 	return cl
 }
 
-func (cl *claims) learn(other installed.Package, leaves bool) {
+func (cl *claims) learn(other journal.Package, leaves bool) {
 	for _, file := range other.Files {
 		if leaves {
 			cl.freed[file] = true
@@ -100,7 +97,7 @@ func (cl *claims) learn(other installed.Package, leaves bool) {
 			cl.owners[file] = other.Name
 		}
 	}
-	for _, folder := range other.Folders {
+	for _, folder := range other.Directories {
 		cl.folders[folder] = false
 	}
 }
@@ -110,7 +107,7 @@ func (cl *claims) artifact(artifact node.PackageArtifact) error {
 		return cl.file(artifact.Path)
 	}
 	c, files := cl.change, len(cl.Files)
-	err := archive.Walk(c.Host.Path(stagedDownload(artifact.Artifact)), artifact.Archive, func(entry archive.Entry, content io.Reader) error {
+	err := archive.Walk(c.Host.Path(fetch.StagedPath(artifact.Artifact)), artifact.Archive, func(entry archive.Entry, content io.Reader) error {
 		if err := c.checkNoLinkBetween(artifact.Path, entry); err != nil {
 			return err
 		}
@@ -147,7 +144,7 @@ func (cl *claims) file(given string) error {
 	case isFolder:
 		return fmt.Errorf("%s is a package's folder: give the file another path", given)
 	case cl.freed[file]:
-	case c.Host.Exists(file), path.Dir(given)+"/" == unitDir && len(c.Host.Glob(host.InUnitDirs(host.Literal(path.Base(file)))...)) > 0:
+	case c.Host.Exists(file), path.Dir(given)+"/" == host.UnitDir && len(c.Host.Glob(host.InUnitDirs(host.Literal(path.Base(file)))...)) > 0:
 		return fmt.Errorf("%s is on the node already and no package put it there: choose another path", given)
 	}
 	cl.owners[file], cl.Files = cl.Name, append(cl.Files, file)
@@ -160,7 +157,7 @@ func (cl *claims) folder(folder string) error {
 	if listed || folder == "/" {
 		return nil
 	}
-	if slices.Contains([]string{stateDir, path.Dir(node.AgentSettingsPath), host.NodeupCache}, folder) {
+	if slices.Contains([]string{host.StateDir, path.Dir(node.AgentSettingsPath), host.NodeupCache}, folder) {
 		return fmt.Errorf("%s belongs to capkops: choose another path", folder)
 	}
 	if err := cl.folder(path.Dir(folder)); err != nil {
@@ -171,13 +168,13 @@ func (cl *claims) folder(folder string) error {
 		return fmt.Errorf("%s is needed as a folder and is not one: choose another path", folder)
 	}
 	if forPackages || err != nil {
-		cl.folders[folder], cl.Folders = true, append(cl.Folders, folder)
+		cl.folders[folder], cl.Directories = true, append(cl.Directories, folder)
 	}
 	return nil
 }
 
 // realFolder follows links such as /lib, so that a file has only one name.
-func (c *packageChange) realFolder(folder string) string {
+func (c *change) realFolder(folder string) string {
 	if c.Host.Exists(folder) || folder == "/" {
 		return c.Host.Resolve(folder)
 	}
@@ -185,7 +182,7 @@ func (c *packageChange) realFolder(folder string) string {
 }
 
 // checkNoLinkBetween keeps an entry from leaving its folder through a link that the host has.
-func (c *packageChange) checkNoLinkBetween(folder string, entry archive.Entry) error {
+func (c *change) checkNoLinkBetween(folder string, entry archive.Entry) error {
 	name := entry.Name
 	if entry.Kind != archive.Folder {
 		name = path.Dir(name)
@@ -198,17 +195,17 @@ func (c *packageChange) checkNoLinkBetween(folder string, entry archive.Entry) e
 	return nil
 }
 
-// savedPatterns cover the files of each package that changes, and the links that enable its units.
-func (c *packageChange) savedPatterns() []string {
-	patterns := []string{installed.Path}
+// savedSet covers the files of each package that changes, and the links that enable its units.
+func (c *change) savedSet() backup.Set {
+	patterns := []string{journal.PackagesPath}
 	for _, name := range slices.Concat(c.to.Remove, slices.Sorted(maps.Keys(c.arriving))) {
 		for _, file := range slices.Concat(c.before[name].Files, c.arriving[name].Files) {
 			patterns = append(patterns, host.Literal(file), host.Literal(path.Dir(file))+"/"+host.TempName)
-			if unit, isUnit := strings.CutPrefix(file, unitDir); isUnit {
-				patterns = append(patterns, unitDir+"*/"+host.Literal(unit))
+			if unit, isUnit := strings.CutPrefix(file, host.UnitDir); isUnit {
+				patterns = append(patterns, host.UnitDir+"*/"+host.Literal(unit))
 			}
 		}
 	}
 	slices.Sort(patterns)
-	return slices.Compact(patterns)
+	return backup.Set{Files: slices.Compact(patterns)}
 }

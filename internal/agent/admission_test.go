@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/job"
+	"github.com/capkops/capkops/internal/agent/journal"
 	"github.com/capkops/capkops/internal/protocol"
 )
 
@@ -90,19 +92,19 @@ func TestRunsThatNeverBegin(t *testing.T) {
 	withdrawn.send(node.StepPrepare)
 	withdrawn.await(node.StatePrepared)
 	apply, cancel := withdrawn.plan(node.StepApply), withdrawn.plan(node.StepCancel)
-	m.when(savedDir+"/manifest.json", func(*process) { withdrawn.post(cancel) })
+	m.when(job.SavedDir+"/manifest.json", func(*process) { withdrawn.post(cancel) })
 	withdrawn.post(apply)
 	withdrawn.await(node.StateCancelled)
 
 	late := m.newRun(m.goodUpgrade())
 	p := late.plan(node.StepApply)
 	p.StartBy = time.Now().Add(2 * time.Second)
-	m.when(savedDir+"/manifest.json", func(*process) { time.Sleep(time.Until(p.StartBy)) })
+	m.when(job.SavedDir+"/manifest.json", func(*process) { time.Sleep(time.Until(p.StartBy)) })
 	late.post(p)
 	m.g.Expect(late.await(node.StateCancelled).Reason).To(ContainSubstring("lapsed"))
 
 	removed := m.newRun(m.goodUpgrade())
-	m.when(savedDir+"/manifest.json", func(*process) { m.annotate(node.PlanAnnotation, nil) })
+	m.when(job.SavedDir+"/manifest.json", func(*process) { m.annotate(node.PlanAnnotation, nil) })
 	removed.send(node.StepApply)
 	removed.await(node.StateCancelled)
 
@@ -150,7 +152,7 @@ func TestNodeThatRegistersAgain(t *testing.T) {
 func TestRunThatFailedOnAFullDiskIsNotRetried(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
-	m.put(reservePath, "")
+	m.put(journal.ReservePath, "")
 	m.full.Store(true)
 	r := m.powerOn().newRun(node.Body{Reboot: true})
 	r.send(node.StepApply)

@@ -1,4 +1,4 @@
-package agent
+package upgrade
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/job"
 )
 
 const signerTimeout = 5 * time.Second
@@ -18,7 +19,7 @@ func (u *upgrade) checkSigner(ctx context.Context) error {
 	if u.to.Signer.Address == "" {
 		return nil
 	}
-	return retry(ctx, u.Timing.Outage, u.Timing.Retry, func(ctx context.Context) error { return probeSigner(ctx, u.to.Signer) })
+	return job.Retry(ctx, u.Timing.Outage, u.Timing.Retry, func(ctx context.Context) error { return probeSigner(ctx, u.to.Signer) })
 }
 
 // probeSigner tries each control-plane node, since nodeup may reach any of them. kops-controller's

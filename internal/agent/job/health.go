@@ -1,4 +1,4 @@
-package agent
+package job
 
 import (
 	"cmp"
@@ -14,20 +14,20 @@ import (
 // crashLoop is how many starts of the kubelet show that waiting is of no use.
 const crashLoop = 10
 
-// expectation says what counts as healthy.
-type expectation struct {
-	// version, if set, is what the kubelet must report.
-	version string
-	// settle is how long all must be well, with no restart.
-	settle time.Duration
-	// since bounds the search for an error in the units' logs.
-	since time.Time
-	// patient waits out a crash loop, as at boot, when the network may be late.
-	patient bool
+// Expectation says what counts as healthy.
+type Expectation struct {
+	// Version, if set, is what the kubelet must report.
+	Version string
+	// Settle is how long all must be well, with no restart.
+	Settle time.Duration
+	// Since bounds the search for an error in the units' logs.
+	Since time.Time
+	// Patient waits out a crash loop, as at boot, when the network may be late.
+	Patient bool
 }
 
-// unconfirmedError means that all is well on the host, and the API server could not be asked.
-type unconfirmedError struct{ error }
+// UnconfirmedError means that all is well on the host, and the API server could not be asked.
+type UnconfirmedError struct{ error }
 
 // sample is one look at the node.
 type sample struct {
@@ -37,20 +37,20 @@ type sample struct {
 	culprit string
 }
 
-// awaitHealth waits until ctx ends for the node to be healthy, and otherwise says why it is not.
-func (a *agent) awaitHealth(ctx context.Context, want expectation) error {
+// AwaitHealth waits until ctx ends for the node to be healthy, and otherwise says why it is not.
+func (e *Env) AwaitHealth(ctx context.Context, want Expectation) error {
 	var last sample
-	var wellSince time.Time
+	var healthySince time.Time
 	starts := map[string]bool{}
-	for ; want.patient || len(starts) <= crashLoop; sleep(ctx, a.Timing.Poll) {
-		now := a.sample(ctx, want)
+	for ; want.Patient || len(starts) <= crashLoop; Sleep(ctx, e.Timing.Poll) {
+		now := e.sample(ctx, want)
 		if ctx.Err() != nil {
 			break // The sample was cut short.
 		}
 		if now.problem != nil || last.problem != nil || now.kubelet != last.kubelet || now.containerd != last.containerd {
-			wellSince = time.Now()
+			healthySince = time.Now()
 		}
-		if last = now; now.problem == nil && time.Since(wellSince) >= want.settle {
+		if last = now; now.problem == nil && time.Since(healthySince) >= want.Settle {
 			return nil
 		}
 		starts[now.kubelet.Invocation] = true
@@ -58,15 +58,15 @@ func (a *agent) awaitHealth(ctx context.Context, want expectation) error {
 	if len(starts) > crashLoop && last.culprit != host.ContainerdUnit {
 		last.problem, last.culprit = errors.New("the kubelet keeps restarting"), host.KubeletUnit
 	}
-	return a.explain(ctx, last, want.since)
+	return e.explain(ctx, last, want.Since)
 }
 
-func (a *agent) sample(ctx context.Context, want expectation) sample {
+func (e *Env) sample(ctx context.Context, want Expectation) sample {
 	var s sample
 	var containerdErr, kubeletErr error
-	s.containerd, containerdErr = a.Host.Unit(ctx, host.ContainerdUnit)
-	s.kubelet, kubeletErr = a.Host.Unit(ctx, host.KubeletUnit)
-	bootID, bootErr := a.Host.BootID()
+	s.containerd, containerdErr = e.Host.Unit(ctx, host.ContainerdUnit)
+	s.kubelet, kubeletErr = e.Host.Unit(ctx, host.KubeletUnit)
+	bootID, bootErr := e.Host.BootID()
 	switch s.problem = errors.Join(containerdErr, kubeletErr, bootErr); {
 	case s.problem != nil:
 	case !s.containerd.Active:
@@ -74,10 +74,10 @@ func (a *agent) sample(ctx context.Context, want expectation) sample {
 	case !s.kubelet.Active:
 		s.problem, s.culprit = errors.New("the kubelet is not running"), host.KubeletUnit
 	default:
-		if n, err := a.api.Node(ctx); err != nil {
-			s.problem = unconfirmedError{fmt.Errorf("the Node cannot be read: %w", err)}
+		if n, err := e.API.Node(ctx); err != nil {
+			s.problem = UnconfirmedError{fmt.Errorf("the Node cannot be read: %w", err)}
 		} else {
-			s.problem, s.culprit = judgeNode(n, want.version, bootID), host.KubeletUnit
+			s.problem, s.culprit = judgeNode(n, want.Version, bootID), host.KubeletUnit
 		}
 	}
 	return s
@@ -96,7 +96,7 @@ func judgeNode(n *kube.Node, version, bootID string) error {
 }
 
 // explain adds the culprit's own words to a problem.
-func (a *agent) explain(ctx context.Context, s sample, since time.Time) error {
+func (e *Env) explain(ctx context.Context, s sample, since time.Time) error {
 	if s.problem == nil {
 		s.problem = errors.New("the node did not stay healthy for long enough")
 		s.culprit = cmp.Or(s.culprit, host.KubeletUnit)
@@ -106,8 +106,13 @@ func (a *agent) explain(ctx context.Context, s sample, since time.Time) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	if said := a.Host.UnitError(ctx, s.culprit, since); said != "" {
+	if said := e.Host.UnitError(ctx, s.culprit, since); said != "" {
 		return fmt.Errorf("%w: %s says: %s", s.problem, s.culprit, said)
 	}
 	return s.problem
+}
+
+// UnitFault adds to a problem the error that a unit has logged since the run began.
+func (e *Env) UnitFault(ctx context.Context, unit string, problem error) error {
+	return e.explain(ctx, sample{problem: problem, culprit: unit}, e.Journal.Get().Began)
 }

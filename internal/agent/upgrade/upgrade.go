@@ -1,4 +1,5 @@
-package agent
+// Package upgrade is the job that brings a host to a configuration by running nodeup.
+package upgrade
 
 import (
 	"context"
@@ -11,13 +12,13 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/job"
 )
 
 const nodeupAttempts = 3
 
-// upgrade is the part of a run that brings the host to a Configuration.
 type upgrade struct {
-	*agent
+	*job.Env
 	to *node.Configuration
 
 	// What earlier steps found.
@@ -25,39 +26,49 @@ type upgrade struct {
 	containerd host.Unit
 }
 
-func (u *upgrade) addTo(j *job) {
-	j.prepare = append(j.prepare,
-		step{"checking the configuration", u.check},
-		step{"checking kops-controller", u.checkSigner},
-		step{"downloading nodeup", u.stageNodeup},
-		step{"downloading the agent", u.stageAgent},
-		step{"downloading nodeup's assets", u.stageAssets},
-	)
-	u.addPathsTo(&j.saved)
-	j.apply = append(j.apply,
-		step{"stopping the kubelet", u.stopKubelet},
-		step{"installing the configuration", u.installFiles},
-		step{"running nodeup", u.runNodeup},
-		step{"restarting containerd", u.refreshContainerd},
-		step{"restarting the users of the node's certificates", func(ctx context.Context) error {
-			// These pods are not the kubelet's health, and a newer manifest may be replacing them already.
-			if err := u.reloadCredentialUsers(ctx); err != nil {
-				klog.ErrorS(err, "A container may still hold the old certificate")
-			}
-			return nil
-		}},
-		step{"waiting for the node", func(ctx context.Context) error {
-			return u.awaitHealth(ctx, expectation{version: u.to.KubernetesVersion, settle: u.Timing.Settle, since: u.journal.get().Began})
-		}},
-		// Last, so that plans are checked against the old keys for as long as the run may be undone.
-		step{"writing the agent's settings", u.writeSettings},
-	)
-	j.afterwards = append(j.afterwards,
-		step{"pruning nodeup's cache", u.pruneCache},
-		step{"removing half-written files", func(context.Context) error {
-			return u.Host.Remove(u.Host.Glob(halfWritten(u.savedPatterns())...)...)
-		}},
-	)
+// Job returns the upgrade to a configuration.
+func Job(env *job.Env, to *node.Configuration) job.Job {
+	u := &upgrade{Env: env, to: to}
+	return job.Job{
+		Prepare: []job.Step{
+			{Doing: "checking the configuration", Do: u.check},
+			{Doing: "checking kops-controller", Do: u.checkSigner},
+			{Doing: "downloading nodeup", Do: u.stageNodeup},
+			{Doing: "downloading the agent", Do: u.stageAgent},
+			{Doing: "downloading nodeup's assets", Do: u.stageAssets},
+		},
+		BeforeSave: []job.Step{{Doing: "stopping nodeup", Do: u.stopNodeup}},
+		Apply: []job.Step{
+			{Doing: "stopping the kubelet", Do: u.stopKubelet},
+			{Doing: "installing the configuration", Do: u.installFiles},
+			{Doing: "running nodeup", Do: u.runNodeup},
+			{Doing: "restarting containerd", Do: u.refreshContainerd},
+			{Doing: "restarting the users of the node's certificates", Do: func(ctx context.Context) error {
+				// These pods are not the kubelet's health, and a newer manifest may be replacing them already.
+				if err := u.reloadCredentialUsers(ctx); err != nil {
+					klog.ErrorS(err, "A container may still hold the old certificate")
+				}
+				return nil
+			}},
+			{Doing: "waiting for the node", Do: func(ctx context.Context) error {
+				return u.AwaitHealth(ctx, job.Expectation{Version: to.KubernetesVersion, Settle: u.Timing.Settle, Since: u.Journal.Get().Began})
+			}},
+			// Last, so that plans are checked against the old keys for as long as the run may be undone.
+			{Doing: "writing the agent's settings", Do: u.writeSettings},
+		},
+		Rollback: &job.Rollback{Files: u.savedSet, Restore: u.restore, Verify: u.verifyRollback, Limit: u.Timing.Rollback},
+		Cleanup: []job.Step{
+			{Doing: "pruning nodeup's cache", Do: u.pruneCache},
+			{Doing: "removing half-written files", Do: func(context.Context) error {
+				return u.Host.Remove(u.Host.Glob(halfWritten(u.savedPatterns())...)...)
+			}},
+		},
+	}
+}
+
+// stopNodeup ends the nodeup that ran at boot, which may still be retrying and would write over the upgrade.
+func (u *upgrade) stopNodeup(ctx context.Context) error {
+	return u.Host.Systemctl(ctx, "stop", host.NodeupUnit)
 }
 
 // stopKubelet also reports the Node not Ready, because kops-controller answers no Ready node.
@@ -65,7 +76,7 @@ func (u *upgrade) stopKubelet(ctx context.Context) error {
 	if err := u.Host.Systemctl(ctx, "stop", host.KubeletUnit); err != nil {
 		return err
 	}
-	return retry(ctx, u.Timing.Outage, u.Timing.Poll, u.api.MarkNotReady)
+	return job.Retry(ctx, u.Timing.Outage, u.Timing.Poll, u.API.MarkNotReady)
 }
 
 func (u *upgrade) runNodeup(ctx context.Context) (err error) {
@@ -77,7 +88,7 @@ func (u *upgrade) runNodeup(ctx context.Context) (err error) {
 			return err
 		}
 		klog.ErrorS(err, "nodeup failed", "attempt", attempt)
-		if sleep(ctx, u.Timing.Retry); ctx.Err() != nil {
+		if job.Sleep(ctx, u.Timing.Retry); ctx.Err() != nil {
 			return err
 		}
 		if stopErr := u.stopKubelet(ctx); stopErr != nil {
@@ -109,7 +120,7 @@ func (u *upgrade) nodeupOnce(ctx context.Context) error {
 	if !strings.HasSuffix(strings.TrimSpace(out.Stdout), "success") {
 		return errors.New("it stopped early, as it does when kops-controller takes the Node for Ready")
 	}
-	renewed, err := u.saved.Changed(host.Kubeconfig)
+	renewed, err := u.Saved().Changed(host.Kubeconfig)
 	if err == nil && !renewed {
 		return errors.New("it did not renew the kubelet's certificate")
 	}
@@ -118,7 +129,7 @@ func (u *upgrade) nodeupOnce(ctx context.Context) error {
 
 // refreshContainerd does what nodeup leaves out: it restarts containerd for a changed configuration.
 func (u *upgrade) refreshContainerd(ctx context.Context) error {
-	changed, err := u.saved.Changed(containerdPaths()...)
+	changed, err := u.Saved().Changed(containerdPaths()...)
 	if err != nil || !changed {
 		return err
 	}
@@ -131,18 +142,18 @@ func (u *upgrade) refreshContainerd(ctx context.Context) error {
 		return err
 	}
 	if err := u.Host.Restart(ctx, host.ContainerdUnit); err != nil {
-		return u.explain(ctx, sample{problem: err, culprit: host.ContainerdUnit}, u.journal.get().Began)
+		return u.UnitFault(ctx, host.ContainerdUnit, err)
 	}
 	return u.Host.Restart(ctx, host.KubeletUnit)
 }
 
 // reloadCredentialUsers restarts the containers that read a kubeconfig from nodeup only when they
 // start. They would otherwise keep a certificate until it expires, and a CA after its rotation.
-func (a *agent) reloadCredentialUsers(ctx context.Context) error {
+func (u *upgrade) reloadCredentialUsers(ctx context.Context) error {
 	var errs []error
 	for _, name := range []string{"kube-proxy", "kube-router"} {
-		if a.Host.Exists("/var/lib/" + name + "/kubeconfig") {
-			errs = append(errs, a.Host.StopSystemContainer(ctx, name))
+		if u.Host.Exists("/var/lib/" + name + "/kubeconfig") {
+			errs = append(errs, u.Host.StopSystemContainer(ctx, name))
 		}
 	}
 	return errors.Join(errs...)

@@ -1,4 +1,4 @@
-package agent
+package upgrade
 
 import (
 	"cmp"
@@ -16,23 +16,9 @@ import (
 	"strings"
 
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/fetch"
 	"github.com/capkops/capkops/internal/agent/host"
 )
-
-func readSettings(disk host.Disk) (node.AgentSettings, error) {
-	var settings node.AgentSettings
-	content, err := disk.Read(node.AgentSettingsPath)
-	if err == nil {
-		err = json.Unmarshal(content, &settings)
-	}
-	if err == nil && settings.Format != node.Format {
-		err = fmt.Errorf("it has format %d and this agent reads format %d", settings.Format, node.Format)
-	}
-	if err != nil {
-		return settings, fmt.Errorf("reading %s: %w", node.AgentSettingsPath, err)
-	}
-	return settings, nil
-}
 
 func (u *upgrade) writeSettings(context.Context) error {
 	settings := node.AgentSettings{
@@ -54,7 +40,7 @@ func (u *upgrade) writeSettings(context.Context) error {
 
 // check finds, while the node still serves, what would make the upgrade fail later.
 func (u *upgrade) check(context.Context) (err error) {
-	if u.from, err = readSettings(u.Host.Disk); err != nil {
+	if u.from, err = u.Settings(); err != nil {
 		return err
 	}
 	if len(u.to.BootConfig) == 0 || u.to.KubernetesVersion == "" {
@@ -64,7 +50,7 @@ func (u *upgrade) check(context.Context) (err error) {
 		return fmt.Errorf("it has no nodeup for %s", runtime.GOARCH)
 	}
 	for _, artifact := range forThisHost(slices.Concat(u.to.Nodeup, u.to.Agent, u.to.Assets)) {
-		if len(artifact.URLs) == 0 || !sha256Pattern.MatchString(artifact.SHA256) {
+		if len(artifact.URLs) == 0 || !fetch.ValidDigest(artifact) {
 			return fmt.Errorf("the artefact %q needs a URL and a SHA-256 in lower-case hex", artifact.URLs)
 		}
 	}
@@ -85,8 +71,8 @@ func (u *upgrade) checkFile(file node.File) error {
 	if !filepath.IsAbs(file.Path) {
 		return errors.New("its path must be absolute")
 	}
-	if strings.HasPrefix(filepath.Clean(file.Path)+"/", stateDir+"/") {
-		return fmt.Errorf("%s belongs to the agent", stateDir)
+	if strings.HasPrefix(filepath.Clean(file.Path)+"/", host.StateDir+"/") {
+		return fmt.Errorf("%s belongs to the agent", host.StateDir)
 	}
 	if info, err := os.Stat(u.Host.Path(file.Path)); err == nil && info.IsDir() {
 		return errors.New("it is a folder on this node")

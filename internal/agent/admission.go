@@ -14,12 +14,13 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/journal"
 	"github.com/capkops/capkops/internal/agent/kube"
 	"github.com/capkops/capkops/internal/protocol"
 )
 
-// intake is what the agent knows of a plan that it has not accepted.
-type intake struct {
+// admission is what the agent knows of a plan that it has not accepted.
+type admission struct {
 	mu     sync.Mutex
 	digest string
 	// unreadableSince is when its body first could not be read. After too long the agent has givenUp.
@@ -29,10 +30,10 @@ type intake struct {
 	objection string
 }
 
-func (i *intake) currentObjection() string {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	return i.objection
+func (s *admission) currentObjection() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.objection
 }
 
 // notYetError is an obstacle to a plan that may pass.
@@ -40,40 +41,40 @@ type notYetError struct{ error }
 
 var errBusy = notYetError{errors.New("another run is being applied")}
 
-// consider takes in the Node's plan, and reports whether it should be looked at again soon.
+// consider admits or refuses the Node's plan, and reports whether it should be looked at again soon.
 func (a *agent) consider(ctx context.Context, n *kube.Node) (again bool) {
-	in := &a.intake
-	in.mu.Lock()
-	defer in.mu.Unlock()
+	s := &a.admission
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	sealed := n.Metadata.Annotations[node.PlanAnnotation]
 	digest := digestOf([]byte(sealed))
-	if digest != in.digest {
-		in.digest, in.unreadableSince, in.givenUp = digest, time.Time{}, false
+	if digest != s.digest {
+		s.digest, s.unreadableSince, s.givenUp = digest, time.Time{}, false
 	}
 	// The accepted plan is not verified again: its own run may have changed the trusted keys.
-	if sealed == "" || digest == a.journal.get().PlanDigest {
-		in.objection = ""
+	if sealed == "" || digest == a.Journal.Get().PlanDigest {
+		s.objection = ""
 		return false
 	}
-	if in.givenUp {
+	if s.givenUp {
 		return false
 	}
 	err := a.accept(ctx, n, sealed)
 	objection := ""
 	if _, again = errors.AsType[notYetError](err); again {
-		objection = presentable("a plan is waiting: " + err.Error())
+		objection = journal.Presentable("a plan is waiting: " + err.Error())
 	} else if err != nil {
-		objection = presentable("a plan was rejected: " + err.Error())
+		objection = journal.Presentable("a plan was rejected: " + err.Error())
 	}
-	if objection != "" && objection != in.objection {
+	if objection != "" && objection != s.objection {
 		klog.InfoS("Plan not accepted", "cause", objection)
 	}
-	in.objection = objection
+	s.objection = objection
 	return again
 }
 
 func (a *agent) accept(ctx context.Context, n *kube.Node, sealed string) error {
-	settings, err := readSettings(a.Host.Disk)
+	settings, err := a.Settings()
 	if err != nil {
 		return err
 	}
@@ -81,35 +82,36 @@ func (a *agent) accept(ctx context.Context, n *kube.Node, sealed string) error {
 	if err != nil {
 		return err
 	}
-	current := a.journal.get()
+	current := a.Journal.Get()
 	if err := admit(current, p, n); err != nil {
 		return err
 	}
 	var body node.Body
-	if !current.is(p.Run, p.NodeUID) {
+	if !current.Is(p.Run, p.NodeUID) {
 		if err := a.finishRestoring(current); err != nil {
 			return err
 		}
 		if body, err = a.readBody(ctx, p.Body); err != nil {
 			return err
 		}
+		body.Reboot = body.Reboot || jobFor(a.Env, body).Reboot
 	}
-	a.journal.note(func(r *record) {
+	a.Journal.Note(func(r *journal.Record) {
 		// The run in hand may have begun while the body was read.
 		if err = admit(*r, p, n); err == nil {
-			r.follow(p, digestOf([]byte(sealed)), body)
-			r.recallEnd(a.Host.Disk)
+			r.Follow(p, digestOf([]byte(sealed)), body)
+			r.RecallEnd(a.Host.Disk)
 		}
 	})
 	if interrupt := a.interrupt.Load(); interrupt != nil {
-		(*interrupt)(a.journal.get())
+		(*interrupt)(a.Journal.Get())
 	}
 	return err
 }
 
 // admit says why a plan with a good signature cannot be followed, if it cannot.
-func admit(r record, p node.Plan, n *kube.Node) error {
-	sameRun := r.is(p.Run, p.NodeUID)
+func admit(r journal.Record, p node.Plan, n *kube.Node) error {
+	sameRun := r.Is(p.Run, p.NodeUID)
 	switch {
 	case p.NodeName != n.Metadata.Name:
 		return fmt.Errorf("it is meant for another node, %s", p.NodeName)
@@ -126,37 +128,22 @@ func admit(r record, p node.Plan, n *kube.Node) error {
 		return fmt.Errorf("it gives run %s another body", p.Run)
 	case !sameRun && (p.Run == r.Plan.Run || slices.Contains(r.Earlier, p.Run)):
 		return fmt.Errorf("run %s has ended", p.Run)
-	case !sameRun && r.underWay():
+	case !sameRun && r.InProgress():
 		return errBusy
 	}
 	return nil
 }
 
-// follow records an admitted plan. The body counts only if the plan opens a run.
-func (r *record) follow(p node.Plan, digest string, body node.Body) {
-	if !r.is(p.Run, p.NodeUID) {
-		earlier := r.Earlier[max(0, len(r.Earlier)-rememberedRuns+1):]
-		if r.Plan.Run != "" {
-			earlier = slices.Concat(earlier, []string{r.Plan.Run})
-		}
-		*r = record{Format: journalFormat, Earlier: earlier, Body: body, State: node.StatePreparing}
-	}
-	r.Plan, r.PlanDigest = p, digest
-	if p.Step == node.StepCancel && r.waiting() {
-		r.enter(node.StateCancelled, "the request was withdrawn")
-	}
-}
-
 func (a *agent) readBody(ctx context.Context, reference node.BodyReference) (node.Body, error) {
-	data, err := a.api.Secret(ctx, reference.Namespace, reference.Name)
+	data, err := a.API.Secret(ctx, reference.Namespace, reference.Name)
 	if err == nil {
 		return decodeBody(data[node.BodySecretKey], reference)
 	}
 	err = fmt.Errorf("its body, Secret %s/%s, cannot be read: %w", reference.Namespace, reference.Name, err)
-	if a.intake.unreadableSince.IsZero() {
-		a.intake.unreadableSince = time.Now()
+	if a.admission.unreadableSince.IsZero() {
+		a.admission.unreadableSince = time.Now()
 	}
-	if a.intake.givenUp = time.Since(a.intake.unreadableSince) > a.Timing.Body; a.intake.givenUp {
+	if a.admission.givenUp = time.Since(a.admission.unreadableSince) > a.Timing.Body; a.admission.givenUp {
 		return node.Body{}, err
 	}
 	return node.Body{}, notYetError{err}
@@ -176,7 +163,6 @@ func decodeBody(content []byte, reference node.BodyReference) (node.Body, error)
 	if len(body.ReportKey) == 0 {
 		return body, errors.New("its body has no report key")
 	}
-	body.Reboot = body.Reboot || (body.Packages != nil && body.Packages.Reboot)
 	return body, nil
 }
 

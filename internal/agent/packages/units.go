@@ -1,4 +1,4 @@
-package agent
+package packages
 
 import (
 	"context"
@@ -11,17 +11,18 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
-	"github.com/capkops/capkops/internal/agent/installed"
+	"github.com/capkops/capkops/internal/agent/job"
+	"github.com/capkops/capkops/internal/agent/journal"
 )
 
 // runScript runs one of a package's commands, if it has it.
-func (a *agent) runScript(ctx context.Context, which string, script node.Script, p installed.Package, previousVersion string) error {
+func (c *change) runScript(ctx context.Context, which string, script node.Script, p journal.Package, previousVersion string) error {
 	if script.Text == "" {
 		return nil
 	}
 	limited, cancel := context.WithTimeout(ctx, script.Timeout)
 	defer cancel()
-	out, err := a.Host.Run(limited, host.Command{
+	out, err := c.Host.Run(limited, host.Command{
 		Path: "bash",
 		Args: []string{"-euo", "pipefail", "-c", script.Text},
 		Env:  []string{"PACKAGE_VERSION=" + p.Version, "PACKAGE_PREVIOUS_VERSION=" + previousVersion},
@@ -39,21 +40,21 @@ func (a *agent) runScript(ctx context.Context, which string, script node.Script,
 }
 
 // stopUnits stops and disables a package's units, last first. It then stops those that they may have started.
-func (a *agent) stopUnits(ctx context.Context, p installed.Package) error {
+func (c *change) stopUnits(ctx context.Context, p journal.Package) error {
 	for _, unit := range slices.Backward(p.Units) {
 		// Someone may have removed the file, and systemctl then fails.
-		if a.Host.Exists(unitDir + unit) {
-			if err := a.Host.Systemctl(ctx, "disable", unit); err != nil {
+		if c.Host.Exists(host.UnitDir + unit) {
+			if err := c.Host.Systemctl(ctx, "disable", unit); err != nil {
 				return err
 			}
 		}
-		if err := a.stopUnit(ctx, unit); err != nil {
+		if err := c.stopUnit(ctx, unit); err != nil {
 			return err
 		}
 	}
 	for _, file := range slices.Backward(p.Files) {
-		if unit := path.Base(file); file == unitDir+unit && !slices.Contains(p.Units, unit) {
-			if err := a.stopUnit(ctx, unit); err != nil {
+		if unit := path.Base(file); file == host.UnitDir+unit && !slices.Contains(p.Units, unit) {
+			if err := c.stopUnit(ctx, unit); err != nil {
 				return err
 			}
 		}
@@ -62,39 +63,39 @@ func (a *agent) stopUnits(ctx context.Context, p installed.Package) error {
 }
 
 // stopUnit does not mind a unit that systemd has not loaded.
-func (a *agent) stopUnit(ctx context.Context, unit string) error {
-	err := a.Host.Systemctl(ctx, "stop", unit)
-	_ = a.Host.Systemctl(ctx, "reset-failed", unit) // A failed unit would outlast its file.
-	if state, _ := a.Host.Unit(ctx, unit); state.Active {
+func (c *change) stopUnit(ctx context.Context, unit string) error {
+	err := c.Host.Systemctl(ctx, "stop", unit)
+	_ = c.Host.Systemctl(ctx, "reset-failed", unit) // A failed unit would outlast its file.
+	if state, _ := c.Host.Unit(ctx, unit); state.Active {
 		return err
 	}
 	return ctx.Err()
 }
 
-func (a *agent) enableUnits(ctx context.Context, p installed.Package) error {
+func (c *change) enableUnits(ctx context.Context, p journal.Package) error {
 	for _, unit := range p.Units {
-		if err := a.Host.Systemctl(ctx, "enable", unit); err != nil {
+		if err := c.Host.Systemctl(ctx, "enable", unit); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (a *agent) startPackage(ctx context.Context, p installed.Package) error {
+func (c *change) startPackage(ctx context.Context, p journal.Package) error {
 	for _, unit := range p.Units {
-		if err := a.Host.Restart(ctx, unit); err != nil {
-			return a.unitFault(ctx, unit, fmt.Errorf("%s does not start", unit))
+		if err := c.Host.Restart(ctx, unit); err != nil {
+			return c.UnitFault(ctx, unit, fmt.Errorf("%s does not start", unit))
 		}
 	}
-	return a.awaitPackage(ctx, p)
+	return c.awaitPackage(ctx, p)
 }
 
 // awaitPackage waits for the health command to succeed and the units to be active.
-func (a *agent) awaitPackage(ctx context.Context, p installed.Package) error {
+func (c *change) awaitPackage(ctx context.Context, p journal.Package) error {
 	if p.Health.Text != "" {
 		var fault error
-		_ = retry(ctx, p.Health.Timeout, a.Timing.Retry/2, func(ctx context.Context) error {
-			err := a.runScript(ctx, "health", p.Health, p, "")
+		_ = job.Retry(ctx, p.Health.Timeout, c.Timing.Retry/2, func(ctx context.Context) error {
+			err := c.runScript(ctx, "health", p.Health, p, "")
 			// A try that the timeout cut short says less than the one before it.
 			if err == nil || fault == nil || ctx.Err() == nil {
 				fault = err
@@ -106,28 +107,24 @@ func (a *agent) awaitPackage(ctx context.Context, p installed.Package) error {
 		}
 	}
 	for _, unit := range p.Units {
-		if retry(ctx, a.Timing.Outage, a.Timing.Poll, func(ctx context.Context) error { return a.checkActive(ctx, unit) }) != nil {
-			return a.unitFault(ctx, unit, fmt.Errorf("%s is not running", unit))
+		if job.Retry(ctx, c.Timing.Outage, c.Timing.Poll, func(ctx context.Context) error { return c.checkActive(ctx, unit) }) != nil {
+			return c.UnitFault(ctx, unit, fmt.Errorf("%s is not running", unit))
 		}
 	}
 	return nil
 }
 
-func (a *agent) checkActive(ctx context.Context, unit string) error {
-	state, err := a.Host.Unit(ctx, unit)
+func (c *change) checkActive(ctx context.Context, unit string) error {
+	state, err := c.Host.Unit(ctx, unit)
 	if err == nil && !state.Active {
 		return fmt.Errorf("%s is not active", unit)
 	}
 	return err
 }
 
-func (a *agent) unitFault(ctx context.Context, unit string, problem error) error {
-	return a.explain(ctx, sample{problem: problem, culprit: unit}, a.journal.get().Began)
-}
-
 // noteBystanders remembers the running units of the packages that stay as they are. systemd stops
 // one along with a unit that it requires, and does not start it with that unit.
-func (c *packageChange) noteBystanders(ctx context.Context) error {
+func (c *change) noteBystanders(ctx context.Context) error {
 	var running []string
 	for _, name := range slices.Sorted(maps.Keys(c.before)) {
 		if _, changes := c.arriving[name]; changes || slices.Contains(c.to.Remove, name) {
@@ -139,17 +136,17 @@ func (c *packageChange) noteBystanders(ctx context.Context) error {
 			}
 		}
 	}
-	return c.journal.commit(func(r *record) error {
+	return c.Journal.Commit(func(r *journal.Record) error {
 		r.Bystanders = running
 		return nil
 	})
 }
 
-func (a *agent) startBystanders(ctx context.Context) error {
+func (c *change) startBystanders(ctx context.Context) error {
 	var errs []error
-	for _, unit := range a.journal.get().Bystanders {
-		if a.checkActive(ctx, unit) != nil {
-			errs = append(errs, a.startPackage(ctx, installed.Package{Units: []string{unit}}))
+	for _, unit := range c.Journal.Get().Bystanders {
+		if c.checkActive(ctx, unit) != nil {
+			errs = append(errs, c.startPackage(ctx, journal.Package{Units: []string{unit}}))
 		}
 	}
 	return errors.Join(errs...)

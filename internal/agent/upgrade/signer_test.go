@@ -1,4 +1,4 @@
-package agent
+package upgrade
 
 import (
 	"encoding/pem"
@@ -6,7 +6,6 @@ import (
 	"log"
 	"net/http/httptest"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	"k8s.io/client-go/util/cert"
@@ -27,14 +26,4 @@ func TestSignerMustUseTheAppliedCA(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(probeSigner(t.Context(), node.Signer{Address: address, CA: own})).To(Succeed())
 	g.Expect(probeSigner(t.Context(), node.Signer{Address: address, CA: other})).To(MatchError(ContainSubstring("signs with another CA")))
-
-	controller.Close()
-	m := newMachine(t)
-	m.timing.Outage = 100 * time.Millisecond
-	m.powerOn()
-	body := m.goodUpgrade()
-	body.Configuration.Signer = node.Signer{Address: address, CA: own}
-	r := m.newRun(body)
-	r.send(node.StepPrepare)
-	g.Expect(r.await(node.StateFailed).Reason).To(ContainSubstring("checking kops-controller: it cannot be reached"))
 }

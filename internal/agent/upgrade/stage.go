@@ -1,4 +1,4 @@
-package agent
+package upgrade
 
 import (
 	"context"
@@ -16,24 +16,10 @@ import (
 	"github.com/capkops/capkops/internal/agent/host"
 )
 
-// stagingDir holds a run's downloads, by digest. It is inside nodeup's cache so that hard links can reach there.
-const stagingDir = host.NodeupCache + "/.capkops"
-
 var (
-	sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
 	cachedPattern = regexp.MustCompile(`^(?:sha256:)?([0-9a-f]{64})_`)
 	unsafeInName  = regexp.MustCompile(`[^A-Za-z0-9_-]`)
 )
-
-// Programs wait beside their targets, since the cache may be mounted noexec.
-func stagedNodeup(disk host.Disk) string { return disk.Nodeup() + ".staged" }
-func stagedAgent(disk host.Disk) string  { return disk.Agent() + ".staged" }
-
-func stagedDownload(artifact node.Artifact) string { return stagingDir + "/" + artifact.SHA256 }
-
-func discardStaged(disk host.Disk) error {
-	return disk.Remove(stagingDir, stagedNodeup(disk), stagedAgent(disk))
-}
 
 func forThisHost(artifacts []node.Artifact) []node.Artifact {
 	return slices.DeleteFunc(slices.Clone(artifacts), func(a node.Artifact) bool { return a.Architecture != runtime.GOARCH })
@@ -47,13 +33,8 @@ func cacheNames(artifact node.Artifact) []string {
 }
 
 func (u *upgrade) download(ctx context.Context, artifact node.Artifact) error {
-	fetcher := fetch.Fetcher{
-		Disk:      u.Host.Disk,
-		Transport: fetch.NewTransport(proxyVariables(u.to.Environment)),
-		Stall:     u.Timing.Stall,
-		Pause:     u.Timing.Retry,
-	}
-	err := fetcher.Fetch(ctx, artifact, stagedDownload(artifact), u.Host.Glob(host.NodeupCache+"/*"+artifact.SHA256+"_*"))
+	fetcher := u.Fetcher(proxyVariables(u.to.Environment))
+	err := fetcher.Fetch(ctx, artifact, fetch.StagedPath(artifact), u.Host.Glob(host.NodeupCache+"/*"+artifact.SHA256+"_*"))
 	if errors.Is(err, fetch.ErrNoHTTPMirror) {
 		return fmt.Errorf("%w: add such a mirror, or copy the file to %s on the node, or replace the Machine", err, cacheNames(artifact)[0])
 	}
@@ -70,31 +51,31 @@ func (u *upgrade) stageAssets(ctx context.Context) error {
 }
 
 func (u *upgrade) stageNodeup(ctx context.Context) error {
-	err := u.stageProgram(ctx, forThisHost(u.to.Nodeup)[0], stagedNodeup(u.Host.Disk), "--help", "nodeup version")
+	err := u.stageBinary(ctx, forThisHost(u.to.Nodeup)[0], u.Host.StagedNodeup(), "--help", "nodeup version")
 	if errors.Is(err, fetch.ErrNoHTTPMirror) && u.from.KopsVersion == u.to.KopsVersion {
-		return u.Host.Link(u.Host.Nodeup(), stagedNodeup(u.Host.Disk))
+		return u.Host.Link(u.Host.Nodeup(), u.Host.StagedNodeup())
 	}
 	return err
 }
 
 func (u *upgrade) stageAgent(ctx context.Context) error {
 	agents := forThisHost(u.to.Agent)
-	if len(agents) == 0 || agents[0].SHA256 == u.self {
+	if len(agents) == 0 || agents[0].SHA256 == u.Self {
 		return nil
 	}
-	if err := u.stageProgram(ctx, agents[0], stagedAgent(u.Host.Disk), "version", "capkops-agent"); err != nil {
+	if err := u.stageBinary(ctx, agents[0], u.Host.StagedAgent(), "version", "capkops-agent"); err != nil {
 		return err
 	}
 	// A compressed download has another digest than the same program.
-	digest, err := u.Host.Digest(stagedAgent(u.Host.Disk))
-	if err != nil || digest != u.self {
+	digest, err := u.Host.Digest(u.Host.StagedAgent())
+	if err != nil || digest != u.Self {
 		return err
 	}
-	return u.Host.Remove(stagedAgent(u.Host.Disk))
+	return u.Host.Remove(u.Host.StagedAgent())
 }
 
-// stageProgram puts a program at target, and sees that it answers an argument as it should.
-func (u *upgrade) stageProgram(ctx context.Context, artifact node.Artifact, target, argument, answer string) error {
+// stageBinary puts a program at target, and sees that it answers an argument as it should.
+func (u *upgrade) stageBinary(ctx context.Context, artifact node.Artifact, target, argument, answer string) error {
 	if !u.Host.Exists(target) {
 		if err := u.download(ctx, artifact); err != nil {
 			return err
@@ -117,11 +98,11 @@ func (u *upgrade) stageProgram(ctx context.Context, artifact node.Artifact, targ
 
 func (u *upgrade) unpack(ctx context.Context, artifact node.Artifact, target string) error {
 	if !artifact.XZ {
-		return u.Host.Copy(stagedDownload(artifact), target, host.Mode(0o755))
+		return u.Host.Copy(fetch.StagedPath(artifact), target, host.Mode(0o755))
 	}
 	return u.Host.Fill(target, host.Mode(0o755), func(w io.Writer) error {
 		// kOps's own script needs the same program.
-		out, err := u.Host.Run(ctx, host.Command{Path: "xz", Args: []string{"--decompress", "--stdout", u.Host.Path(stagedDownload(artifact))}, Stdout: w})
+		out, err := u.Host.Run(ctx, host.Command{Path: "xz", Args: []string{"--decompress", "--stdout", u.Host.Path(fetch.StagedPath(artifact))}, Stdout: w})
 		if err != nil {
 			return fmt.Errorf("%w: %s", err, out.Stderr)
 		}
@@ -133,12 +114,12 @@ func (u *upgrade) unpack(ctx context.Context, artifact node.Artifact, target str
 func (u *upgrade) installStaged() error {
 	for _, asset := range forThisHost(u.to.Assets) {
 		for _, name := range cacheNames(asset) {
-			if err := u.Host.Link(stagedDownload(asset), name); err != nil {
+			if err := u.Host.Link(fetch.StagedPath(asset), name); err != nil {
 				return err
 			}
 		}
 	}
-	return u.Host.Link(stagedNodeup(u.Host.Disk), u.Host.Nodeup())
+	return u.Host.Link(u.Host.StagedNodeup(), u.Host.Nodeup())
 }
 
 // pruneCache removes what earlier versions needed. kOps replaces nodes, so nodeup never does.

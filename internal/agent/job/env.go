@@ -1,0 +1,57 @@
+package job
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/backup"
+	"github.com/capkops/capkops/internal/agent/fetch"
+	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/journal"
+	"github.com/capkops/capkops/internal/agent/kube"
+)
+
+// SavedDir holds the old files during a run.
+const SavedDir = host.StateDir + "/saved"
+
+// Env is what a job works with.
+type Env struct {
+	Host    host.Host
+	Timing  Timing
+	Journal *journal.Journal
+	API     *kube.Client
+	// Self is the digest of the agent that is running.
+	Self string
+}
+
+// Saved holds the files that the run may have to put back.
+func (e *Env) Saved() backup.Store { return backup.Store{Disk: e.Host.Disk, Dir: SavedDir} }
+
+// RestoreFiles puts the saved files back.
+func (e *Env) RestoreFiles() error {
+	// Downloads go first, to make room.
+	return errors.Join(e.Host.DiscardStaged(), e.Saved().Restore())
+}
+
+// Fetcher downloads through the proxy that the variables name.
+func (e *Env) Fetcher(proxy []node.Variable) fetch.Fetcher {
+	return fetch.Fetcher{Disk: e.Host.Disk, Transport: fetch.NewTransport(proxy), Stall: e.Timing.Stall, Pause: e.Timing.Retry}
+}
+
+// Settings reads the agent's settings.
+func (e *Env) Settings() (node.AgentSettings, error) {
+	var settings node.AgentSettings
+	content, err := e.Host.Read(node.AgentSettingsPath)
+	if err == nil {
+		err = json.Unmarshal(content, &settings)
+	}
+	if err == nil && settings.Format != node.Format {
+		err = fmt.Errorf("it has format %d and this agent reads format %d", settings.Format, node.Format)
+	}
+	if err != nil {
+		return settings, fmt.Errorf("reading %s: %w", node.AgentSettingsPath, err)
+	}
+	return settings, nil
+}

@@ -1,0 +1,91 @@
+// Package job says what a job is, and holds what all jobs work with.
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/capkops/capkops/internal/agent/backup"
+	"github.com/capkops/capkops/internal/agent/journal"
+)
+
+// Job is the work that a plan's body asks for. It is built again after a restart of the agent, so
+// what its rollback needs must be in the journal.
+type Job struct {
+	// Prepare changes nothing that runs, and may be repeated.
+	Prepare []Step
+	// BeforeSave stops whatever else writes the files that are about to be saved.
+	BeforeSave []Step
+	// Apply changes the host. It is never resumed: an interruption counts as a failure.
+	Apply []Step
+	// ApplyLimit, if set, is asked after Prepare, and replaces Timing.Apply.
+	ApplyLimit func() time.Duration
+	// Rollback undoes Apply. Nil declares that the job has none, so a failure in Apply ends the run as Broken.
+	Rollback *Rollback
+	// TimeLimit, if set, bounds Apply and the Rollback together, for the manager. It needs no earlier step.
+	TimeLimit func(journal.Record) time.Duration
+	// Applied, if set, adds to the record that makes the result final.
+	Applied func(*journal.Record)
+	// Cleanup follows once the result is final. It may fail or be missed.
+	Cleanup []Step
+
+	// Reboot asks for a reboot after Apply, even if the body itself does not.
+	Reboot bool
+	// WithoutReboot, if set, says what has changed on a host that then refuses to reboot, which leaves it Broken.
+	WithoutReboot string
+	// AfterReboot checks the result in the new boot, when it can no longer be undone.
+	AfterReboot []Step
+}
+
+// Rollback is how a job is undone.
+type Rollback struct {
+	// Files is asked after Prepare, and covers all that Apply may change.
+	Files func() backup.Set
+	// Restore puts the saved files back. It may be interrupted and repeated.
+	Restore func(context.Context) error
+	// Verify follows, and says why the node is unhealthy, if it is.
+	Verify func(context.Context) error
+	// Limit bounds Restore and Verify together. It is zero if they bound their own steps.
+	Limit time.Duration
+	// NeedsRunningSystem keeps the files from being restored early in the boot after a power cut.
+	NeedsRunningSystem bool
+}
+
+// Step is one named piece of a job.
+type Step struct {
+	Doing string
+	Do    func(context.Context) error
+	// Culprit, if set, is what the report blames if the step fails.
+	Culprit string
+}
+
+// Run does the steps in order, until one fails.
+func Run(ctx context.Context, steps []Step) error {
+	for _, s := range steps {
+		klog.InfoS("Step", "doing", s.Doing)
+		if err := s.Do(ctx); err != nil {
+			if s.Culprit != "" {
+				err = culpritError{err, s.Culprit}
+			}
+			return fmt.Errorf("%s: %w", s.Doing, err)
+		}
+	}
+	return nil
+}
+
+type culpritError struct {
+	error
+	culprit string
+}
+
+func (e culpritError) Unwrap() error { return e.error }
+
+// Culprit returns that of the step which failed with err, if it has one.
+func Culprit(err error) string {
+	blamed, _ := errors.AsType[culpritError](err)
+	return blamed.culprit
+}

@@ -1,0 +1,52 @@
+package job
+
+import (
+	"context"
+	"time"
+
+	"github.com/capkops/capkops/internal/protocol"
+)
+
+// Timing holds the agent's limits and intervals.
+type Timing struct {
+	// Poll is the interval of health checks, Retry that of failed calls, and Resync that of looking at an idle host.
+	Poll, Retry, Resync time.Duration
+	// Body is how long a plan's body may be unreadable, and Stall how long a mirror may be silent.
+	Body, Stall time.Duration
+	// Prepare, Apply and Rollback bound those phases.
+	Prepare, Apply, Rollback time.Duration
+	// Outage is how long the API server may be away when a step needs it.
+	Outage time.Duration
+	// Settle is how long the node must stay healthy to count as healthy.
+	Settle time.Duration
+	// Reboot bounds going down, and then coming up.
+	Reboot time.Duration
+}
+
+// Limits are the part that the manager knows too.
+func (t Timing) Limits() protocol.TimeLimits {
+	return protocol.TimeLimits{Apply: t.Apply, Rollback: t.Rollback}
+}
+
+// Sleep waits until the time has passed or ctx ends.
+func Sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// Retry calls try until it succeeds or the limit has passed, and returns its last error.
+func Retry(ctx context.Context, limit, pause time.Duration, try func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for {
+		err := try(ctx)
+		if err == nil {
+			return nil
+		}
+		if Sleep(ctx, pause); ctx.Err() != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,30 @@
+package agent
+
+import (
+	"context"
+	"errors"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/job"
+	"github.com/capkops/capkops/internal/agent/packages"
+	"github.com/capkops/capkops/internal/agent/upgrade"
+)
+
+// jobFor is the one place that tells the kinds of job apart.
+func jobFor(env *job.Env, body node.Body) job.Job {
+	switch {
+	case body.Configuration != nil && body.Packages != nil:
+		return refusal("a run cannot both upgrade the node and change its packages")
+	case body.Configuration != nil:
+		return upgrade.Job(env, body.Configuration)
+	case body.Packages != nil:
+		return packages.Job(env, body.Packages)
+	case body.Reboot:
+		return job.Job{Reboot: true}
+	}
+	return refusal("it asks for nothing that this agent knows: upgrade the node first")
+}
+
+func refusal(reason string) job.Job {
+	return job.Job{Prepare: []job.Step{{Doing: "checking the plan", Do: func(context.Context) error { return errors.New(reason) }}}}
+}

@@ -1,0 +1,38 @@
+package upgrade
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/job"
+)
+
+// restore goes on whatever fails, and even when ctx has ended: old files and a started kubelet are the best hope.
+func (u *upgrade) restore(ctx context.Context) error {
+	attempt := func(limit time.Duration, do func(context.Context) error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+		defer cancel()
+		if err := do(ctx); err != nil {
+			klog.ErrorS(err, "Rolling back regardless")
+		}
+	}
+	limit := u.Timing.Rollback / 9
+	attempt(limit, func(ctx context.Context) error {
+		return u.Host.Systemctl(ctx, "stop", host.KubeletUnit, host.NodeupUnit)
+	})
+	err := job.Retry(ctx, u.Timing.Limits().RestoreFiles(), u.Timing.Retry, func(context.Context) error { return u.RestoreFiles() })
+	attempt(limit, func(ctx context.Context) error { return u.Host.Systemctl(ctx, "daemon-reload") })
+	attempt(limit, func(ctx context.Context) error { return u.Host.Restart(ctx, host.ContainerdUnit) })
+	attempt(limit, u.reloadCredentialUsers)
+	// So that the new kubelet's Ready is not taken for the old one's.
+	attempt(u.Timing.Retry, u.API.MarkNotReady)
+	attempt(limit, func(ctx context.Context) error { return u.Host.Restart(ctx, host.KubeletUnit) })
+	return err
+}
+
+func (u *upgrade) verifyRollback(ctx context.Context) error {
+	return u.AwaitHealth(ctx, job.Expectation{Since: time.Now(), Settle: u.Timing.Settle})
+}
