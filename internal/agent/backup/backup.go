@@ -54,6 +54,16 @@ type entry struct {
 type Store struct {
 	Disk host.Disk
 	Dir  string
+	// Resolved, if set, reports whether the links in a Set's paths have been resolved. No link is
+	// then followed, so that one which appears later cannot lead Restore to other files.
+	Resolved func(Set) bool
+}
+
+func (s Store) with(set Set) Store {
+	if s.Resolved != nil && s.Resolved(set) {
+		s.Disk = s.Disk.WithoutLinks()
+	}
+	return s
 }
 
 func (s Store) manifestPath() string { return s.Dir + "/manifest.json" }
@@ -66,6 +76,7 @@ func (s Store) Save(set Set) error {
 	if err := s.Disk.MakeDir(s.Dir, 0o700); err != nil {
 		return err
 	}
+	s = s.with(set)
 	paths, err := s.expand(set.Files)
 	if err != nil {
 		return err
@@ -99,7 +110,7 @@ func (s Store) save(path, kept string) (entry, error) {
 	if info.Size() > largestCopy {
 		return e, s.Disk.Link(path, kept)
 	}
-	if err := s.Disk.Copy(path, kept, e.Attributes); err != nil {
+	if err := s.Disk.Clone(path, kept); err != nil {
 		return e, err
 	}
 	// The copy may become the file again, so it needs the file's SELinux label, where there is one.
@@ -119,6 +130,7 @@ func (s Store) Restore() error {
 	if err != nil {
 		return err
 	}
+	s = s.with(m.Set)
 	var errs []error
 	for _, path := range s.Disk.Glob(m.Set.Scratch...) {
 		if !slices.Contains(m.ScratchFound, path) {
@@ -132,7 +144,7 @@ func (s Store) Restore() error {
 	errs = append(errs, err)
 	for _, path := range present {
 		if !m.holds(path) {
-			errs = append(errs, s.Disk.Remove(path))
+			errs = append(errs, s.Disk.RemoveFiles(path))
 		}
 	}
 	return errors.Join(errs...)
@@ -159,7 +171,7 @@ func (s Store) putBack(e entry) error {
 	switch {
 	case errors.Is(err, syscall.ENOSPC):
 		// On another file system, the new file has to make room for the old.
-		if err := s.Disk.Remove(e.Path); err != nil {
+		if err := s.Disk.RemoveFiles(e.Path); err != nil {
 			return err
 		}
 		return s.Disk.Link(e.Copy, e.Path)

@@ -82,3 +82,13 @@ func TestRestoreWithoutAListRemovesNothing(t *testing.T) {
 	g.Expect(s.Restore()).To(MatchError(ContainSubstring("list of saved files")))
 	g.Expect(s.Disk.Exists("/bin/big")).To(BeTrue())
 }
+
+func TestRestoreChangesNoAttributesThroughALink(t *testing.T) {
+	g, s := saved(t)
+	g.Expect(s.Disk.Write("/secret", nil, host.Mode(0o600))).To(Succeed())
+	g.Expect(s.Disk.SetAttributes("/etc/b", host.Mode(0o700))).To(Succeed())
+	plain := s.Disk
+	s.Disk.Intercept = func(host.Change, string) error { return plain.Symlink("../secret", "/etc/b") }
+	g.Expect(s.Restore()).To(MatchError(ContainSubstring("/etc/b")))
+	g.Expect(os.Stat(s.Disk.Path("/secret"))).To(WithTransform(host.AttributesOf, Equal(host.Mode(0o600))))
+}

@@ -2,6 +2,8 @@ package host
 
 import (
 	"context"
+	"errors"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -54,4 +56,21 @@ func TestInstallDir(t *testing.T) {
 	g.Expect(disk.Agent()).To(Equal("/opt/kops/bin/capkops-agent"))
 	g.Expect(disk.MakeDir("/var/lib/toolbox", 0o755)).To(Succeed())
 	g.Expect(disk.Agent()).To(Equal("/var/lib/toolbox/kops/bin/capkops-agent"))
+}
+
+func TestAttributesGoToTheFileThatWasWritten(t *testing.T) {
+	g, disk := NewWithT(t), Disk{Root: t.TempDir()}
+	g.Expect(disk.Write("/secret", nil, Mode(0o600))).To(Succeed())
+	g.Expect(disk.Fill("/dir/file", Mode(0o666), func(io.Writer) error {
+		temp := disk.Path("/dir/" + TempName)
+		return errors.Join(os.Remove(temp), os.Symlink("../secret", temp))
+	})).To(Succeed())
+	g.Expect(os.Stat(disk.Path("/secret"))).To(WithTransform(AttributesOf, Equal(Mode(0o600))))
+}
+
+func TestOverwriteFollowsNoLink(t *testing.T) {
+	g, disk := NewWithT(t), Disk{Root: t.TempDir()}
+	g.Expect(errors.Join(disk.Write("/secret", []byte("old"), Mode(0o600)), disk.Symlink("secret", "/file"))).To(Succeed())
+	g.Expect(disk.Overwrite("/file", []byte("new"))).NotTo(Succeed())
+	g.Expect(disk.Read("/secret")).To(BeEquivalentTo("old"))
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/backup"
@@ -27,7 +28,13 @@ type Env struct {
 }
 
 // Saved holds the files that the run may have to put back.
-func (e *Env) Saved() backup.Store { return backup.Store{Disk: e.Host.Disk, Dir: SavedDir} }
+func (e *Env) Saved() backup.Store {
+	// The paths that go with the list of packages are resolved. The set has to tell, because the
+	// files of a run that ended as Broken are restored after its job is gone.
+	return backup.Store{Disk: e.Host.Disk, Dir: SavedDir, Resolved: func(set backup.Set) bool {
+		return slices.Contains(set.Files, journal.PackagesPath)
+	}}
+}
 
 // RestoreFiles puts the saved files back.
 func (e *Env) RestoreFiles() error {

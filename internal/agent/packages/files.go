@@ -2,8 +2,8 @@ package packages
 
 import (
 	"context"
+	"errors"
 	"io"
-	"os"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -15,12 +15,15 @@ import (
 	"github.com/capkops/capkops/internal/agent/packages/archive"
 )
 
+// disk is for the packages' paths, which were resolved when they were claimed.
+func (c *change) disk() host.Disk { return c.Host.WithoutLinks() }
+
 func (c *change) writeFiles(p node.Package) error {
 	for _, artifact := range p.Artifacts {
 		download := fetch.StagedPath(artifact.Artifact)
 		var err error
 		if artifact.Archive == (node.Archive{}) {
-			err = c.Host.Copy(download, artifact.Path, host.Mode(artifact.Mode))
+			err = c.disk().Copy(download, c.resolved[artifact.Path], host.Mode(artifact.Mode))
 		} else {
 			err = archive.Walk(c.Host.Path(download), artifact.Archive, func(entry archive.Entry, content io.Reader) error {
 				return c.writeEntry(artifact.Path, entry, content)
@@ -31,7 +34,7 @@ func (c *change) writeFiles(p node.Package) error {
 		}
 	}
 	for _, file := range p.Files {
-		if err := c.Host.Write(file.Path, file.Content, host.Mode(file.Mode)); err != nil {
+		if err := c.disk().Write(c.resolved[file.Path], file.Content, host.Mode(file.Mode)); err != nil {
 			return err
 		}
 	}
@@ -39,23 +42,19 @@ func (c *change) writeFiles(p node.Package) error {
 }
 
 func (c *change) writeEntry(folder string, entry archive.Entry, content io.Reader) error {
-	// An earlier package's command may have made a link since the archive was checked.
-	if err := c.checkNoLinkBetween(folder, entry); err != nil {
-		return err
+	path, claimed := c.resolved[folder+"/"+entry.Name]
+	if !claimed {
+		return errors.New("the archive has changed since it was checked")
 	}
-	path := folder + "/" + entry.Name
 	switch entry.Kind {
 	case archive.Folder:
-		return c.Host.MakeDir(path, 0o755)
+		return c.disk().MakeDir(path, 0o755)
 	case archive.Symlink:
-		return c.Host.Symlink(entry.Target, path)
+		return c.disk().Symlink(entry.Target, path)
 	case archive.Hardlink:
-		return c.Host.Link(folder+"/"+entry.Target, path)
+		return c.disk().Link(c.resolved[folder+"/"+entry.Target], path)
 	}
-	return c.Host.Fill(path, host.Mode(entry.Mode), func(w io.Writer) error {
-		_, err := io.Copy(w, content)
-		return err
-	})
+	return c.disk().Stream(content, path, host.Mode(entry.Mode))
 }
 
 // removeFiles removes a package's files, last first, but for those that have passed to its new
@@ -69,7 +68,7 @@ func (c *change) removeFiles(old journal.Package) error {
 	}
 	for _, file := range slices.Backward(old.Files) {
 		if !kept[file] {
-			if err := c.Host.Remove(file); err != nil {
+			if err := c.disk().Remove(file); err != nil {
 				return err
 			}
 		}
@@ -95,12 +94,7 @@ func (c *change) removeFolders(folders []string) error {
 	for _, p := range list {
 		unused.Delete(p.Directories...)
 	}
-	for _, folder := range slices.Backward(sets.List(unused)) {
-		if entries, err := os.ReadDir(c.Host.Path(folder)); err == nil && len(entries) == 0 {
-			if err := c.Host.Remove(folder); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	innerFirst := sets.List(unused)
+	slices.Reverse(innerFirst)
+	return c.disk().RemoveEmptyDirs(innerFirst...)
 }

@@ -21,6 +21,8 @@ type change struct {
 
 	// What earlier steps found: the host's packages, and those that the run will put in place.
 	before, arriving journal.Packages
+	// resolved maps each path in the body to the one that was checked, which has no link on the way.
+	resolved map[string]string
 }
 
 // Job returns a change of packages. It leaves nodeup running, which on a new node may have work left.

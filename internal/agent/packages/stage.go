@@ -23,7 +23,7 @@ import (
 )
 
 func (c *change) readList(context.Context) (err error) {
-	c.arriving = journal.Packages{}
+	c.arriving, c.resolved = journal.Packages{}, map[string]string{}
 	c.before, err = journal.ReadPackages(c.Host.Disk)
 	return err
 }
@@ -112,7 +112,9 @@ func (cl *claims) artifact(artifact node.PackageArtifact) error {
 			return err
 		}
 		if entry.Kind == archive.Folder {
-			return cl.folder(c.realFolder(artifact.Path + "/" + entry.Name))
+			given := artifact.Path + "/" + entry.Name
+			c.resolved[given] = c.realFolder(given)
+			return cl.folder(c.resolved[given])
 		}
 		if _, err := io.Copy(io.Discard, content); err != nil {
 			return err
@@ -148,6 +150,7 @@ func (cl *claims) file(given string) error {
 		return fmt.Errorf("%s is on the node already and no package put it there: choose another path", given)
 	}
 	cl.owners[file], cl.Files = cl.Name, append(cl.Files, file)
+	c.resolved[given] = file
 	return nil
 }
 

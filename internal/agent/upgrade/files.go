@@ -103,11 +103,8 @@ func attributesFor(file node.File) (host.Attributes, error) {
 // installFiles does what user data does before it runs nodeup.
 func (u *upgrade) installFiles(ctx context.Context) error {
 	kept := filePaths(u.to.Files)
-	dropped := slices.DeleteFunc(slices.Clone(u.from.Files), func(path string) bool {
-		info, err := os.Lstat(u.Host.Path(path))
-		return slices.Contains(kept, path) || err != nil || info.IsDir()
-	})
-	if err := u.Host.Remove(dropped...); err != nil {
+	dropped := slices.DeleteFunc(slices.Clone(u.from.Files), func(path string) bool { return slices.Contains(kept, path) })
+	if err := u.Host.RemoveFiles(dropped...); err != nil {
 		return err
 	}
 	for _, file := range slices.Concat(u.to.Files, []node.File{
