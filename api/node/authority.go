@@ -4,7 +4,7 @@ package node
 // a Node those that the agent finds on the host.
 const AuthoritiesAnnotation = Prefix + "certificate-authorities"
 
-// Authorities say where a node stands in a rotation of the cluster's CA. Each CA is given as the
+// Authorities say how far a node is in a rotation of the cluster's CA. Each CA is given as the
 // SHA-256, in hex, of its certificate.
 type Authorities struct {
 	// Issuer signed the kubelet's certificate.

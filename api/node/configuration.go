@@ -23,13 +23,13 @@ type Configuration struct {
 	NodeupPaths []string `json:"nodeupPaths,omitempty"`
 	// Nodeup has one entry for each architecture.
 	Nodeup []Artifact `json:"nodeup"`
-	// Assets are all that nodeup would download, for every architecture.
+	// Assets are all that nodeup would download, forevery architecture.
 	Assets []Artifact `json:"assets,omitempty"`
 	// Signer lets the agent see, before the node is drained, whether it would get its certificates.
 	Signer Signer `json:"signer,omitzero"`
 	// Agent has one entry for each architecture, or none if the node has no agent.
 	Agent []Artifact `json:"agent,omitempty"`
-	// TrustedKeys are the keys whose plans the agent obeys.
+	// TrustedKeys are the keys whose plans the agent accepts.
 	TrustedKeys []ed25519.PublicKey `json:"trustedKeys,omitempty"`
 }
 

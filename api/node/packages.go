@@ -26,7 +26,7 @@ type Packages struct {
 	Remove []string `json:"remove,omitempty"`
 	// Install adds or replaces packages. Each comes after those that it needs.
 	Install []Package `json:"install,omitempty"`
-	// Reboot stands in for the Body's. An agent that knows no packages then finds nothing to do
+	// Reboot is used instead of the Body's. An agent that knows no packages then finds nothing to do
 	// and fails the run, where it would otherwise reboot and report success.
 	Reboot bool `json:"reboot,omitempty"`
 	// KeepReady says that the Node is Ready and must be so afterwards.
@@ -54,7 +54,7 @@ type Package struct {
 // PackageArtifact is a download and its place on the host.
 type PackageArtifact struct {
 	Artifact `json:",inline"`
-	// Path is the file's, or the folder into which an archive is unpacked.
+	// Path is the file's, or the directory into which an archive is unpacked.
 	Path    string  `json:"path"`
 	Mode    uint32  `json:"mode,omitempty"`
 	Archive Archive `json:"archive,omitzero"`

@@ -32,8 +32,8 @@ type Plan struct {
 	// Run is shared by the plans of one piece of work. The agent applies a run at most once.
 	Run  string `json:"run"`
 	Step Step   `json:"step"`
-	// StartBy, on an Apply plan, is when it lapses if not begun. The manager keeps the node out
-	// of service until then, so a plan that someone held back cannot stop a serving node.
+	// StartBy, on an Apply plan, is when it expires if not begun. The manager keeps the node out
+	// of service until then, so a plan that someone held back cannot stop a node that is in service.
 	StartBy time.Time     `json:"startBy,omitzero"`
 	Body    BodyReference `json:"body"`
 }
@@ -61,7 +61,7 @@ type Body struct {
 	Reboot bool `json:"reboot,omitempty"`
 }
 
-// State is where the agent stands with a run.
+// State is the agent's progress in a run.
 type State string
 
 const (
@@ -79,7 +79,7 @@ const (
 	StateRollingBack State = "RollingBack"
 	// StateSucceeded ends a run whose result the agent has checked.
 	StateSucceeded State = "Succeeded"
-	// StateCancelled ends a run that was withdrawn, or lapsed, before the host changed.
+	// StateCancelled ends a run that was withdrawn, or expired, before the host changed.
 	StateCancelled State = "Cancelled"
 	// StateFailed ends a run that failed before the host changed.
 	StateFailed State = "Failed"
@@ -97,7 +97,7 @@ type Report struct {
 	Sequence uint64 `json:"sequence"`
 	State    State  `json:"state"`
 	Reason   string `json:"reason,omitempty"`
-	// PackagesChanged says that the Body's Packages stand, even if the reboot after them has failed.
+	// PackagesChanged says that the Body's Packages are in place, even if the reboot after them has failed.
 	PackagesChanged bool `json:"packagesChanged,omitempty"`
 	// Culprit is the package whose step failed, if any.
 	Culprit string `json:"culprit,omitempty"`

@@ -23,7 +23,7 @@ const usage = `Usage: capkops-agent COMMAND
 
 Its units use these:
 
-  run       Serve this node.
+  run       Carry out the plans for this node.
   recover   At boot, undo an upgrade that was interrupted.
   guard     Before a start, put the old agent back if a new one has failed.
 `

@@ -26,14 +26,14 @@ type admission struct {
 	// unreadableSince is when its body first could not be read. After too long the agent has givenUp.
 	unreadableSince time.Time
 	givenUp         bool
-	// objection is told in the reason annotation.
-	objection string
+	// message goes into the reason annotation.
+	message string
 }
 
-func (s *admission) currentObjection() string {
+func (s *admission) currentMessage() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.objection
+	return s.message
 }
 
 // notYetError is an obstacle to a plan that may pass.
@@ -53,23 +53,23 @@ func (a *agent) consider(ctx context.Context, n *kube.Node) (again bool) {
 	}
 	// The accepted plan is not verified again: its own run may have changed the trusted keys.
 	if sealed == "" || digest == a.Journal.Get().PlanDigest {
-		s.objection = ""
+		s.message = ""
 		return false
 	}
 	if s.givenUp {
 		return false
 	}
 	err := a.accept(ctx, n, sealed)
-	objection := ""
+	message := ""
 	if _, again = errors.AsType[notYetError](err); again {
-		objection = journal.Presentable("a plan is waiting: " + err.Error())
+		message = journal.Sanitize("a plan is waiting: " + err.Error())
 	} else if err != nil {
-		objection = journal.Presentable("a plan was rejected: " + err.Error())
+		message = journal.Sanitize("a plan was rejected: " + err.Error())
 	}
-	if objection != "" && objection != s.objection {
-		klog.InfoS("Plan not accepted", "cause", objection)
+	if message != "" && message != s.message {
+		klog.InfoS("Plan not accepted", "cause", message)
 	}
-	s.objection = objection
+	s.message = message
 	return again
 }
 
@@ -97,10 +97,10 @@ func (a *agent) accept(ctx context.Context, n *kube.Node, sealed string) error {
 		body.Reboot = body.Reboot || jobFor(a.Env, body).Reboot
 	}
 	a.Journal.Note(func(r *journal.Record) {
-		// The run in hand may have begun while the body was read.
+		// The current run may have begun while the body was read.
 		if err = admit(*r, p, n); err == nil {
 			r.Follow(p, digestOf([]byte(sealed)), body)
-			r.RecallEnd(a.Host.Disk)
+			r.ReadEndMark(a.Host.Disk)
 		}
 	})
 	if interrupt := a.interrupt.Load(); interrupt != nil {

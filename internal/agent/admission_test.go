@@ -101,7 +101,7 @@ func TestRunsThatNeverBegin(t *testing.T) {
 	p.StartBy = time.Now().Add(2 * time.Second)
 	m.when(job.SavedDir+"/manifest.json", func(*process) { time.Sleep(time.Until(p.StartBy)) })
 	late.post(p)
-	m.g.Expect(late.await(node.StateCancelled).Reason).To(ContainSubstring("lapsed"))
+	m.g.Expect(late.await(node.StateCancelled).Reason).To(ContainSubstring("expired"))
 
 	removed := m.newRun(m.goodUpgrade())
 	m.when(job.SavedDir+"/manifest.json", func(*process) { m.annotate(node.PlanAnnotation, nil) })

@@ -52,7 +52,7 @@ type agent struct {
 	interrupt atomic.Pointer[func(current journal.Record)]
 }
 
-// Run serves the node until ctx ends, or until another agent has been installed and should be started.
+// Run carries out the node's plans until ctx ends, or until another agent has been installed and should be started.
 func Run(ctx context.Context, options Options) (err error) {
 	a := &agent{
 		Env:         &job.Env{Host: options.Host, Timing: options.Timing, API: &kube.Client{Kubeconfig: options.Host.Path(host.Kubeconfig)}},

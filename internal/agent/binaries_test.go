@@ -51,7 +51,7 @@ func (p *process) Sync() {
 	}
 }
 
-// Run implements host.System. A stand-in program prints its own content when asked for its version.
+// Run implements host.System. A stand-in binary prints its own content when asked for its version.
 func (p *process) Run(ctx context.Context, c host.Command) (host.Output, error) {
 	switch {
 	case p.dead.Load():

@@ -65,7 +65,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 		"reboot":   {body: func(*machine) node.Body { return node.Body{Reboot: true} }, faults: faults, want: node.StateSucceeded},
 	} {
 		t.Run(name, func(t *testing.T) {
-			changes, result := rehearse(t, s)
+			changes, result := runWithoutFaults(t, s)
 			// The cases mostly wait, so more run at once than -parallel would allow.
 			var cases sync.WaitGroup
 			slots := make(chan struct{}, 6)
@@ -94,8 +94,8 @@ func TestFaultAtEveryStep(t *testing.T) {
 	}
 }
 
-// rehearse runs a scenario without faults, and returns its changes and the files that it leaves.
-func rehearse(t *testing.T, s scenario) (changes []string, result map[string]string) {
+// runWithoutFaults returns a scenario's changes and the files that it leaves.
+func runWithoutFaults(t *testing.T, s scenario) (changes []string, result map[string]string) {
 	m := newMachine(t)
 	m.put(journal.ReservePath, "")
 	var seen []string
@@ -158,7 +158,7 @@ func strike(t *testing.T, s scenario, f fault, at int, random *rand.Rand, result
 		m.g.Expect(m.read(bootIDPath)).NotTo(HavePrefix("boot-0"))
 	}
 
-	// The agent is still there, on the certificate now in place, and stands by its result.
+	// The agent is still there, on the certificate now in place, and keeps its result.
 	m.onChange.Store(nil)
 	m.full.Store(false)
 	r.send(node.StepApply)

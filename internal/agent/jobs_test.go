@@ -30,7 +30,7 @@ func TestInterruptedJobWithNoRollbackIsBroken(t *testing.T) {
 	})
 	m.powerOn()
 	m.g.Expect(r.await(ends...)).To(And(HaveField("State", node.StateBroken), HaveField("Reason", ContainSubstring("cannot be undone"))))
-	m.g.Expect(m.story()).To(BeEmpty())
+	m.g.Expect(m.takeEvents()).To(BeEmpty())
 }
 
 func TestRefusedRebootAfterPackagesIsBroken(t *testing.T) {

@@ -35,7 +35,7 @@ const (
 
 var machines atomic.Int64
 
-// machine is a host in a temporary folder, with stand-ins for systemd, nodeup and the kubelet.
+// machine is a host in a temporary directory, with stand-ins for systemd, nodeup and the kubelet.
 type machine struct {
 	t      *testing.T
 	g      *WithT
@@ -224,7 +224,7 @@ func (m *machine) put(path, content string) {
 	}
 }
 
-// files returns the host's programs, units and configuration, with their modes.
+// files returns the host's binaries, units and configuration, with their modes.
 func (m *machine) files() map[string]string {
 	files := map[string]string{}
 	_ = filepath.WalkDir(m.disk.Root, func(name string, entry fs.DirEntry, _ error) error {

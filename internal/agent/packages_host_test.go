@@ -74,7 +74,7 @@ func (m *machine) running(name string) (loaded string) {
 	return loaded
 }
 
-func (m *machine) tarball(folder string, headers ...tar.Header) node.PackageArtifact {
+func (m *machine) tarball(dir string, headers ...tar.Header) node.PackageArtifact {
 	var packed bytes.Buffer
 	writer := tar.NewWriter(&packed)
 	for _, h := range headers {
@@ -82,7 +82,7 @@ func (m *machine) tarball(folder string, headers ...tar.Header) node.PackageArti
 		must(writer.Write(bytes.Repeat([]byte("x"), int(h.Size))))
 	}
 	m.g.Expect(writer.Close()).To(Succeed())
-	return node.PackageArtifact{Artifact: m.mirror.publish("a.tar", packed.Bytes())[0], Path: folder, Archive: node.Archive{Format: "tar", MaxBytes: 100}}
+	return node.PackageArtifact{Artifact: m.mirror.publish("a.tar", packed.Bytes())[0], Path: dir, Archive: node.Archive{Format: "tar", MaxBytes: 100}}
 }
 
 // daemon is a package with one of everything.
@@ -118,8 +118,8 @@ func (m *machine) change(to node.Packages, want node.State) node.Report {
 
 var packageEvent = regexp.MustCompile(`^(install|uninstall|health|(restart|stop) (pkg-|kubelet|kops))`)
 
-// story returns what has been done to packages and the kubelet since it was last called.
-func (m *machine) story() (events []string) {
+// takeEvents returns what has been done to packages and the kubelet since it was last called.
+func (m *machine) takeEvents() (events []string) {
 	m.locked(func() {
 		events, m.history = slices.Compact(slices.DeleteFunc(m.history, func(e string) bool { return !packageEvent.MatchString(e) })), nil
 	})

@@ -35,7 +35,7 @@ func TestPackagesComeAndGo(t *testing.T) {
 	m.mirror.dead.Store(true)
 	r.send(node.StepApply)
 	m.g.Expect(r.await(node.StateSucceeded).PackagesChanged).To(BeTrue())
-	m.g.Expect(m.story()).To(HaveExactElements("install base 1.0.0", "restart pkg-base.service", "health base 1.0.0", "install top 1.0.0", "restart pkg-top.service", "health top 1.0.0"))
+	m.g.Expect(m.takeEvents()).To(HaveExactElements("install base 1.0.0", "restart pkg-base.service", "health base 1.0.0", "install top 1.0.0", "restart pkg-top.service", "health top 1.0.0"))
 	m.g.Expect(m.files()).To(And(
 		HaveKeyWithValue("/usr/local/bin/base", "-rwxr-xr-x base1.0.0"), HaveKeyWithValue("/opt/vendor/top/1.0.0/data", "-rw-r----- xxx"),
 		HaveKeyWithValue("/usr/local/bin/two", "-rwxr-xr-x x"), HaveKeyWithValue("/usr/local/bin/three", "Lrwxrwxrwx x"), HaveKey(wantsDir+"pkg-top.service")))
@@ -43,32 +43,32 @@ func TestPackagesComeAndGo(t *testing.T) {
 
 	t.Log("What is installed already is not touched, nor downloaded")
 	m.g.Expect(m.change(to, node.StateSucceeded).PackagesChanged).To(BeTrue())
-	m.g.Expect(m.story()).To(BeEmpty())
+	m.g.Expect(m.takeEvents()).To(BeEmpty())
 
 	t.Log("Nothing is removed until all is downloaded")
 	before := m.files()
 	report := m.change(node.Packages{Remove: []string{"top"}, Install: []node.Package{m.daemon("base", "2.0.0")}}, node.StateFailed)
 	m.g.Expect(report).To(And(HaveField("Culprit", "base"), HaveField("Reason", ContainSubstring("no mirror")), HaveField("PackagesChanged", false)))
 	m.g.Expect(m.files()).To(Equal(before))
-	m.g.Expect(m.story()).To(BeEmpty())
+	m.g.Expect(m.takeEvents()).To(BeEmpty())
 
 	m.mirror.dead.Store(false)
 	m.change(installing(m.daemon("base", "2.0.0")), node.StateSucceeded)
-	m.g.Expect(m.story()).To(HaveExactElements("stop pkg-base.service", "install base 2.0.0", "restart pkg-base.service", "health base 2.0.0"))
+	m.g.Expect(m.takeEvents()).To(HaveExactElements("stop pkg-base.service", "install base 2.0.0", "restart pkg-base.service", "health base 2.0.0"))
 	m.g.Expect(m.disk.Glob("/opt/vendor/base/*")).To(ConsistOf("/opt/vendor/base/2.0.0"))
 
 	t.Log("A name is all that it takes to uninstall, even for a new process")
 	m.mirror.dead.Store(true)
 	m.process.Load().kill()
 	m.change(node.Packages{Remove: []string{"top", "base", "absent"}}, node.StateSucceeded)
-	m.g.Expect(m.story()).To(HaveExactElements("stop pkg-top.service", "uninstall top 1.0.0", "stop pkg-base.service", "uninstall base 2.0.0"))
+	m.g.Expect(m.takeEvents()).To(HaveExactElements("stop pkg-top.service", "uninstall top 1.0.0", "stop pkg-base.service", "uninstall base 2.0.0"))
 	m.g.Expect(m.files()).To(Equal(pristine))
 	m.g.Expect(m.disk.Glob("/opt/vendor", journal.PackagesPath)).To(BeEmpty())
 	m.g.Expect(m.node().Annotations).NotTo(HaveKey(node.ComponentAnnotationPrefix + "top"))
 }
 
 func TestPackagesRollBack(t *testing.T) {
-	for reason, spoil := range map[string]func(*node.Package){
+	for reason, damage := range map[string]func(*node.Package){
 		"its health command failed (exit status 7): connection refused": func(p *node.Package) { p.Health.Text += " fails" },
 		"its install command failed":                                    func(p *node.Package) { p.Install.Text += " fails" },
 		"pkg-kept.service is not running":                               func(p *node.Package) { p.Files[0].Content = []byte("crashes") },
@@ -79,17 +79,17 @@ func TestPackagesRollBack(t *testing.T) {
 			m.timing.Outage = 200 * time.Millisecond
 			m.powerOn().change(installing(m.daemon("kept", "1.0.0"), m.daemon("leaving", "1.0.0")), node.StateSucceeded)
 			before, list, bad := m.files(), m.read(journal.PackagesPath), m.daemon("kept", "2.0.0")
-			spoil(&bad)
+			damage(&bad)
 			to := installing(m.daemon("fresh", "1.0.0"), bad, m.daemon("unreached", "1.0.0"))
 			to.Remove = []string{"leaving"}
-			m.story()
+			m.takeEvents()
 
 			m.g.Expect(m.change(to, node.StateRolledBack)).To(And(HaveField("Culprit", "kept"), HaveField("Reason", ContainSubstring(reason)), HaveField("PackagesChanged", false)))
 			m.g.Expect(m.files()).To(Equal(before))
 			m.g.Expect(m.read(journal.PackagesPath)).To(Equal(list))
 			m.g.Expect(m.disk.Glob("/opt/vendor/*", "/opt/vendor/kept/*")).To(ConsistOf("/opt/vendor/kept", "/opt/vendor/leaving", "/opt/vendor/kept/1.0.0"))
 			m.g.Expect([]string{m.running("kept"), m.running("leaving"), m.running("fresh")}).To(HaveExactElements("1.0.0", "1.0.0", ""))
-			m.g.Expect(m.story()).To(And(ContainElements("uninstall fresh 1.0.0", "install kept 1.0.0", "install leaving 1.0.0"),
+			m.g.Expect(m.takeEvents()).To(And(ContainElements("uninstall fresh 1.0.0", "install kept 1.0.0", "install leaving 1.0.0"),
 				Not(ContainElement(MatchRegexp("unreached|kubelet|uninstall kept")))))
 			m.g.Expect(m.annotation(node.ComponentAnnotationPrefix + "kept")).To(Equal("1.0.0"))
 		})
@@ -180,17 +180,17 @@ func TestPackagesThatAreRefused(t *testing.T) {
 	writing := func(path string) func(*node.Package) {
 		return func(p *node.Package) { p.Files = append(p.Files, node.File{Path: path}) }
 	}
-	unpacking := func(folder string, h tar.Header) func(*node.Package) {
-		return func(p *node.Package) { p.Artifacts = append(p.Artifacts, m.tarball(folder, h)) }
+	unpacking := func(dir string, h tar.Header) func(*node.Package) {
+		return func(p *node.Package) { p.Artifacts = append(p.Artifacts, m.tarball(dir, h)) }
 	}
-	for reason, spoil := range map[string]func(*node.Package){
+	for reason, damage := range map[string]func(*node.Package){
 		"a component which the agent reports":     func(p *node.Package) { p.Name = "kubelet" },
 		"belongs to package first":                unpacking("/usr/local/bin", tar.Header{Name: "first"}),
 		"kubelet is on the node already":          writing(kubeletPath),
 		"ssh.service is on the node already":      writing(host.UnitDir + "ssh.service"),
 		"/etc/capkops belongs to capkops":         writing("/etc/capkops/more.json"),
 		"/var/lib/capkops belongs to capkops":     writing("/state/capkops/more.json"),
-		"is needed as a folder":                   writing("/usr/local/bin/second/x"),
+		"is needed as a directory":                writing("/usr/local/bin/second/x"),
 		"not a plain absolute path":               writing("/opt/../etc/x"),
 		"not a plain path inside":                 unpacking("/opt/x", tar.Header{Name: "../y"}),
 		"more than its maxBytes":                  unpacking("/opt/x", tar.Header{Name: "y", Size: 101}),
@@ -198,7 +198,7 @@ func TestPackagesThatAreRefused(t *testing.T) {
 		"holds no file: check its stripComponent": unpacking("/opt/x", tar.Header{Typeflag: tar.TypeDir, Name: "y/"}),
 	} {
 		p := m.daemon("second", "1.0.0")
-		spoil(&p)
+		damage(&p)
 		m.g.Expect(m.change(installing(p), node.StateFailed).Reason).To(ContainSubstring(reason))
 	}
 	m.g.Expect(m.files()).To(Equal(before))
@@ -221,7 +221,7 @@ func TestPackagesWithAReboot(t *testing.T) {
 	to := node.Packages{Install: []node.Package{p}, Reboot: true}
 	m.change(to, node.StateSucceeded)
 	m.g.Expect(m.count("reboot")).To(Equal(1))
-	m.g.Expect(m.story()).To(HaveExactElements("install driver 1.0.0", "health driver 1.0.0"))
+	m.g.Expect(m.takeEvents()).To(HaveExactElements("install driver 1.0.0", "health driver 1.0.0"))
 
 	to.Install[0].Digest, to.Install[0].Health.Text = "another", "health fails"
 	m.g.Expect(m.change(to, node.StateBroken)).To(And(HaveField("Culprit", "driver"), HaveField("PackagesChanged", true)))

@@ -21,7 +21,7 @@ func (a *agent) publish(ctx context.Context) error {
 	if n == nil {
 		return nil
 	}
-	want, err := statusAnnotations(r, a.admission.currentObjection(), a.timeLimit(r))
+	want, err := statusAnnotations(r, a.admission.currentMessage(), a.timeLimit(r))
 	if err != nil {
 		return err
 	}
@@ -45,9 +45,9 @@ func (a *agent) timeLimit(r journal.Record) time.Duration {
 	return 0
 }
 
-func statusAnnotations(r journal.Record, objection string, limit time.Duration) (map[string]string, error) {
+func statusAnnotations(r journal.Record, message string, limit time.Duration) (map[string]string, error) {
 	annotations := map[string]string{node.StateAnnotation: string(r.State)}
-	if reasons := slices.DeleteFunc([]string{objection, r.Reason}, func(s string) bool { return s == "" }); len(reasons) > 0 {
+	if reasons := slices.DeleteFunc([]string{message, r.Reason}, func(s string) bool { return s == "" }); len(reasons) > 0 {
 		annotations[node.ReasonAnnotation] = strings.Join(reasons, "; the latest run: ")
 	}
 	if r.Plan.Run == "" {

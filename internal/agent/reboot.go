@@ -23,7 +23,7 @@ func (a *agent) reboot(ctx context.Context, r journal.Record) {
 	default:
 		limited, cancel := context.WithTimeout(ctx, a.Timing.Reboot)
 		defer cancel()
-		if err = a.AwaitHealth(limited, job.Expectation{Since: r.Began, Settle: a.Timing.Settle, Patient: true}); err == nil {
+		if err = a.AwaitHealth(limited, job.Expectation{Since: r.Began, Settle: a.Timing.Settle, AtBoot: true}); err == nil {
 			err = job.Run(ctx, jobFor(a.Env, r.Body).AfterReboot)
 		}
 		if err != nil {

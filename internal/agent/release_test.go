@@ -114,7 +114,7 @@ func TestReleasedHostAtRest(t *testing.T) {
 	m.g.Eventually(m.reason).Should(ContainSubstring("replayed"))
 
 	m.change(node.Packages{Remove: []string{"leaving"}}, node.StateSucceeded)
-	m.g.Expect(m.story()).To(HaveExactElements("stop pkg-leaving.service", "uninstall leaving 1.0.0"))
+	m.g.Expect(m.takeEvents()).To(HaveExactElements("stop pkg-leaving.service", "uninstall leaving 1.0.0"))
 	m.g.Expect(m.files()).NotTo(HaveKey(ContainSubstring("leaving")))
 	m.g.Eventually(m.disk.Glob).WithArguments("/opt/vendor/leaving").Should(BeEmpty())
 }

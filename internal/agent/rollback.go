@@ -39,7 +39,7 @@ func (a *agent) rollBack(ctx context.Context) {
 	}
 	if r.Mixed {
 		if err := rollback.Restore(limited); err != nil {
-			end(node.StateBroken, "; and the old files could not all be restored: %v: mend that and reboot, or replace the Machine", err)
+			end(node.StateBroken, "; and the old files could not all be restored: %v: fix that and reboot, or replace the Machine", err)
 			return
 		}
 		a.Journal.Note(func(r *journal.Record) { r.Mixed = false })
@@ -62,7 +62,7 @@ func (a *agent) finishRestoring(r journal.Record) error {
 		return nil
 	}
 	if err := a.RestoreFiles(); err != nil {
-		return fmt.Errorf("the old files of run %s still cannot be restored: %w: mend that, or replace the Machine", r.Plan.Run, err)
+		return fmt.Errorf("the old files of run %s still cannot be restored: %w: fix that, or replace the Machine", r.Plan.Run, err)
 	}
 	a.Journal.Note(func(r *journal.Record) { r.Mixed = false })
 	return nil

@@ -21,7 +21,7 @@ func (a *agent) work(ctx context.Context) {
 		case r.State == node.StatePreparing, r.State == node.StatePrepared && r.Plan.Step == node.StepApply:
 			a.advance(ctx, r)
 		case r.State == node.StateApplying:
-			return // Only a handover leaves this state standing.
+			return // Only a handover leaves the run in this state.
 		case r.State == node.StateRollingBack:
 			a.rollBack(ctx)
 		case r.State == node.StateRebooting:
@@ -41,7 +41,7 @@ func (a *agent) work(ctx context.Context) {
 	}
 }
 
-// rest tidies up between runs, and reports whether the installed agent is no longer this one.
+// rest cleans up between runs, and reports whether the installed agent is no longer this one.
 func (a *agent) rest(ctx context.Context, r journal.Record) (replaced bool) {
 	if r.Waiting() {
 		return false
@@ -54,7 +54,7 @@ func (a *agent) rest(ctx context.Context, r journal.Record) (replaced bool) {
 		err = errors.Join(err, a.Saved().Discard(), a.Journal.Reserve(), ensureInstalled(ctx, a.Host))
 	}
 	if err != nil {
-		klog.ErrorS(err, "Cannot tidy up")
+		klog.ErrorS(err, "Cannot clean up")
 	}
 	return false
 }
@@ -121,12 +121,12 @@ func (a *agent) prepare(ctx context.Context, r journal.Record, j job.Job) error 
 
 func checkStartBy(p node.Plan) error {
 	if p.Step == node.StepApply && !p.StartBy.IsZero() && time.Now().After(p.StartBy) {
-		return expiredError{fmt.Errorf("the plan lapsed at %s, by this node's clock, before it could begin", p.StartBy.UTC().Format(time.RFC3339))}
+		return expiredError{fmt.Errorf("the plan expired at %s, by this node's clock, before it could begin", p.StartBy.UTC().Format(time.RFC3339))}
 	}
 	return nil
 }
 
-// begin saves the files and crosses the line after which a run can no longer be withdrawn.
+// begin saves the files and passes the point after which a run can no longer be withdrawn.
 func (a *agent) begin(ctx context.Context, j job.Job, pending func(journal.Record) bool) error {
 	bootID, err := a.Host.BootID()
 	if err != nil {
@@ -162,7 +162,7 @@ func (a *agent) beforeApply(j job.Job) []job.Step {
 	return append(steps, job.Step{Doing: "saving the old files", Do: func(context.Context) error { return a.Saved().Save(j.Rollback.Files()) }})
 }
 
-// catchUp reads the Node afresh, so that a run does not begin in an outage or on a plan that has been cancelled.
+// catchUp reads the Node again, so that a run does not begin in an outage or on a plan that has been canceled.
 func (a *agent) catchUp(ctx context.Context) error {
 	for {
 		p := a.Journal.Get().Plan
@@ -214,7 +214,7 @@ func (a *agent) apply(ctx context.Context, j job.Job) {
 	}
 }
 
-// conclude lets the new files stand.
+// conclude makes the result final.
 func (a *agent) conclude(ctx context.Context, j job.Job) error {
 	err := a.Journal.Commit(func(r *journal.Record) error {
 		r.Mixed = false
@@ -232,7 +232,7 @@ func (a *agent) conclude(ctx context.Context, j job.Job) error {
 		return fmt.Errorf("recording the result: %w", err)
 	}
 	if err := job.Run(ctx, j.Cleanup); err != nil {
-		klog.ErrorS(err, "Cannot tidy up")
+		klog.ErrorS(err, "Cannot clean up")
 	}
 	return nil
 }

@@ -144,7 +144,7 @@ func TestRollbackNeedsNoAPIServer(t *testing.T) {
 
 func TestNodeThatStaysDownIsBroken(t *testing.T) {
 	m := startMachine(t)
-	m.put("/etc/sysconfig/kubelet", "spoilt since the kubelet started")
+	m.put("/etc/sysconfig/kubelet", "damaged since the kubelet started")
 	r := m.newRun(m.badUpgrade())
 	r.send(node.StepApply)
 	m.g.Expect(r.await(node.StateBroken).Reason).To(ContainSubstring("the old files are back, but the kubelet keeps restarting"))
@@ -195,14 +195,14 @@ func TestRunThatHasBegunFinishesAlone(t *testing.T) {
 }
 
 func TestFailureBeforeTheHostChanges(t *testing.T) {
-	for reason, spoil := range map[string]func(m *machine, to *node.Configuration){
+	for reason, damage := range map[string]func(m *machine, to *node.Configuration){
 		"503 Service Unavailable": func(m *machine, _ *node.Configuration) { m.mirror.dead.Store(true) },
 		"its SHA-256 is":          func(_ *machine, to *node.Configuration) { to.Assets[0].URLs = to.Agent[0].URLs },
 		"copy the file to":        func(_ *machine, to *node.Configuration) { to.Assets[0].URLs = []string{"s3://bucket/kubelet"} },
 		"has no nodeup for":       func(_ *machine, to *node.Configuration) { to.Nodeup = nil },
 		"lower-case hex":          func(_ *machine, to *node.Configuration) { to.Assets[0].SHA256 = "../../x" },
 		"does not exist on this":  func(_ *machine, to *node.Configuration) { to.Files[0].Owner = "no-such-user" },
-		"is a folder":             func(_ *machine, to *node.Configuration) { to.Files[0].Path = "/etc" },
+		"is a directory":          func(_ *machine, to *node.Configuration) { to.Files[0].Path = "/etc" },
 		"belongs to the agent":    func(_ *machine, to *node.Configuration) { to.Files[0].Path = journal.Path },
 		"environment file":        func(_ *machine, to *node.Configuration) { to.Environment[0].Value = "a\nB=c" },
 		"does not run here":       func(m *machine, to *node.Configuration) { to.Agent = m.mirror.publish("agent", []byte("<html>")) },
@@ -210,7 +210,7 @@ func TestFailureBeforeTheHostChanges(t *testing.T) {
 		t.Run(reason, func(t *testing.T) {
 			m := startMachine(t)
 			before, body := m.files(), m.goodUpgrade()
-			spoil(m, body.Configuration)
+			damage(m, body.Configuration)
 			r := m.newRun(body)
 			r.send(node.StepPrepare)
 			m.g.Expect(r.await(node.StateFailed).Reason).To(ContainSubstring(reason))
@@ -220,7 +220,7 @@ func TestFailureBeforeTheHostChanges(t *testing.T) {
 	}
 }
 
-func TestArtefactsInBucketsServeIfTheNodeHasThem(t *testing.T) {
+func TestArtifactsInBucketsAreUsedIfTheNodeHasThem(t *testing.T) {
 	m := startMachine(t)
 	body := m.goodUpgrade()
 	to := body.Configuration
@@ -267,7 +267,7 @@ func TestRebootIsNotDoneUntilTheNodeIsBack(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	m.timing.Reboot = 8 * time.Second
-	m.put("/etc/sysconfig/kubelet", "spoilt since the kubelet started")
+	m.put("/etc/sysconfig/kubelet", "damaged since the kubelet started")
 	r := m.powerOn().newRun(node.Body{Reboot: true})
 	r.send(node.StepApply)
 	m.g.Expect(r.await(node.StateBroken).Reason).To(And(ContainSubstring("the host rebooted, but"), ContainSubstring(kubeletComplaint)))

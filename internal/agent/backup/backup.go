@@ -23,13 +23,13 @@ import (
 
 const (
 	format = 1
-	// Larger files are programs, which are replaced and never edited, so a hard link preserves them.
+	// Larger files are binaries, which are replaced and never edited, so a hard link preserves them.
 	largestCopy = 1 << 20
 )
 
 // Set says what to save, as glob patterns.
 type Set struct {
-	// Files are restored in this order, and new matches are removed. A folder stands for all in it.
+	// Files are restored in this order, and new matches are removed. A directory stands for all in it.
 	Files []string `json:"files"`
 	// Scratch is not saved, but new matches are removed.
 	Scratch []string `json:"scratch"`
@@ -50,7 +50,7 @@ type entry struct {
 	Target string `json:"target,omitempty"`
 }
 
-// Store is a folder that holds one saved Set.
+// Store is a directory that holds one saved Set.
 type Store struct {
 	Disk host.Disk
 	Dir  string

@@ -1,4 +1,4 @@
-// Package fetch downloads artefacts from their mirrors and checks their digests.
+// Package fetch downloads artifacts from their mirrors and checks their digests.
 package fetch
 
 import (
@@ -39,7 +39,7 @@ func ValidDigest(artifact node.Artifact) bool { return sha256Pattern.MatchString
 // StagedPath is where a run keeps an artifact that it has downloaded.
 func StagedPath(artifact node.Artifact) string { return host.StagingDir + "/" + artifact.SHA256 }
 
-// Fetcher downloads artefacts.
+// Fetcher downloads artifacts.
 type Fetcher struct {
 	Disk      host.Disk
 	Transport *http.Transport
@@ -69,7 +69,7 @@ func NewTransport(variables []node.Variable) *http.Transport {
 	}
 }
 
-// Fetch puts the artefact at path. A file there, or among the candidates, that has its digest saves the download.
+// Fetch puts the artifact at path. A file there, or among the candidates, that has its digest saves the download.
 func (f Fetcher) Fetch(ctx context.Context, artifact node.Artifact, path string, candidates []string) error {
 	for _, candidate := range append([]string{path}, candidates...) {
 		if digest, err := f.Disk.Digest(candidate); err == nil && digest == artifact.SHA256 {

@@ -76,9 +76,9 @@ func TestProxy(t *testing.T) {
 func TestLocalFileCountsOnlyWithTheRightDigest(t *testing.T) {
 	g := NewWithT(t)
 	_, f := serve(t, false)
-	g.Expect(f.Disk.Write("/spoilt", []byte("con"), host.Mode(0o644))).To(Succeed())
-	g.Expect(f.Disk.Write("/sound", []byte("content"), host.Mode(0o644))).To(Succeed())
-	g.Expect(f.Fetch(t.Context(), artifact("gs://bucket/a"), "/file", []string{"/spoilt"})).To(MatchError(ErrNoHTTPMirror))
-	g.Expect(f.Fetch(t.Context(), artifact("gs://bucket/a"), "/file", []string{"/spoilt", "/sound"})).To(Succeed())
+	g.Expect(f.Disk.Write("/damaged", []byte("con"), host.Mode(0o644))).To(Succeed())
+	g.Expect(f.Disk.Write("/intact", []byte("content"), host.Mode(0o644))).To(Succeed())
+	g.Expect(f.Fetch(t.Context(), artifact("gs://bucket/a"), "/file", []string{"/damaged"})).To(MatchError(ErrNoHTTPMirror))
+	g.Expect(f.Fetch(t.Context(), artifact("gs://bucket/a"), "/file", []string{"/damaged", "/intact"})).To(Succeed())
 	g.Expect(f.Disk.Read("/file")).To(BeEquivalentTo("content"))
 }

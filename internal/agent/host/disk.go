@@ -1,4 +1,4 @@
-// Package host is the agent's way to its machine: files, systemd and programs.
+// Package host is the agent's way to its machine: files, systemd and binaries.
 package host
 
 import (
@@ -12,7 +12,7 @@ import (
 	"syscall"
 )
 
-// TempName is the file, in the target's folder, through which Disk replaces a file.
+// TempName is the file, in the target's directory, through which Disk replaces a file.
 const TempName = ".capkops-new"
 
 // Change is a kind of change to a disk.
@@ -25,7 +25,7 @@ const (
 )
 
 // Disk changes files so that each change is atomic, and durable once the call returns.
-// Its paths are absolute, as seen from Root. Only one goroutine may write to a folder at a time.
+// Its paths are absolute, as seen from Root. Only one goroutine may write to a directory at a time.
 type Disk struct {
 	Root string
 	// Intercept, if set, sees each change first and may refuse it. It is how faults are injected.

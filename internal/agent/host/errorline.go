@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// errorPatterns are ranked: why a program gave up, its other errors, its warnings, and last
+// errorPatterns are ranked: why a process gave up, its other errors, its warnings, and last
 // what systemd saw of it.
 var errorPatterns = []*regexp.Regexp{
 	regexp.MustCompile(`^F\d{4} |"command failed"|^panic: |^[Ee]rror: |^containerd: |level=fatal|Failed to execute |Failed at step `),
@@ -27,8 +27,8 @@ func ErrorLine(log string) string {
 	for i, pattern := range errorPatterns {
 		found := slices.IndexFunc(lines, pattern.MatchString)
 		if i == len(errorPatterns)-1 {
-			// A program's last words, in whatever form, say more than its exit status.
-			if own := slices.IndexFunc(lines, isOwnWords); own >= 0 {
+			// A process's last line, in whatever form, says more than its exit status.
+			if own := slices.IndexFunc(lines, isOwnOutput); own >= 0 {
 				found = own
 			}
 		}
@@ -39,6 +39,6 @@ func ErrorLine(log string) string {
 	return ""
 }
 
-func isOwnWords(line string) bool {
+func isOwnOutput(line string) bool {
 	return line != "" && !systemdMessage.MatchString(line) && !klogHeader.MatchString(line) && !strings.Contains(line, "level=info")
 }

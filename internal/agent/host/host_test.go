@@ -18,7 +18,7 @@ func TestRun(t *testing.T) {
 	g.Expect(out).To(Equal(Output{Stdout: "b /\n", Stderr: "why\n"}))
 }
 
-func TestRunEndsTheProgramsChildren(t *testing.T) {
+func TestRunEndsChildProcesses(t *testing.T) {
 	g := NewWithT(t)
 	disk := Disk{Root: t.TempDir()}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -28,13 +28,13 @@ func TestRunEndsTheProgramsChildren(t *testing.T) {
 	}()
 	g.Eventually(disk.Read, "1m").WithArguments("/pid").Should(HaveSuffix("\n"))
 	pid, _ := disk.Read("/pid")
-	program := func() []byte {
+	binary := func() []byte {
 		line, _ := os.ReadFile("/proc/" + strings.TrimSpace(string(pid)) + "/cmdline")
 		return line
 	}
-	g.Eventually(program, "1m").Should(ContainSubstring("600"))
+	g.Eventually(binary, "1m").Should(ContainSubstring("600"))
 	cancel()
-	g.Eventually(program, "1m").Should(BeEmpty())
+	g.Eventually(binary, "1m").Should(BeEmpty())
 }
 
 func TestErrorLine(t *testing.T) {

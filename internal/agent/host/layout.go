@@ -20,7 +20,7 @@ const (
 	UnitDir    = "/etc/systemd/system/"
 )
 
-// InstallDir is kOps's install folder, chosen as kOps's script chooses it.
+// InstallDir is kOps's install directory, chosen as kOps's script chooses it.
 func (d Disk) InstallDir() string {
 	if d.Exists("/var/lib/toolbox") {
 		return "/var/lib/toolbox/kops"
@@ -49,7 +49,7 @@ func (d Disk) StagedAgent() string { return d.Agent() + ".staged" }
 // DiscardStaged removes a run's downloads.
 func (d Disk) DiscardStaged() error { return d.Remove(StagingDir, d.StagedNodeup(), d.StagedAgent()) }
 
-// InBinDirs returns each name in each folder where nodeup, depending on the distribution,
+// InBinDirs returns each name in each directory where nodeup, depending on the distribution,
 // puts the kubelet and its tools.
 func InBinDirs(names ...string) []string {
 	return within([]string{"/opt/kubernetes/bin", "/home/kubernetes/bin", "/usr/local/bin", "/opt/kops/bin"}, names)

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// Command is a program to run in the root folder.
+// Command is a binary to run in the root directory.
 type Command struct {
 	Path string
 	Args []string
@@ -25,13 +25,13 @@ type Command struct {
 	Log bool
 }
 
-// Output is the end of what a program wrote.
+// Output is the end of what a process wrote.
 type Output struct{ Stdout, Stderr string }
 
 // System is all that the agent asks of the operating system besides files.
 type System interface {
 	Run(ctx context.Context, command Command) (Output, error)
-	// Sync makes durable what other programs have written.
+	// Sync makes durable what other processes have written.
 	Sync()
 }
 
@@ -41,7 +41,7 @@ type Linux struct{}
 // Sync implements System.
 func (Linux) Sync() { syscall.Sync() }
 
-// Run implements System. When ctx ends it kills the program's children too.
+// Run implements System. When ctx ends it kills the process's children too.
 func (Linux) Run(ctx context.Context, command Command) (Output, error) {
 	var stdout, stderr tail
 	cmd := exec.CommandContext(ctx, command.Path, command.Args...)
@@ -74,7 +74,7 @@ func (t *tail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// lossy keeps a log that cannot be written from failing the program.
+// lossy keeps a log that cannot be written from failing the command.
 type lossy struct{ io.Writer }
 
 func (l lossy) Write(p []byte) (int, error) {
@@ -103,7 +103,7 @@ func (h Host) Systemctl(ctx context.Context, args ...string) error {
 	return nil
 }
 
-// Restart starts a unit afresh, even if it has hit its start limit.
+// Restart starts a unit again, even if it has hit its start limit.
 func (h Host) Restart(ctx context.Context, unit string) error {
 	_ = h.Systemctl(ctx, "reset-failed", unit) // Fails for a unit that is not loaded, which has no limit to reset.
 	return h.Systemctl(ctx, "restart", unit)

@@ -18,12 +18,12 @@ import (
 	"github.com/capkops/capkops/internal/version"
 )
 
-// unknown is the version of a program that is there but will not say.
+// unknown is the version of a binary that is there but will not say.
 const unknown = "unknown"
 
 var versionPattern = regexp.MustCompile(`\s(v?\d+\.\d+\S*)`)
 
-// Inventory asks each program for its version once, and again when its file changes.
+// Inventory asks each binary for its version once, and again when its file changes.
 type Inventory struct {
 	Host  host.Host
 	known map[string]answer

@@ -18,21 +18,21 @@ const crashLoop = 10
 type Expectation struct {
 	// Version, if set, is what the kubelet must report.
 	Version string
-	// Settle is how long all must be well, with no restart.
+	// Settle is how long the node must be healthy, with no restart.
 	Settle time.Duration
 	// Since bounds the search for an error in the units' logs.
 	Since time.Time
-	// Patient waits out a crash loop, as at boot, when the network may be late.
-	Patient bool
+	// AtBoot waits out a crash loop, since the network may be late.
+	AtBoot bool
 }
 
-// UnconfirmedError means that all is well on the host, and the API server could not be asked.
+// UnconfirmedError means that the host is healthy, and the API server could not be asked.
 type UnconfirmedError struct{ error }
 
 // sample is one look at the node.
 type sample struct {
 	kubelet, containerd host.Unit
-	// problem is nil if all is well. culprit is the unit that may know more.
+	// problem is nil if the node is healthy. culprit is the unit that may know more.
 	problem error
 	culprit string
 }
@@ -42,7 +42,7 @@ func (e *Env) AwaitHealth(ctx context.Context, want Expectation) error {
 	var last sample
 	var healthySince time.Time
 	starts := map[string]bool{}
-	for ; want.Patient || len(starts) <= crashLoop; Sleep(ctx, e.Timing.Poll) {
+	for ; want.AtBoot || len(starts) <= crashLoop; Sleep(ctx, e.Timing.Poll) {
 		now := e.sample(ctx, want)
 		if ctx.Err() != nil {
 			break // The sample was cut short.
@@ -95,7 +95,7 @@ func judgeNode(n *kube.Node, version, bootID string) error {
 	return nil
 }
 
-// explain adds the culprit's own words to a problem.
+// explain adds the culprit's logged error to a problem.
 func (e *Env) explain(ctx context.Context, s sample, since time.Time) error {
 	if s.problem == nil {
 		s.problem = errors.New("the node did not stay healthy for long enough")

@@ -58,7 +58,7 @@ func Open(disk host.Disk, changed func()) (*Journal, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w: restore that file or replace the Machine", Path, err)
 	}
-	j.record.RecallEnd(disk)
+	j.record.ReadEndMark(disk)
 	return j, nil
 }
 
@@ -102,8 +102,8 @@ func (j *Journal) Note(change func(*Record)) {
 
 func endMark(run string) string { return fmt.Sprintf("%.16x-", sha256.Sum256([]byte(run))) }
 
-// RecallEnd ends a run whose end the journal could not hold.
-func (r *Record) RecallEnd(disk host.Disk) {
+// ReadEndMark ends a run whose end the journal could not hold.
+func (r *Record) ReadEndMark(disk host.Disk) {
 	mark, _ := os.Readlink(disk.Path(endPath)) // There is seldom one.
 	if state, marked := strings.CutPrefix(mark, endMark(r.Plan.Run)); marked && (r.Waiting() || r.State == node.StateRebooting) {
 		r.Enter(node.State(state), "the run ended while "+Path+" could not be written: is the disk full?")

@@ -13,8 +13,8 @@ import (
 
 func TestReasonsHoldNoCredentials(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(Presentable("no mirror: https://user:p@ss@mirror.test/a?token=secret (503)\nnext")).To(Equal("no mirror: https://mirror.test/a (503); next"))
-	g.Expect(len(Presentable(strings.Repeat("é", 5000)))).To(BeNumerically("<", 1600))
+	g.Expect(Sanitize("no mirror: https://user:p@ss@mirror.test/a?token=secret (503)\nnext")).To(Equal("no mirror: https://mirror.test/a (503); next"))
+	g.Expect(len(Sanitize(strings.Repeat("é", 5000)))).To(BeNumerically("<", 1600))
 }
 
 func TestReserveMakesRoomForTheJournal(t *testing.T) {

@@ -61,7 +61,7 @@ func (r Record) Is(run string, uid types.UID) bool { return r.Plan.Run == run &&
 
 // Enter changes the state. A run that ends forgets its body.
 func (r *Record) Enter(state node.State, reason string) {
-	r.State, r.Reason = state, Presentable(reason)
+	r.State, r.Reason = state, Sanitize(reason)
 	if !r.Waiting() && !r.InProgress() {
 		r.Body, r.Touched, r.Bystanders = node.Body{ReportKey: r.Body.ReportKey}, nil, nil
 	}
@@ -87,8 +87,8 @@ var (
 	urlQuery = regexp.MustCompile(`(://[^\s?"]*)\?[^\s"]*`)
 )
 
-// Presentable makes text fit for an annotation: one short line, without the credentials that URLs may hold.
-func Presentable(text string) string {
+// Sanitize makes text fit for an annotation: one short line, without the credentials that URLs may hold.
+func Sanitize(text string) string {
 	const limit = 1500
 	text = urlQuery.ReplaceAllString(urlUser.ReplaceAllString(text, "$1"), "$1")
 	text = strings.ReplaceAll(strings.TrimSpace(text), "\n", "; ")

@@ -41,18 +41,18 @@ func (c *change) writeFiles(p node.Package) error {
 	return nil
 }
 
-func (c *change) writeEntry(folder string, entry archive.Entry, content io.Reader) error {
-	path, claimed := c.resolved[folder+"/"+entry.Name]
+func (c *change) writeEntry(dir string, entry archive.Entry, content io.Reader) error {
+	path, claimed := c.resolved[dir+"/"+entry.Name]
 	if !claimed {
 		return errors.New("the archive has changed since it was checked")
 	}
 	switch entry.Kind {
-	case archive.Folder:
+	case archive.Dir:
 		return c.disk().MakeDir(path, 0o755)
 	case archive.Symlink:
 		return c.disk().Symlink(entry.Target, path)
 	case archive.Hardlink:
-		return c.disk().Link(c.resolved[folder+"/"+entry.Target], path)
+		return c.disk().Link(c.resolved[dir+"/"+entry.Target], path)
 	}
 	return c.disk().Stream(content, path, host.Mode(entry.Mode))
 }
@@ -76,21 +76,21 @@ func (c *change) removeFiles(old journal.Package) error {
 	return nil
 }
 
-func (c *change) removeOldFolders(context.Context) error {
-	var folders []string
+func (c *change) removeOldDirs(context.Context) error {
+	var dirs []string
 	for _, old := range c.before {
-		folders = append(folders, old.Directories...)
+		dirs = append(dirs, old.Directories...)
 	}
-	return c.removeFolders(folders)
+	return c.removeDirs(dirs)
 }
 
-// removeFolders leaves those that an installed package has, or that hold anything, such as a daemon's data.
-func (c *change) removeFolders(folders []string) error {
+// removeDirs leaves those that an installed package has, or that hold anything, such as a daemon's data.
+func (c *change) removeDirs(dirs []string) error {
 	list, err := journal.ReadPackages(c.Host.Disk)
 	if err != nil {
 		return err
 	}
-	unused := sets.New(folders...)
+	unused := sets.New(dirs...)
 	for _, p := range list {
 		unused.Delete(p.Directories...)
 	}

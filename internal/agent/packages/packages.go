@@ -37,7 +37,7 @@ func Job(env *job.Env, to *node.Packages) job.Job {
 		TimeLimit: c.timeLimit,
 		Applied:   func(r *journal.Record) { r.PackagesChanged = true },
 		// Last, because a rollback could not make them again on a full disk.
-		Cleanup:       []job.Step{{Doing: "removing empty folders", Do: c.removeOldFolders}},
+		Cleanup:       []job.Step{{Doing: "removing empty directories", Do: c.removeOldDirs}},
 		Reboot:        to.Reboot,
 		WithoutReboot: "the packages have changed",
 	}
@@ -137,7 +137,7 @@ func (c *change) withoutPassedOn(old journal.Package) journal.Package {
 	return old
 }
 
-// watch sees that the node is as well as it was, and that the new units run without a restart.
+// watch sees that the node is as healthy as it was, and that the new units run without a restart.
 func (c *change) watch(ctx context.Context) error {
 	var again []job.Step
 	for _, p := range c.to.Install {
@@ -157,7 +157,7 @@ func (c *change) watch(ctx context.Context) error {
 			}))
 		}
 	}
-	// The commands' unused time must not keep a sick node waiting until its pods are evicted.
+	// The commands' unused time must not keep an unhealthy node waiting until its pods are evicted.
 	limited, cancel := context.WithTimeout(ctx, c.Timing.Rollback)
 	defer cancel()
 	if !c.to.KeepReady {

@@ -16,9 +16,9 @@ import (
 // restore leaves the kubelet running, and may be repeated.
 func (c *change) restore(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
-	var folders []string
+	var dirs []string
 	for _, t := range slices.Backward(c.Journal.Get().Touched) {
-		folders = append(folders, t.New.Directories...)
+		dirs = append(dirs, t.New.Directories...)
 		limited, cancel := context.WithTimeout(ctx, c.Timing.Limits().StopPackage(timeouts(t.New)))
 		err := c.stopUnits(limited, t.New)
 		if t.Old.Name == "" {
@@ -29,7 +29,7 @@ func (c *change) restore(ctx context.Context) error {
 		}
 	}
 	return job.Retry(ctx, c.Timing.Limits().RestoreFiles(), c.Timing.Retry, func(ctx context.Context) error {
-		return errors.Join(c.RestoreFiles(), c.removeFolders(folders), c.Host.Systemctl(ctx, "daemon-reload"))
+		return errors.Join(c.RestoreFiles(), c.removeDirs(dirs), c.Host.Systemctl(ctx, "daemon-reload"))
 	})
 }
 
@@ -43,22 +43,22 @@ func (c *change) restartOld(ctx context.Context) error {
 			replaced = append(replaced, t)
 		}
 	}
-	// A package may have been unwell before the run, so that alone does not take the node out of service.
-	unwell := func(who string, err error) {
+	// A package may have been unhealthy before the run, so that alone does not take the node out of service.
+	noteUnhealthy := func(who string, err error) {
 		if err != nil {
 			c.Journal.Note(func(r *journal.Record) {
-				r.Enter(r.State, fmt.Sprintf("%s; %s is not well either: %v", r.Reason, who, err))
+				r.Enter(r.State, fmt.Sprintf("%s; %s is not healthy either: %v", r.Reason, who, err))
 			})
 		}
 	}
 	// The run's order was that of the new versions, so an old one may need a package that comes later.
 	failed := slices.DeleteFunc(slices.Concat(replaced, removed), func(t journal.TouchedPackage) bool { return c.reinstall(context.WithoutCancel(ctx), t) == nil })
 	for _, t := range failed {
-		unwell(t.Old.Name+" "+t.Old.Version, c.reinstall(context.WithoutCancel(ctx), t))
+		noteUnhealthy(t.Old.Name+" "+t.Old.Version, c.reinstall(context.WithoutCancel(ctx), t))
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.Timing.Rollback)
 	defer cancel()
-	unwell("another package", c.startBystanders(ctx))
+	noteUnhealthy("another package", c.startBystanders(ctx))
 	if !c.to.KeepReady {
 		return nil
 	}

@@ -28,7 +28,7 @@ func (c *change) readList(context.Context) (err error) {
 	return err
 }
 
-// stage downloads a package and lists all that it will write, while the node still serves.
+// stage downloads a package and lists all that it will write, while the node is still in service.
 func (c *change) stage(ctx context.Context, p node.Package) error {
 	if len(validation.IsQualifiedName(node.ComponentAnnotationPrefix+p.Name)) > 0 || node.IsBuiltInComponent(p.Name) {
 		return errors.New("its name is invalid, or that of a component which the agent reports itself")
@@ -60,7 +60,7 @@ func (c *change) download(ctx context.Context, artifact node.Artifact) error {
 		return err
 	}
 	if !fetch.ValidDigest(artifact) {
-		return fmt.Errorf("the artefact %q needs a SHA-256 in lower-case hex", artifact.URLs)
+		return fmt.Errorf("the artifact %q needs a SHA-256 in lower-case hex", artifact.URLs)
 	}
 	return c.Fetcher(settings.Proxy).Fetch(ctx, artifact, fetch.StagedPath(artifact), nil)
 }
@@ -72,12 +72,12 @@ type claims struct {
 	// owners holds the files that stay or arrive, and freed those that the run removes or replaces.
 	owners map[string]string
 	freed  map[string]bool
-	// folders holds those that exist for packages, and whether this one has listed them.
-	folders map[string]bool
+	// dirs holds those that exist for packages, and whether this one has listed them.
+	dirs map[string]bool
 }
 
 func (c *change) newClaims(p node.Package) *claims {
-	cl := &claims{Package: describe(p), change: c, owners: map[string]string{}, freed: map[string]bool{}, folders: map[string]bool{}}
+	cl := &claims{Package: describe(p), change: c, owners: map[string]string{}, freed: map[string]bool{}, dirs: map[string]bool{}}
 	for name, other := range c.before {
 		leaves := slices.Contains(c.to.Remove, name) ||
 			slices.ContainsFunc(c.to.Install, func(p node.Package) bool { return p.Name == name && p.Digest != other.Digest })
@@ -97,8 +97,8 @@ func (cl *claims) learn(other journal.Package, leaves bool) {
 			cl.owners[file] = other.Name
 		}
 	}
-	for _, folder := range other.Directories {
-		cl.folders[folder] = false
+	for _, dir := range other.Directories {
+		cl.dirs[dir] = false
 	}
 }
 
@@ -111,10 +111,10 @@ func (cl *claims) artifact(artifact node.PackageArtifact) error {
 		if err := c.checkNoLinkBetween(artifact.Path, entry); err != nil {
 			return err
 		}
-		if entry.Kind == archive.Folder {
+		if entry.Kind == archive.Dir {
 			given := artifact.Path + "/" + entry.Name
-			c.resolved[given] = c.realFolder(given)
-			return cl.folder(c.resolved[given])
+			c.resolved[given] = c.realDir(given)
+			return cl.dir(c.resolved[given])
 		}
 		if _, err := io.Copy(io.Discard, content); err != nil {
 			return err
@@ -135,16 +135,16 @@ func (cl *claims) file(given string) error {
 	if !path.IsAbs(given) || path.Clean(given) != given || path.Base(given) == host.TempName {
 		return fmt.Errorf("%q is not a plain absolute path", given)
 	}
-	file := path.Join(c.realFolder(path.Dir(given)), path.Base(given))
-	if err := cl.folder(path.Dir(file)); err != nil {
+	file := path.Join(c.realDir(path.Dir(given)), path.Base(given))
+	if err := cl.dir(path.Dir(file)); err != nil {
 		return err
 	}
-	_, isFolder := cl.folders[file]
+	_, isDir := cl.dirs[file]
 	switch owner, taken := cl.owners[file]; {
 	case taken:
 		return fmt.Errorf("%s belongs to package %s: give one of them another path", given, owner)
-	case isFolder:
-		return fmt.Errorf("%s is a package's folder: give the file another path", given)
+	case isDir:
+		return fmt.Errorf("%s is a package's directory: give the file another path", given)
 	case cl.freed[file]:
 	case c.Host.Exists(file), path.Dir(given)+"/" == host.UnitDir && len(c.Host.Glob(host.InUnitDirs(host.Literal(path.Base(file)))...)) > 0:
 		return fmt.Errorf("%s is on the node already and no package put it there: choose another path", given)
@@ -154,45 +154,45 @@ func (cl *claims) file(given string) error {
 	return nil
 }
 
-func (cl *claims) folder(folder string) error {
+func (cl *claims) dir(dir string) error {
 	disk := cl.change.Host.Disk
-	listed, forPackages := cl.folders[folder]
-	if listed || folder == "/" {
+	listed, forPackages := cl.dirs[dir]
+	if listed || dir == "/" {
 		return nil
 	}
-	if slices.Contains([]string{host.StateDir, path.Dir(node.AgentSettingsPath), host.NodeupCache}, folder) {
-		return fmt.Errorf("%s belongs to capkops: choose another path", folder)
+	if slices.Contains([]string{host.StateDir, path.Dir(node.AgentSettingsPath), host.NodeupCache}, dir) {
+		return fmt.Errorf("%s belongs to capkops: choose another path", dir)
 	}
-	if err := cl.folder(path.Dir(folder)); err != nil {
+	if err := cl.dir(path.Dir(dir)); err != nil {
 		return err
 	}
-	info, err := os.Lstat(disk.Path(folder))
-	if _, taken := cl.owners[folder]; taken || (err == nil && !info.IsDir()) {
-		return fmt.Errorf("%s is needed as a folder and is not one: choose another path", folder)
+	info, err := os.Lstat(disk.Path(dir))
+	if _, taken := cl.owners[dir]; taken || (err == nil && !info.IsDir()) {
+		return fmt.Errorf("%s is needed as a directory and is not one: choose another path", dir)
 	}
 	if forPackages || err != nil {
-		cl.folders[folder], cl.Directories = true, append(cl.Directories, folder)
+		cl.dirs[dir], cl.Directories = true, append(cl.Directories, dir)
 	}
 	return nil
 }
 
-// realFolder follows links such as /lib, so that a file has only one name.
-func (c *change) realFolder(folder string) string {
-	if c.Host.Exists(folder) || folder == "/" {
-		return c.Host.Resolve(folder)
+// realDir follows links such as /lib, so that a file has only one name.
+func (c *change) realDir(dir string) string {
+	if c.Host.Exists(dir) || dir == "/" {
+		return c.Host.Resolve(dir)
 	}
-	return path.Join(c.realFolder(path.Dir(folder)), path.Base(folder))
+	return path.Join(c.realDir(path.Dir(dir)), path.Base(dir))
 }
 
-// checkNoLinkBetween keeps an entry from leaving its folder through a link that the host has.
-func (c *change) checkNoLinkBetween(folder string, entry archive.Entry) error {
+// checkNoLinkBetween keeps an entry from leaving its directory through a link that the host has.
+func (c *change) checkNoLinkBetween(dir string, entry archive.Entry) error {
 	name := entry.Name
-	if entry.Kind != archive.Folder {
+	if entry.Kind != archive.Dir {
 		name = path.Dir(name)
 	}
 	for ; name != "."; name = path.Dir(name) {
-		if info, err := os.Lstat(c.Host.Path(folder + "/" + name)); err == nil && info.Mode()&fs.ModeSymlink != 0 {
-			return fmt.Errorf("%s/%s is a symbolic link on this node, which an archive may not follow", folder, name)
+		if info, err := os.Lstat(c.Host.Path(dir + "/" + name)); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+			return fmt.Errorf("%s/%s is a symbolic link on this node, which an archive may not follow", dir, name)
 		}
 	}
 	return nil

@@ -38,7 +38,7 @@ func (u *upgrade) writeSettings(context.Context) error {
 	return u.Host.Write(node.AgentSettingsPath, content, host.Mode(0o600))
 }
 
-// check finds, while the node still serves, what would make the upgrade fail later.
+// check finds, while the node is still in service, what would make the upgrade fail later.
 func (u *upgrade) check(context.Context) (err error) {
 	if u.from, err = u.Settings(); err != nil {
 		return err
@@ -51,7 +51,7 @@ func (u *upgrade) check(context.Context) (err error) {
 	}
 	for _, artifact := range forThisHost(slices.Concat(u.to.Nodeup, u.to.Agent, u.to.Assets)) {
 		if len(artifact.URLs) == 0 || !fetch.ValidDigest(artifact) {
-			return fmt.Errorf("the artefact %q needs a URL and a SHA-256 in lower-case hex", artifact.URLs)
+			return fmt.Errorf("the artifact %q needs a URL and a SHA-256 in lower-case hex", artifact.URLs)
 		}
 	}
 	for _, v := range u.to.Environment {
@@ -75,7 +75,7 @@ func (u *upgrade) checkFile(file node.File) error {
 		return fmt.Errorf("%s belongs to the agent", host.StateDir)
 	}
 	if info, err := os.Stat(u.Host.Path(file.Path)); err == nil && info.IsDir() {
-		return errors.New("it is a folder on this node")
+		return errors.New("it is a directory on this node")
 	}
 	_, err := attributesFor(file)
 	return err

@@ -23,7 +23,7 @@ func nodeupPaths() []string {
 		host.InUnitDirs(host.KubeletUnit, host.NodeupUnit, "kubernetes-iptables-setup.service", "cni-iptables-setup.service",
 			"logrotate.service", "logrotate.timer", "update-service.service", "sys-fs-bpf.mount", "run-cilium-cgroupv2.mount"),
 		[]string{
-			// Programs.
+			// Binaries.
 			"/usr/bin/containerd-*", "/usr/bin/ctr", "/usr/sbin/runc", "/usr/share/doc/containerd/apache.txt",
 			"/opt/cni/bin", "/opt/kops/bin/iptables-setup", "/opt/kops/bin/cni-iptables-setup",
 			// Certificates and credentials.

@@ -10,7 +10,7 @@ import (
 	"github.com/capkops/capkops/internal/agent/job"
 )
 
-// restore goes on whatever fails, and even when ctx has ended: old files and a started kubelet are the best hope.
+// restore goes on whatever fails, and even when ctx has ended: old files and a started kubelet are the best chance.
 func (u *upgrade) restore(ctx context.Context) error {
 	attempt := func(limit time.Duration, do func(context.Context) error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)

@@ -25,7 +25,7 @@ func forThisHost(artifacts []node.Artifact) []node.Artifact {
 	return slices.DeleteFunc(slices.Clone(artifacts), func(a node.Artifact) bool { return a.Architecture != runtime.GOARCH })
 }
 
-// cacheNames are where nodeup looks for an artefact: the first if it is an asset, the second if an image.
+// cacheNames are where nodeup looks for an artifact: the first if it is an asset, the second if an image.
 func cacheNames(artifact node.Artifact) []string {
 	name := unsafeInName.ReplaceAllString(path.Base(artifact.URLs[0]), "_")
 	name = artifact.SHA256 + "_" + name[max(0, len(name)-200):]
@@ -66,7 +66,7 @@ func (u *upgrade) stageAgent(ctx context.Context) error {
 	if err := u.stageBinary(ctx, agents[0], u.Host.StagedAgent(), "version", "capkops-agent"); err != nil {
 		return err
 	}
-	// A compressed download has another digest than the same program.
+	// A compressed download has another digest than the same binary.
 	digest, err := u.Host.Digest(u.Host.StagedAgent())
 	if err != nil || digest != u.Self {
 		return err
@@ -74,7 +74,7 @@ func (u *upgrade) stageAgent(ctx context.Context) error {
 	return u.Host.Remove(u.Host.StagedAgent())
 }
 
-// stageBinary puts a program at target, and sees that it answers an argument as it should.
+// stageBinary puts a binary at target, and sees that it answers an argument as it should.
 func (u *upgrade) stageBinary(ctx context.Context, artifact node.Artifact, target, argument, answer string) error {
 	if !u.Host.Exists(target) {
 		if err := u.download(ctx, artifact); err != nil {
@@ -101,7 +101,7 @@ func (u *upgrade) unpack(ctx context.Context, artifact node.Artifact, target str
 		return u.Host.Copy(fetch.StagedPath(artifact), target, host.Mode(0o755))
 	}
 	return u.Host.Fill(target, host.Mode(0o755), func(w io.Writer) error {
-		// kOps's own script needs the same program.
+		// kOps's own script needs the same binary.
 		out, err := u.Host.Run(ctx, host.Command{Path: "xz", Args: []string{"--decompress", "--stdout", u.Host.Path(fetch.StagedPath(artifact))}, Stdout: w})
 		if err != nil {
 			return fmt.Errorf("%w: %s", err, out.Stderr)

@@ -97,7 +97,7 @@ func (u *upgrade) runNodeup(ctx context.Context) (err error) {
 	}
 }
 
-// nodeupOnce runs nodeup as the agent's child and not through its unit, which retries for ever.
+// nodeupOnce runs nodeup as the agent's child and not through its unit, which retries forever.
 // If the agent dies, systemd ends nodeup with it, before the next agent restores any file.
 func (u *upgrade) nodeupOnce(ctx context.Context) error {
 	started := time.Now()

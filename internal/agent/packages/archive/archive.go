@@ -1,5 +1,5 @@
 // Package archive reads tar and zip files that may be hostile. It writes nothing itself, and passes
-// on only entries that stay inside the archive's folder and within its stated size.
+// on only entries that stay inside the archive's directory and within its stated size.
 package archive
 
 import (
@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// MaxEntries bounds files, folders and links together.
+	// MaxEntries bounds files, directories and links together.
 	MaxEntries    = 4096
 	maxNameLength = 1024
 )
@@ -33,7 +33,7 @@ type Kind int
 // Devices, pipes and sockets are refused.
 const (
 	File Kind = iota
-	Folder
+	Dir
 	Symlink
 	// Hardlink is another name for an earlier File.
 	Hardlink
@@ -42,7 +42,7 @@ const (
 
 // Entry is one member of an archive.
 type Entry struct {
-	// Name is clean and relative, and passes through no entry but folders.
+	// Name is clean and relative, and passes through no entry but directories.
 	Name string
 	Kind Kind
 	// Mode has the permission bits, less those that let a group or others write.
@@ -87,7 +87,7 @@ type walker struct {
 	bytes   int64
 }
 
-var tarKinds = map[byte]Kind{tar.TypeReg: File, tar.TypeDir: Folder, tar.TypeSymlink: Symlink, tar.TypeLink: Hardlink}
+var tarKinds = map[byte]Kind{tar.TypeReg: File, tar.TypeDir: Dir, tar.TypeSymlink: Symlink, tar.TypeLink: Hardlink}
 
 func (w *walker) tar(plain io.Reader) error {
 	for reader := tar.NewReader(plain); ; {
@@ -127,7 +127,7 @@ func (w *walker) zip(file *os.File) error {
 	return nil
 }
 
-var zipKinds = map[fs.FileMode]Kind{0: File, fs.ModeDir: Folder, fs.ModeSymlink: Symlink}
+var zipKinds = map[fs.FileMode]Kind{0: File, fs.ModeDir: Dir, fs.ModeSymlink: Symlink}
 
 func (w *walker) zipMember(f *zip.File) error {
 	content, err := f.Open()
@@ -183,10 +183,10 @@ func (w *walker) admit(m *member) (keep bool, err error) {
 	return m.Name != "", nil
 }
 
-// local returns a name without its leading folders, which is empty if nothing is left.
+// local returns a name without its leading directories, which is empty if nothing is left.
 func (w *walker) local(name string) (string, error) {
 	if !plain(name) || path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
-		return "", errors.New("its name is not a plain path inside the archive's folder")
+		return "", errors.New("its name is not a plain path inside the archive's directory")
 	}
 	if name = path.Clean(name); name == "." {
 		return "", nil
@@ -202,12 +202,12 @@ func plain(name string) bool {
 func (w *walker) checkKind(m *member) error {
 	switch m.Kind {
 	case special:
-		return errors.New("it is not a file, a folder or a link")
+		return errors.New("it is not a file, a directory or a link")
 	case Symlink:
 		// In a clean path ".." comes only first, so it cannot climb out by way of another link.
 		if !plain(m.Target) || path.IsAbs(m.Target) || !filepath.IsLocal(path.Join(path.Dir(m.Name), m.Target)) ||
 			strings.Count(path.Clean(m.Target), "..") != strings.Count(m.Target, "..") {
-			return fmt.Errorf("it links to %.100q, outside the archive's folder", m.Target)
+			return fmt.Errorf("it links to %.100q, outside the archive's directory", m.Target)
 		}
 	case Hardlink:
 		name, _ := w.local(m.Target) // A bad name gives none, which no entry has.
@@ -221,14 +221,14 @@ func (w *walker) checkKind(m *member) error {
 }
 
 func (w *walker) place(m member) error {
-	if earlier, ok := w.seen[m.Name]; ok && (earlier.Kind != Folder || m.Kind != Folder) {
+	if earlier, ok := w.seen[m.Name]; ok && (earlier.Kind != Dir || m.Kind != Dir) {
 		return errors.New("an earlier entry has the same name")
 	}
 	for parent := path.Dir(m.Name); parent != "."; parent = path.Dir(parent) {
-		if earlier, ok := w.seen[parent]; ok && earlier.Kind != Folder {
-			return fmt.Errorf("it lies under %.100q, which is not a folder", parent)
+		if earlier, ok := w.seen[parent]; ok && earlier.Kind != Dir {
+			return fmt.Errorf("it lies under %.100q, which is not a directory", parent)
 		}
-		w.seen[parent] = member{Entry: Entry{Name: parent, Kind: Folder}}
+		w.seen[parent] = member{Entry: Entry{Name: parent, Kind: Dir}}
 	}
 	w.seen[m.Name] = m
 	return nil

@@ -75,7 +75,7 @@ func TestWalk(t *testing.T) {
 		g.Expect(err).NotTo(HaveOccurred(), format)
 		g.Expect(read).To(BeEquivalentTo(100))
 		g.Expect(entries).To(Equal([]Entry{
-			{"bin", Folder, 0o755, ""}, {"bin/tool", File, 0o755, ""}, {"lib/alias", Symlink, 0, "../bin/tool"}, {"..data", File, 0o644, ""},
+			{"bin", Dir, 0o755, ""}, {"bin/tool", File, 0o755, ""}, {"lib/alias", Symlink, 0, "../bin/tool"}, {"..data", File, 0o644, ""},
 		}), format)
 
 		_, _, err = walk(t, content[:len(content)/3], node.Archive{Format: format, MaxBytes: 111})
@@ -100,8 +100,8 @@ func TestRefusals(t *testing.T) {
 		"an absolute link":            {headers: []tar.Header{link(tar.TypeSymlink, "l", "/x")}, cause: "outside"},
 		"a link that climbs":          {headers: []tar.Header{link(tar.TypeSymlink, "a/l", "../../x")}, cause: "outside"},
 		"a link that climbs by links": {headers: []tar.Header{link(tar.TypeSymlink, "here", "."), link(tar.TypeSymlink, "l", "here/..")}, cause: "outside"},
-		"a file under a link":         {headers: []tar.Header{link(tar.TypeSymlink, "l", "a"), file("l/x", 1)}, cause: "not a folder"},
-		"a link over a folder":        {headers: []tar.Header{file("a/x", 1), link(tar.TypeSymlink, "a", "b")}, cause: "same name"},
+		"a file under a link":         {headers: []tar.Header{link(tar.TypeSymlink, "l", "a"), file("l/x", 1)}, cause: "not a directory"},
+		"a link over a directory":     {headers: []tar.Header{file("a/x", 1), link(tar.TypeSymlink, "a", "b")}, cause: "same name"},
 		"a file over a link":          {headers: []tar.Header{link(tar.TypeSymlink, "l", "a"), file("./l", 1)}, cause: "same name"},
 		"a pipe":                      {headers: []tar.Header{{Typeflag: tar.TypeFifo, Name: "p"}}, cause: "not a file"},
 		"one large file":              {headers: []tar.Header{file("x", 1<<20)}, cause: "maxBytes"},
