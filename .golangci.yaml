@@ -83,6 +83,13 @@ linters:
               desc: the agent links no kOps or cloud code
             - pkg: sigs.k8s.io/controller-runtime
               desc: the agent must stay small
+        agent-jobs:
+          files: ["**/internal/agent/**", "!**/internal/agent/jobs.go", "!$test"]
+          deny:
+            - pkg: github.com/capkops/capkops/internal/agent/upgrade$
+              desc: only jobs.go tells the kinds of job apart
+            - pkg: github.com/capkops/capkops/internal/agent/packages$
+              desc: only jobs.go tells the kinds of job apart
 formatters:
   enable: [gofmt, goimports]
   settings:
