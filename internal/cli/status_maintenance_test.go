@@ -45,7 +45,7 @@ func TestStatusReadsARecordAsTheManagerDoes(t *testing.T) {
 	dismissed, rebooted := refused, record.Result{Request: upgrade("kernel"), Outcome: bootstrapv1.OutcomeSucceeded}
 	dismissed.Dismissed, rebooted.Request.Kind = true, bootstrapv1.MaintenanceReboot
 	stuck := draining(w)
-	stuck.Reason, stuck.Message, stuck.Error = "PodsLeaving", "2 pods remain", "cannot list pods"
+	stuck.Reason, stuck.Message, stuck.Error = bootstrapv1.WaitForPodsReason, "2 pods remain", "cannot list pods"
 
 	// A line of nothing means that no line follows the table.
 	for name, c := range map[string]struct{ annotation, column, line string }{
@@ -55,7 +55,7 @@ func TestStatusReadsARecordAsTheManagerDoes(t *testing.T) {
 		"dismissed":         {results(dismissed), "Idle", ""},
 		"retried":           {results(refused, record.Result{Request: upgrade("second"), Outcome: bootstrapv1.OutcomeSucceeded}), "Upgrade:Succeeded", ""},
 		"only rebooted":     {results(refused, rebooted), "Upgrade:Refused", `upgrade "first" Refused`},
-		"run with an error": {encode(record.Record{Run: stuck}), "Upgrade:Draining", `upgrade "march" Draining (PodsLeaving): 2 pods remain; cannot list pods`},
+		"run with an error": {encode(record.Record{Run: stuck}), "Upgrade:Draining", `upgrade "march" Draining (WaitingForPodsToLeave): 2 pods remain; cannot list pods`},
 		"retry that waits": {
 			encode(record.Record{Results: []record.Result{refused}, Waiting: &bootstrapv1.MaintenanceWait{Request: upgrade("second"), Reason: "WindowClosed", Message: "until Sunday"}}),
 			"Upgrade:Waiting", `upgrade "second" Waiting (WindowClosed): until Sunday`,
