@@ -169,10 +169,10 @@ func (d Disk) RemoveEmptyDirs(paths ...string) error {
 	return d.remove(paths, func(dir *os.Root, name string) error {
 		err := unlink(dir, name, unix.AT_REMOVEDIR)
 		// A mount point, or a directory on a read-only file system, gives another error before ENOTEMPTY.
-		if entries, readErr := fs.ReadDir(dir.FS(), name); errors.Is(err, syscall.ENOTDIR) || readErr != nil || len(entries) > 0 {
-			return nil
+		if entries, readErr := fs.ReadDir(dir.FS(), name); readErr == nil && len(entries) == 0 && !errors.Is(err, syscall.ENOTDIR) {
+			return err
 		}
-		return err
+		return nil
 	})
 }
 
