@@ -1,13 +1,6 @@
-// Package released loads what the code of the last release stored, so that tests can show that
-// this code still reads it. testdata/README.md says how the files were made.
 package released
 
 import (
-	"embed"
-	"encoding/json"
-	"io/fs"
-	"path"
-	"strings"
 	"testing"
 	"time"
 
@@ -20,9 +13,6 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 )
-
-//go:embed testdata/maintenance
-var files embed.FS
 
 // Snapshot is a cluster between two reconciles of the release's maintenance controller. Its objects
 // have their UIDs and status, and no resource version. Upgrades go from v1.33.4 to v1.34.3, whose
@@ -76,31 +66,4 @@ func SnapshotNamed(t testing.TB, name string) Snapshot {
 	snapshot := Snapshot{Name: name}
 	load(t, "maintenance", name, &snapshot)
 	return snapshot
-}
-
-func names(t testing.TB, directory string) []string {
-	t.Helper()
-	found, err := fs.Glob(files, path.Join("testdata", directory, "*.json"))
-	if err != nil || len(found) == 0 {
-		t.Fatalf("testdata/%s has no fixtures (%v)", directory, err)
-	}
-	for i, file := range found {
-		found[i] = strings.TrimSuffix(path.Base(file), ".json")
-	}
-	return found
-}
-
-// load is strict, so that a field which the API has lost fails the test.
-func load(t testing.TB, directory, name string, into any) {
-	t.Helper()
-	file, err := files.Open(path.Join("testdata", directory, name+".json"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer file.Close() //nolint:errcheck // An embedded file cannot fail to close.
-	decoder := json.NewDecoder(file)
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(into); err != nil {
-		t.Fatalf("%s/%s: %v", directory, name, err)
-	}
 }
