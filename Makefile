@@ -55,8 +55,9 @@ generate: $(TOOLS)/controller-gen ## Remake deep copies, CRDs, RBAC and the fiel
 	$(TOOLS)/controller-gen rbac:roleName=manager paths=./controllers/... output:rbac:dir=config/rbac
 	go run ./hack/manual
 
-verify: ## Fail if generated files or go.mod are out of date.
+verify: $(TOOLS)/apidiff ## Fail if generated files or go.mod are out of date, or if a Go name or a CRD of the last release is broken.
 	hack/verify-generated.sh
+	@hack/progress.sh "Comparing Go names and CRDs with the last release" hack/verify-compatible.sh
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/shellcheck $(TOOLS)/actionlint $(PYTHON)/.complete ## Run golangci-lint, go vet, shellcheck, actionlint, ruff and mypy.
 	$(TOOLS)/golangci-lint run ./...
@@ -100,7 +101,7 @@ $(addprefix $(TOOLS)/,gcp-webhooks fake-gcs-server): $(TOOLS)/%: hack/%/go.mod
 	@hack/progress.sh "Building $*" go build -C hack/$* -ldflags '-s -w' -o $(CURDIR)/$@ $(package.$*)
 	@touch $@
 
-$(addprefix $(TOOLS)/,actionlint controller-gen golangci-lint kind kustomize setup-envtest): $(TOOLS)/%: hack/tools/go.mod
+$(addprefix $(TOOLS)/,actionlint apidiff controller-gen golangci-lint kind kustomize setup-envtest): $(TOOLS)/%: hack/tools/go.mod
 	@hack/progress.sh "Building $*" go build -C hack/tools -o $(CURDIR)/$@ "$$(go list -C hack/tools tool | grep -E '/$*(/v[0-9]+)?$$')"
 	@touch $@
 

@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # for the last release's source
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
@@ -47,6 +48,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # for the last release's source
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
