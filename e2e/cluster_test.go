@@ -39,10 +39,15 @@ func newCluster(t *testing.T, changes ...func(*controlplanev1.KopsManagedControl
 // declareCluster is newCluster for a test that installs capkops itself.
 func declareCluster(t *testing.T, changes ...func(*controlplanev1.KopsManagedControlPlane)) *cluster {
 	t.Helper()
+	return declareClusterOf(t, lab.Version, changes...)
+}
+
+func declareClusterOf(t *testing.T, version string, changes ...func(*controlplanev1.KopsManagedControlPlane)) *cluster {
+	t.Helper()
 	g, ctx := NewWithT(t), t.Context()
 	name := namespaceOf(t)
 	g.Expect(env.UseMetal(ctx)).To(Succeed())
-	template, err := lab.GenerateTemplate(ctx, name)
+	template, err := lab.GenerateTemplate(ctx, name, version)
 	g.Expect(err).NotTo(HaveOccurred())
 	for _, change := range changes {
 		change(template.ControlPlane)

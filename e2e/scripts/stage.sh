@@ -5,8 +5,8 @@ cd "$(dirname "$0")/../.."
 # shellcheck source=e2e/scripts/common.sh
 . e2e/scripts/common.sh
 
-# e2e/internal/lab/lab.go has these too.
-old_kubernetes=1.33.4 kubernetes=1.34.3 version=v0.1.0-lab
+# e2e/internal/lab has these too.
+old_kubernetes=1.33.4 kubernetes=1.34.3 version=v0.1.0-lab released=v0.1.0-earlier
 arch=$(go env GOHOSTARCH)
 
 # cached NAME INPUT COMMAND... links $state/NAME to the folder that COMMAND filled, given as its last
@@ -44,6 +44,7 @@ make --silent bin/tools/{kops,nodeup,kops-controller,clusterctl,cluster-api-core
 # shellcheck disable=SC2016
 cached nodeup bin/tools/nodeup sh -c 'xz -0 --threads=0 <bin/tools/nodeup >"$0/nodeup.xz"'
 cached capa <(cat e2e/scripts/build-capa.sh e2e/manifests/capa/* hack/capa/go.mod) e2e/scripts/build-capa.sh
+cached released <(cat e2e/scripts/build-released.sh hack/released-source.sh) e2e/scripts/build-released.sh $released
 hack/progress.sh "Building the lab's services" go build -ldflags '-s -w' -o bin/tools/ ./e2e/cmd/lab-services
 cp --remove-destination bin/tools/{kops,kops-controller,clusterctl,cluster-api-core,kind,lab-services} "$state/bin"
 ln -sfn ../cached/capa/capa "$state/bin/capa"
@@ -69,3 +70,4 @@ cp -r "$state/cached/capa/repository" "$state/repository/infrastructure-aws"
 
 PLATFORMS=linux/$arch DIST=$state/repository IMAGE=lab.invalid/capkops-manager RELEASE_URL=http://10.77.0.1:8080/capkops/$version \
   make --silent release VERSION=$version
+cp -r "$state/cached/released/$released" "$state/repository/bootstrap-kops"

@@ -29,15 +29,15 @@ type Template struct {
 	Deployment     *clusterv1.MachineDeployment
 }
 
-// GenerateTemplate has clusterctl fill in the template, in a namespace named as the Cluster, and
-// points the control plane at the lab's file server.
-func GenerateTemplate(ctx context.Context, name string) (*Template, error) {
+// GenerateTemplate has clusterctl fill in the template of Version or ReleasedVersion, in a namespace
+// named as the Cluster, and points the control plane at the lab's file server and that version's agent.
+func GenerateTemplate(ctx context.Context, name, version string) (*Template, error) {
 	variables := []string{
 		"KOPS_STATE_STORE=" + StateStore, "KOPS_CLUSTER_NAME=" + KopsClusterName, "KOPS_INSTANCE_GROUP=" + InstanceGroup,
 		"MACHINE_TEMPLATE_KIND=" + labMachineTemplate.Kind, "MACHINE_TEMPLATE_NAME=" + machineTemplate,
 	}
 	manifest, err := Clusterctl(ctx, variables, "generate", "cluster", name, "--target-namespace", name,
-		"--from", releaseDir+"/cluster-template-metal.yaml")
+		"--from", "/lab/repository/bootstrap-kops/"+version+"/cluster-template-metal.yaml")
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func GenerateTemplate(ctx context.Context, name string) (*Template, error) {
 	}
 
 	nodeup, nodeupErr := published(nodeupPath)
-	agent, agentErr := published(agentPath)
+	agent, agentErr := published(agentPath(version))
 	t.ControlPlane.Spec.Nodeup, t.ControlPlane.Spec.Agent = nodeup.Binary(), agent.Binary()
 	t.ControlPlane.Spec.NodeupVersion = kopsVersion
 	t.ControlPlane.Spec.KubernetesReleaseURL = ReleaseURL

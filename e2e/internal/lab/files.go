@@ -21,8 +21,10 @@ const (
 	nodeupPath      = kopsPath + "/linux/" + runtime.GOARCH + "/nodeup.xz"
 	channelPath     = "channels/stable"
 	awsBinariesPath = "cloud-provider-aws"
-	agentPath       = "capkops/" + Version + "/capkops-agent-linux-" + runtime.GOARCH
+	agentFile       = "capkops-agent-linux-" + runtime.GOARCH
 )
+
+func agentPath(version string) string { return "capkops/" + version + "/" + agentFile }
 
 // kOps wants the digests of both, whichever the nodes have.
 var architectures = []string{"amd64", "arm64"}
@@ -108,7 +110,8 @@ func publishReleases() error {
 		publishKubernetes(OldKubernetesVersion, OldKubernetesVersion),
 		publishKubernetes(KubernetesVersion, KubernetesVersion),
 		link(channelPath, "/lab/manifests/stable"),
-		link(agentPath, releaseDir+"/"+filepath.Base(agentPath)),
+		link(agentPath(Version), releaseDir+"/"+agentFile),
+		link(agentPath(ReleasedVersion), releasedDir+"/capkops-agent"),
 	}
 	for _, arch := range architectures {
 		errs = append(errs, link(kopsPath+"/linux/"+arch+"/nodeup.xz", "/lab/cached/nodeup/nodeup.xz"))

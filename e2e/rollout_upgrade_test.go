@@ -1,0 +1,136 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/e2e/internal/lab"
+)
+
+// This file's name puts the test after TestInPlaceUpdate, which uninstalls capkops. So it has nothing
+// to remove, and the next test has nothing to install.
+func TestUpgradeFromRelease(t *testing.T) {
+	g, ctx, started := NewWithT(t), t.Context(), time.Now()
+	step := func(what string) { t.Logf("%s (at %s)", what, time.Since(started).Round(time.Second)) }
+	g.Expect(env.InstallReleased(ctx)).To(Succeed())
+	expectManager(t, lab.ReleasedVersion)
+
+	step("The release provisions two nodes to upgrade, and one to leave alone")
+	c := declareClusterOf(t, lab.ReleasedVersion)
+	c.addWorkers(workers{name: "idle", replicas: 1, config: bootstrapv1.KopsConfigSpec{ConfigSource: bootstrapv1.ConfigSourceServed}})
+	machines := c.addMaintainable("workers", 2, lab.OldKubernetesVersion)
+	idle := c.waitForAgents("idle")[0]
+	c.waitForConfig(idle, bootstrapv1.UpToDateCondition, metav1.ConditionTrue)
+	uids := c.nodeUIDs(g, machines)
+	agentStates := watchChanges(t, env.Workload, &corev1.NodeList{}, func(n *corev1.Node) string { return n.Annotations[node.StateAnnotation] })
+	drift := watchChanges(t, env.Management, &bootstrapv1.KopsConfigList{}, func(config *bootstrapv1.KopsConfig) string {
+		return fmt.Sprint(meta.IsStatusConditionFalse(config.Status.Conditions, bootstrapv1.UpToDateCondition))
+	})
+
+	step("Its manager stops while the first node is being changed")
+	c.patch(get[clusterv1.MachineDeployment](g, c, "workers"),
+		fmt.Sprintf(`{"metadata":{"annotations":{%q:%q,%q:"across"}}}`, node.VersionAnnotation, lab.KubernetesVersion, node.UpgradeAnnotation))
+	var first, second clusterv1.Machine
+	g.Eventually(func(g Gomega) {
+		i := slices.IndexFunc(machines, func(m clusterv1.Machine) bool {
+			return c.node(g, m.Name).Annotations[node.StateAnnotation] == string(node.StateApplying)
+		})
+		g.Expect(i).NotTo(Equal(-1), "no agent is applying")
+		first, second = machines[i], machines[1-i]
+	}).WithPolling(100 * time.Millisecond).Should(Succeed())
+	g.Expect(lab.StopManager(ctx)).To(Succeed())
+	interrupted := c.record(g, first.Name).Run
+	g.Expect(interrupted).To(HaveField("Phase", bootstrapv1.PhaseApplying))
+	g.Expect(c.node(g, first.Name).Spec.Unschedulable).To(BeTrue())
+	g.Expect(c.record(g, second.Name)).To(BeZero())
+
+	// What comes back in this field is then known to be the new manager's own result.
+	digests := map[string]string{first.Name: interrupted.Target.Digest, second.Name: interrupted.Target.Digest}
+	digests[idle.Name] = c.config(g, idle).Status.TargetConfiguration
+	g.Expect(digests).To(HaveEach(Not(BeEmpty())))
+	all := []clusterv1.Machine{first, second, idle}
+	for _, machine := range all {
+		g.Expect(env.Management.Status().Patch(ctx, c.config(g, machine),
+			client.RawPatch(types.MergePatchType, []byte(`{"status":{"targetConfiguration":null}}`)))).To(Succeed())
+	}
+
+	step("clusterctl upgrades capkops")
+	g.Expect(env.UpgradeManager(ctx)).To(Succeed())
+	expectManager(t, lab.Version)
+
+	step("The new manager finishes the rollout with the old agents")
+	g.Expect(c.waitForRollout("workers", "across")).To(And(HaveField("State", bootstrapv1.RolloutCompleted), HaveField("Done", int32(2))))
+	for _, machine := range machines {
+		c.expectOutcome(machine.Name, "across", bootstrapv1.OutcomeSucceeded)
+		c.expectAt(machine, uids[machine.Name], lab.KubernetesVersion)
+	}
+	for _, machine := range all {
+		g.Eventually(func(g Gomega) string { return c.config(g, machine).Status.TargetConfiguration }).Should(Equal(digests[machine.Name]))
+		c.waitForConfig(machine, bootstrapv1.UpToDateCondition, metav1.ConditionTrue)
+		g.Expect(c.node(g, machine.Name).Annotations).To(HaveKeyWithValue(node.ComponentAnnotationPrefix+"agent", lab.ReleasedVersion))
+	}
+	c.waitForControlPlane(controlplanev1.MaintainingCondition, metav1.ConditionFalse)
+
+	step("Each node was changed once, and the idle one never drifted")
+	states := agentStates()
+	for _, machine := range machines {
+		applied := slices.DeleteFunc(slices.Clone(states[machine.Name]), func(state string) bool { return state != string(node.StateApplying) })
+		g.Expect(applied).To(HaveLen(1), "the agent of %s went through %v", machine.Name, states[machine.Name])
+		g.Expect(c.record(g, machine.Name)).To(And(HaveField("Run", BeNil()), HaveField("Results", HaveLen(1))))
+	}
+	g.Expect(states[idle.Name]).To(HaveLen(1))
+	g.Expect(c.record(g, idle.Name)).To(BeZero())
+	g.Expect(drift()).To(HaveKeyWithValue(idle.Spec.Bootstrap.ConfigRef.Name, []string{"false"}))
+}
+
+func (c *cluster) config(g Gomega, machine clusterv1.Machine) *bootstrapv1.KopsConfig {
+	return get[bootstrapv1.KopsConfig](g, c, machine.Spec.Bootstrap.ConfigRef.Name)
+}
+
+func expectManager(t *testing.T, version string) {
+	t.Helper()
+	g, deployment := NewWithT(t), &appsv1.Deployment{}
+	g.Expect(env.Management.Get(t.Context(), lab.Manager, deployment)).To(Succeed())
+	g.Expect(deployment.Spec.Template.Spec.Containers[0].Image).To(HaveSuffix(":" + version))
+}
+
+// watchChanges follows one value of every object of a kind. The result stops it, and gives the
+// values that each object has had, by name.
+func watchChanges[T client.Object](t *testing.T, from client.WithWatch, list client.ObjectList, value func(T) string) func() map[string][]string {
+	g := NewWithT(t)
+	ctx, stop := context.WithCancel(t.Context())
+	watch, err := from.Watch(ctx, list)
+	g.Expect(err).NotTo(HaveOccurred())
+	result := make(chan map[string][]string, 1)
+	go func() {
+		values := map[string][]string{}
+		for event := range watch.ResultChan() {
+			if object, ok := event.Object.(T); ok {
+				values[object.GetName()] = slices.Compact(append(values[object.GetName()], value(object)))
+			}
+		}
+		result <- values
+	}()
+	return func() map[string][]string {
+		g.Expect(result).To(BeEmpty(), "the watch ended early")
+		stop()
+		return <-result
+	}
+}
