@@ -99,6 +99,7 @@ func TestMachineDeploymentGetsOneSecretForEachMachine(t *testing.T) {
 				is(metav1.ConditionTrue, bootstrapv1.DataSecretCreatedReason),
 				is(metav1.ConditionTrue, bootstrapv1.UpToDateReason),
 				is(metav1.ConditionFalse, bootstrapv1.NoAgentSourceReason, "spec.agent"),
+				is(metav1.ConditionFalse, "Idle"),
 				is(metav1.ConditionFalse, clusterv1.NotPausedReason)))))
 		f.Eventually(f.condition(w.machine, clusterv1.MachineBootstrapConfigReadyCondition)).Should(isTrue())
 		f.Eventually(f.events).Should(event(corev1.EventTypeNormal, bootstrapv1.DataSecretCreatedReason, w.config.Name))

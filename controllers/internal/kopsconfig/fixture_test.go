@@ -160,7 +160,8 @@ func (f *fixture) enqueue(after time.Duration) {
 // elapse lets time go by, with each reconcile that falls due.
 func (f *fixture) elapse(duration time.Duration) {
 	end := f.clock.Now().Add(duration)
-	for !f.due.IsZero() && !f.due.After(end) {
+	for n := 0; !f.due.IsZero() && !f.due.After(end); n++ {
+		f.Expect(n).To(BeNumerically("<", 1000), "the reconciler never comes to rest")
 		f.clock.SetTime(f.due)
 		f.due = time.Time{}
 		result, err := f.r.Reconcile(f.ctx, f.request())
