@@ -168,6 +168,12 @@ type KopsMaintenancePolicyStatus struct {
 	// +optional
 	Pending int32 `json:"pending"`
 
+	// waitingReason is the code for what the first of them waits for.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=256
+	WaitingReason string `json:"waitingReason,omitempty"`
+
 	// inProgress is how many are under maintenance.
 	// +optional
 	InProgress int32 `json:"inProgress"`

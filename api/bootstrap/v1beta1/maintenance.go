@@ -159,6 +159,8 @@ type MaintenanceRun struct {
 	Reason string `json:"reason,omitempty"`
 	// Error is why the latest attempt to advance the run failed. The manager keeps trying.
 	Error string `json:"error,omitempty"`
+	// FailingSince is since when every attempt has failed.
+	FailingSince metav1.Time `json:"failingSince,omitzero"`
 	// Message says what the run waits for or, once it has an Outcome, why.
 	Message string             `json:"message,omitempty"`
 	Outcome MaintenanceOutcome `json:"outcome,omitempty"`

@@ -14,7 +14,7 @@ const (
 	WaitFailureDomainReason     = "FailureDomainLimitReached"
 	WaitNodeNotReportingReason  = "NodeNotReporting"
 	WaitForNodeReason           = "WaitingForNode"
-	WaitForTargetVersionReason  = "WaitingForTargetVersion"
+	WaitForDriftStatusReason    = "WaitingForDriftStatus"
 	WaitForPreflightReason      = "WaitingForPreflight"
 	WaitForPackageCatalogReason = "WaitingForPackageCatalog"
 )

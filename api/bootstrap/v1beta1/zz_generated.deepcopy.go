@@ -929,6 +929,7 @@ func (in *MaintenanceRun) DeepCopyInto(out *MaintenanceRun) {
 	*out = *in
 	out.Request = in.Request
 	in.Since.DeepCopyInto(&out.Since)
+	in.FailingSince.DeepCopyInto(&out.FailingSince)
 	out.Target = in.Target
 	if in.Packages != nil {
 		in, out := &in.Packages, &out.Packages

@@ -398,6 +398,12 @@ spec:
                 description: unavailable is how many count against maxUnavailable.
                 format: int32
                 type: integer
+              waitingReason:
+                description: waitingReason is the code for what the first of them
+                  waits for.
+                maxLength: 256
+                minLength: 1
+                type: string
             type: object
         required:
         - spec

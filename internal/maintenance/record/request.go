@@ -17,3 +17,14 @@ func RequestID(value string) string {
 
 // PackagesRequestID returns the ID of a change of packages, given its summary.
 func PackagesRequestID(summary string) string { return TruncateTo(summary, maxIDLength) }
+
+// Wait is why something cannot go on. The zero value says that it can.
+type Wait struct{ Reason, Message string }
+
+// Waitf returns a Wait with a formatted message.
+func Waitf(reason, format string, args ...any) Wait {
+	return Wait{Reason: reason, Message: Truncate(fmt.Sprintf(format, args...))}
+}
+
+// IsZero reports that nothing is waited for.
+func (w Wait) IsZero() bool { return w == Wait{} }

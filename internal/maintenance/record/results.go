@@ -42,7 +42,8 @@ func WithResult(record Record, result Result, requested []Request) Record {
 		results = slices.Delete(results, oldest, oldest+1)
 	}
 	result.Message = Truncate(result.Message)
-	record.Results, record.Waiting = append(results, result), nil
+	results = append(results, result)
+	record.Results, record.Waiting = results, nil
 	return record
 }
 

@@ -2,6 +2,7 @@ package record
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -18,17 +19,29 @@ func ReadRollouts(object metav1.Object) (bootstrapv1.MaintenanceRollouts, error)
 	if err != nil {
 		return nil, err
 	}
+	if err := ValidateRollouts(rollouts); errors.Is(err, ErrNewerFormat) {
+		return nil, fmt.Errorf("annotation %s of %s %w", bootstrapv1.RolloutsAnnotation, object.GetName(), err)
+	} else if err != nil {
+		return nil, damaged(bootstrapv1.RolloutsAnnotation, object, err)
+	}
 	for kind, rollout := range rollouts {
-		if err := CheckFormat(rollout.Format); err != nil {
-			return nil, fmt.Errorf("annotation %s of %s %w", bootstrapv1.RolloutsAnnotation, object.GetName(), err)
-		}
-		if !slices.Contains(rolloutStates, rollout.State) || rollout.Started.IsZero() {
-			return nil, damaged(bootstrapv1.RolloutsAnnotation, object, fmt.Errorf("rollout %s lacks its state or its start", Quote(string(kind))))
-		}
 		rollout.Format = 0
 		rollouts[kind] = rollout
 	}
 	return rollouts, nil
+}
+
+// ValidateRollouts refuses what no release would have written.
+func ValidateRollouts(rollouts bootstrapv1.MaintenanceRollouts) error {
+	for kind, rollout := range rollouts {
+		if err := CheckFormat(rollout.Format); err != nil {
+			return err
+		}
+		if !slices.Contains(rolloutStates, rollout.State) || rollout.Started.IsZero() {
+			return fmt.Errorf("rollout %s lacks its state or its start", Quote(string(kind)))
+		}
+	}
+	return nil
 }
 
 // EncodeRollouts returns the value of the annotation, or nothing if there are none.

@@ -3,9 +3,16 @@
 package run
 
 import (
+	"cmp"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/packages"
 )
 
 // Kind is all that sets one kind of run apart.
@@ -13,12 +20,57 @@ type Kind struct {
 	Name bootstrapv1.MaintenanceKind
 	// Annotation is how people ask for it, if they can.
 	Annotation string
+	// NeedsTarget says that it brings the node to the configuration in the state store, so that
+	// its preflight checks resolve one and its rollouts hold a version.
+	NeedsTarget bool
+	// Blames, if set, names the packages that a failure halts. Otherwise it halts the request.
+	Blames func(*record.Run) []bootstrapv1.PackageChange
+
+	// plan includes the time that the agent needs beyond the usual.
+	plan   func(Work) Plan
+	drains func(*record.Run) bool
+	// note takes into the record what the agent's report says beside its state.
+	note func(*record.Record, node.Report)
+	// distrust says why the agent's report of success does not count, or nothing.
+	distrust func(node.Report) string
+	// verify says how the Node differs from one on which the run succeeded, or nothing.
+	verify    func(*record.Run, *corev1.Node) string
+	succeeded func(*corev1.Node) string
+}
+
+// Work is what the preflight checks have found for a request.
+type Work struct {
+	Node *corev1.Node
+	// Configuration and VersionManaged are for a kind that needs a target.
+	Configuration  *node.Configuration
+	VersionManaged bool
+	// Packages is the node's pending change of packages, and NewNode says that it is the first.
+	Packages *packages.Plan
+	NewNode  bool
+}
+
+// Plan is the body of a run, and what its record must know of it.
+type Plan struct {
+	Body node.Body
+
+	target    bootstrapv1.MaintenanceTarget
+	packages  *bootstrapv1.PackageRun
+	extraTime time.Duration
 }
 
 var kinds = []Kind{
-	{Name: bootstrapv1.MaintenanceUpgrade, Annotation: node.UpgradeAnnotation},
-	{Name: bootstrapv1.MaintenanceReboot, Annotation: node.RebootAnnotation},
-	{Name: bootstrapv1.MaintenancePackages},
+	{
+		Name: bootstrapv1.MaintenanceUpgrade, Annotation: node.UpgradeAnnotation, NeedsTarget: true,
+		plan: planUpgrade, drains: always, verify: verifyUpgrade, succeeded: readyAtVersion,
+	},
+	{
+		Name: bootstrapv1.MaintenanceReboot, Annotation: node.RebootAnnotation,
+		plan: planReboot, drains: always, verify: verifyReboot, succeeded: readyAtVersion,
+	},
+	{
+		Name: bootstrapv1.MaintenancePackages, Blames: blamedPackages,
+		plan: planPackages, drains: packagesDrain, note: notePackages, distrust: distrustPackages, verify: verifyPackages, succeeded: packagesInstalled,
+	},
 }
 
 // KindOf returns the row of a kind that record.Read has let through.
@@ -31,6 +83,20 @@ func KindOf(name bootstrapv1.MaintenanceKind) *Kind {
 	return nil
 }
 
+// Plan returns what the agent is to do.
+func (k *Kind) Plan(work Work) Plan { return k.plan(work) }
+
+// Annotations returns all by which people ask for a run.
+func Annotations() []string {
+	var annotations []string
+	for i := range kinds {
+		if kinds[i].Annotation != "" {
+			annotations = append(annotations, kinds[i].Annotation)
+		}
+	}
+	return annotations
+}
+
 // Requested returns what an object's annotations ask for, in the order in which a node gets it.
 func Requested(annotations map[string]string, source bootstrapv1.MaintenanceSource) []record.Request {
 	var requests []record.Request
@@ -40,4 +106,44 @@ func Requested(annotations map[string]string, source bootstrapv1.MaintenanceSour
 		}
 	}
 	return requests
+}
+
+// Drains reports whether the run takes its node out of service.
+func Drains(run *record.Run) bool { return KindOf(run.Request.Kind).drains(run) }
+
+func always(*record.Run) bool { return true }
+
+func planUpgrade(work Work) Plan {
+	return Plan{
+		Body:   node.Body{Configuration: work.Configuration},
+		target: bootstrapv1.MaintenanceTarget{Version: work.Configuration.KubernetesVersion, Digest: work.Configuration.Digest, Managed: work.VersionManaged},
+	}
+}
+
+func verifyUpgrade(run *record.Run, n *corev1.Node) string {
+	if version := n.Status.NodeInfo.KubeletVersion; version != run.Target.Version {
+		return fmt.Sprintf("the kubelet is at %s, not %s", record.Quote(version), run.Target.Version)
+	}
+	return verifyHeartbeat(run, n)
+}
+
+func planReboot(Work) Plan { return Plan{Body: node.Body{Reboot: true}} }
+
+func verifyReboot(run *record.Run, n *corev1.Node) string {
+	var unchanged string
+	if n.Status.NodeInfo.BootID == run.BootID {
+		unchanged = "the boot ID has not changed"
+	}
+	return cmp.Or(unchanged, verifyHeartbeat(run, n))
+}
+
+func verifyHeartbeat(run *record.Run, n *corev1.Node) string {
+	if heartbeat := ReadyCondition(n).LastHeartbeatTime; heartbeat.Equal(&run.Heartbeat) {
+		return "the kubelet has not reported since the work began"
+	}
+	return ""
+}
+
+func readyAtVersion(n *corev1.Node) string {
+	return "the node is Ready at " + record.TruncateTo(n.Status.NodeInfo.KubeletVersion, 64)
 }

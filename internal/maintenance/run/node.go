@@ -1,6 +1,8 @@
 package run
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -25,3 +27,11 @@ func ReadyCondition(n *corev1.Node) corev1.NodeCondition {
 
 // HasAgent reports whether an agent has announced itself on the Node.
 func HasAgent(n *corev1.Node) bool { return metav1.HasAnnotation(n.ObjectMeta, AgentAnnotation) }
+
+// AwaitsPackages reports whether the Node has the taint that keeps workloads off until its packages are installed.
+func AwaitsPackages(n *corev1.Node) bool {
+	return n != nil && slices.ContainsFunc(n.Spec.Taints, IsPackagesTaint)
+}
+
+// IsPackagesTaint reports whether the taint is that one.
+func IsPackagesTaint(taint corev1.Taint) bool { return taint.Key == node.PackagesTaint }

@@ -1,0 +1,93 @@
+package run
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
+)
+
+// ScaleDownDisabledAnnotation keeps the cluster autoscaler off a Node.
+const ScaleDownDisabledAnnotation = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+
+// ScaleDownDisabled reports whether the cluster autoscaler leaves the Node alone.
+func ScaleDownDisabled(n *corev1.Node) bool {
+	return n.Annotations[ScaleDownDisabledAnnotation] == "true"
+}
+
+// wantedMarks returns the marks that a record calls for. An unresponsive or broken node loses its
+// protection, so that a MachineHealthCheck may replace it. Until then it stays: a node that was
+// replaced before its run had failed would halt nothing.
+func wantedMarks(r *record.Record) bootstrapv1.MaintenanceMarks {
+	marks := bootstrapv1.MaintenanceMarks{Cordon: r.Broken != ""}
+	if run := r.Run; run != nil {
+		switch run.Phase {
+		case bootstrapv1.PhaseDraining, bootstrapv1.PhaseApplying, bootstrapv1.PhaseVerifying:
+			return bootstrapv1.MaintenanceMarks{Cordon: marks.Cordon || Drains(run), ScaleDownDisabled: true, SkipRemediation: true}
+		case bootstrapv1.PhaseSettling:
+			marks.ScaleDownDisabled, marks.SkipRemediation = true, true
+		case bootstrapv1.PhaseUnresponsive:
+			marks.Cordon = marks.Cordon || Drains(run)
+		case bootstrapv1.PhaseEnding:
+			// A health check would delete the Machine of a deleted Node at once, and the halt with it.
+			marks.SkipRemediation = run.Outcome == bootstrapv1.OutcomeAbandoned
+		}
+	}
+	return marks
+}
+
+// trackMarks claims a mark before it is set, and lets go of it once it is seen to be gone. The
+// claim is in the record, out of reach of those who can only patch Nodes.
+func (s *step) trackMarks() {
+	want, owns := wantedMarks(&s.Record), &s.Record.Owns
+	track := func(owned *bool, want, present bool) {
+		if !present {
+			*owned = want
+		}
+	}
+	track(&owns.SkipRemediation, want.SkipRemediation, s.SkipRemediation)
+	if s.Node == nil {
+		return
+	}
+	if s.OthersCordon {
+		owns.Cordon = false
+	}
+	track(&owns.Cordon, want.Cordon, s.Node.Spec.Unschedulable)
+	track(&owns.ScaleDownDisabled, want.ScaleDownDisabled, ScaleDownDisabled(s.Node))
+}
+
+// MarkNode sets and removes the manager's own marks on a Node, as the record calls for.
+func MarkNode(n *corev1.Node, r *record.Record) {
+	want := wantedMarks(r)
+	if r.Owns.Cordon {
+		n.Spec.Unschedulable = want.Cordon
+	}
+	if r.Owns.ScaleDownDisabled && want.ScaleDownDisabled {
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, ScaleDownDisabledAnnotation, "true")
+	} else if r.Owns.ScaleDownDisabled {
+		delete(n.Annotations, ScaleDownDisabledAnnotation)
+	}
+}
+
+// SkipRemediation says whether a change of record decides the skip-remediation annotation, and if so how.
+func SkipRemediation(old, r *record.Record) (ours, wanted bool) {
+	return r.Owns.SkipRemediation || old.Owns.SkipRemediation, wantedMarks(r).SkipRemediation
+}
+
+// Installed returns the target that a change of record shows to be on the node, if it does.
+func Installed(old, r *record.Record) (bootstrapv1.MaintenanceTarget, bool) {
+	if r.Run == nil || r.Run.Phase != bootstrapv1.PhaseSettling || old.Run.Phase == r.Run.Phase {
+		return bootstrapv1.MaintenanceTarget{}, false
+	}
+	return r.Run.Target, r.Run.Target.Digest != ""
+}
+
+// HasPlan reports whether the agent is still to hear from the manager.
+func HasPlan(run *record.Run) bool {
+	switch run.Phase {
+	case bootstrapv1.PhaseVerifying, bootstrapv1.PhaseSettling, bootstrapv1.PhaseEnding:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,196 @@
+package schedule
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+)
+
+// Decision is what to do about a Cluster. Nothing may start until its Table is stored.
+type Decision struct {
+	Table  Table
+	Starts []Start
+	// Leftovers are the slots that are gone, whose runs may have left something behind.
+	Leftovers []Leftover
+	// Verdicts are those that still matter, for the next round.
+	Verdicts Verdicts
+	// MoreToCheck says that another round would have new candidates, and Polls that something
+	// waits for which no event will come.
+	MoreToCheck, Polls bool
+
+	cluster  *Cluster
+	usage    *usage
+	refusals map[*member]string
+	waits    map[*member]record.Wait
+}
+
+// Start is a run that has been given a slot.
+type Start struct {
+	Name    string
+	Request record.Request
+	RunID   string
+}
+
+// Leftover is a slot whose run did not end cleanly, or never began.
+type Leftover struct {
+	Slot
+	// MayHavePlan says that no run is left to take its plan off the Node.
+	MayHavePlan bool
+}
+
+// Assign refuses what cannot be met, and gives slots to what is confirmed. newRunID returns an ID
+// that no run has had, and is not called unless a verdict is confirmed.
+func (c *Cluster) Assign(verdicts Verdicts, newRunID func() string) *Decision {
+	d := &Decision{
+		Table: Table{Slots: slices.Clone(c.table.Slots), Halts: slices.Clone(c.table.Halts)}, Verdicts: make(Verdicts, len(verdicts)),
+		cluster: c, usage: c.newUsage(), refusals: map[*member]string{}, waits: make(map[*member]record.Wait, len(c.queue)),
+	}
+	// Refusals come first, so that no node starts in a rollout that one of them halts.
+	for _, m := range c.queue {
+		verdict, _ := verdicts.of(m)
+		if why := verdict.Refused; why != "" && c.mayCheck(d.Table.Halts, m) {
+			d.refusals[m] = why
+			d.Table.Halts = append(d.Table.Halts, c.missingHalts(d.Table.Halts, m, *m.pending, why)...)
+		}
+	}
+	for _, m := range c.queue {
+		if d.refusals[m] == "" {
+			d.place(m, verdicts, newRunID)
+		}
+	}
+	for _, slot := range missingFrom(d.Table, c.snapshot.Table) {
+		m := c.byName[slot.Machine]
+		// A Machine that vanishes from a paused Cluster may have been moved, and its run with it.
+		if slot.Run != "" && !c.endedCleanly(slot) && (m != nil || !c.snapshot.Paused) {
+			d.Leftovers = append(d.Leftovers, Leftover{Slot: slot, MayHavePlan: m == nil || m.Deleting})
+		}
+	}
+	return d
+}
+
+func (d *Decision) place(m *member, verdicts Verdicts, newRunID func() string) {
+	c := d.cluster
+	verdict, checked := verdicts.of(m)
+	if checked && verdict.Refused == "" && verdict.Wait != PreflightPending {
+		d.Verdicts[m.Name] = Verdict{Request: verdict.Request, Wait: verdict.Wait, Round: verdict.Round}
+	}
+	fitness := c.fitness(m, *m.pending)
+	unmet := cmp.Or(fitness.Wait, verdict.Wait)
+	if fitness.Refused != "" && c.mayCheck(d.Table.Halts, m) {
+		unmet = PreflightPending
+	}
+	if c.mayCheck(d.Table.Halts, m) {
+		d.Polls = d.Polls || !verdict.Wait.IsZero()
+		d.MoreToCheck = d.MoreToCheck || unmet == PreflightPending || (unmet.IsZero() && !checked && run.KindOf(m.pending.Kind).NeedsTarget)
+	}
+	switch wait := cmp.Or(c.stopped(d.Table.Halts, m), unmet, m.closed(), d.usage.full(m)); {
+	case !wait.IsZero():
+		d.waits[m] = wait
+	case !verdict.Confirmed:
+		d.waits[m], d.MoreToCheck = PreflightPending, true
+	default:
+		start := Start{Name: m.Name, Request: *m.pending, RunID: newRunID()}
+		d.usage.take(m)
+		d.Table.Slots = append(slices.DeleteFunc(d.Table.Slots, func(s Slot) bool { return s.Machine == m.Name }), Slot{Machine: m.Name, Node: m.NodeName, Run: start.RunID})
+		d.Starts = append(d.Starts, start)
+	}
+}
+
+// Update is a change to a node that has no run and is not starting one.
+type Update struct {
+	Name   string
+	Record record.Record
+	// Admit says that the node is to lose its mark as new and its packages taint, and
+	// WithoutPackages that this is although it lacks some.
+	Admit, WithoutPackages bool
+}
+
+// Updates returns the changes to the nodes at rest. Those that have a run are not the scheduler's to write.
+func (d *Decision) Updates() []Update {
+	var updates []Update
+	for _, m := range d.cluster.members {
+		if m.Record.Run != nil || m.Damage != nil || d.usage.taken[m] || d.cluster.paused(m) {
+			continue
+		}
+		r, admit := d.recordAtRest(m), d.cluster.admits(m)
+		if admit || !record.Equal(&m.Record, &r) {
+			updates = append(updates, Update{Name: m.Name, Record: r, Admit: admit, WithoutPackages: admit && m.packages.Lacking()})
+		}
+	}
+	return updates
+}
+
+func (d *Decision) recordAtRest(m *member) record.Record {
+	c, r := d.cluster, m.Record
+	if why := d.refusals[m]; why != "" {
+		refused := record.Result{Request: *m.pending, Outcome: bootstrapv1.OutcomeRefused, Message: why, Time: record.Timestamp(c.snapshot.Now)}
+		return record.WithResult(r, refused, m.requested)
+	}
+	// A rollout's waits are told once, on its group, and not on each of its nodes.
+	switch wait, waits := d.waits[m]; {
+	case !waits || (m.pending.Source != bootstrapv1.SourceMachine && m.pending.Source != bootstrapv1.SourceInPlaceUpdate):
+		r.Waiting = nil
+	case wait != PreflightPending:
+		r.Waiting = &bootstrapv1.MaintenanceWait{Request: *m.pending, Reason: wait.Reason, Message: record.Truncate(wait.Message)}
+	}
+	r.Packages.Failures, r.Results = c.currentFailures(m), m.withDismissals()
+	// Someone has fixed the node and uncordoned it.
+	if r.Broken != "" && m.Object != nil && run.Ready(m.Object) && !m.Object.Spec.Unschedulable && !m.leaving() {
+		r.Broken, r.Owns.Cordon = "", false
+	}
+	return r
+}
+
+// withDismissals returns the results, with each failure marked if its request is gone.
+func (m *member) withDismissals() []record.Result {
+	results := m.Record.Results
+	for i, result := range m.Record.Results {
+		if !record.IsFailure(result.Outcome) || isPackages(result.Request) || m.leaving() {
+			continue
+		}
+		if gone := !slices.Contains(m.requested, result.Request); gone != result.Dismissed {
+			results = slices.Clone(results)
+			results[i].Dismissed = gone
+		}
+	}
+	return results
+}
+
+// NextWake returns when the passing of time alone may give something to do, or zero.
+func (d *Decision) NextWake() time.Time {
+	var wake time.Time
+	consider := func(at time.Time) {
+		if at.After(d.cluster.snapshot.Now) {
+			wake = earliest(wake, at)
+		}
+	}
+	for _, m := range d.cluster.members {
+		due, _ := m.renewal()
+		consider(due)
+		if d.cluster.snapshot.Packages != nil {
+			consider(m.vanishesAt())
+		}
+		if m.Object != nil && !run.HasAgent(m.Object) && (m.pending != nil || run.AwaitsPackages(m.Object)) {
+			consider(m.Object.CreationTimestamp.Add(agentGrace))
+		}
+		if m.pending != nil {
+			for _, p := range m.policies {
+				consider(p.opens)
+			}
+		}
+	}
+	return wake
+}
+
+// AtRest reports whether only a new request can give the cluster something to do.
+func (d *Decision) AtRest() bool {
+	c := d.cluster
+	// A Node that seems deleted may only have yet to reach the cache.
+	return len(c.policies) == 0 && c.snapshot.Packages == nil && d.Table.IsEmpty() && !slices.ContainsFunc(c.members, func(m *member) bool {
+		return m.pending != nil || m.occupied() || m.nodeDeleted() || run.AwaitsPackages(m.Object) || m.Damage != nil
+	})
+}

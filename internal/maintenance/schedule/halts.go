@@ -1,0 +1,131 @@
+package schedule
+
+import (
+	"fmt"
+	"slices"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/packages"
+)
+
+// Halt stops the other nodes of a rollout. It outlives the node that failed: otherwise a health
+// check that replaces each broken node would let a bad target through the whole cluster.
+type Halt struct {
+	// Owner is the MachineDeployment, the package or, for an automatic request, the policy.
+	Owner   string         `json:"owner"`
+	Request record.Request `json:"request"`
+	Machine string         `json:"machine"`
+	Message string         `json:"message"`
+}
+
+// missingHalts returns what a failure of the request on this node adds to halts.
+func (c *Cluster) missingHalts(halts []Halt, m *member, request record.Request, why string) []Halt {
+	if blames := run.KindOf(request.Kind).Blames; blames != nil {
+		if m.Record.Run == nil {
+			return nil
+		}
+		return c.missingPackageHalts(halts, m, blames(m.Record.Run), why)
+	}
+	if request.Source == bootstrapv1.SourceMachine || haltOf(halts, m, request) != nil {
+		return nil
+	}
+	halt := Halt{Owner: m.Group, Request: request, Machine: m.Name}
+	advice := "ask with a new ID, or remove the annotation and set it again to go on past this Machine"
+	switch request.Source {
+	case bootstrapv1.SourcePolicy:
+		halt.Owner, advice = m.policies[0].Name, fmt.Sprintf("pause and unpause KopsMaintenancePolicy %s to go on", m.policies[0].Name)
+	case bootstrapv1.SourceInPlaceUpdate:
+		advice = "upgrade this Machine by annotation, or delete it, to go on"
+	}
+	if current := m.Record.Run; current != nil && current.Phase == bootstrapv1.PhaseUnresponsive {
+		advice = "delete the Machine if its agent stays silent; then " + advice
+	}
+	halt.Message = fmt.Sprintf("%s halted at Machine %s (%s): %s", record.Describe(request), m.Name, why, advice)
+	if c.lifted(halt) {
+		return nil
+	}
+	return []Halt{halt}
+}
+
+// missingPackageHalts stops the packages that a run has failed with. The others go on.
+func (c *Cluster) missingPackageHalts(halts []Halt, m *member, blamed []bootstrapv1.PackageChange, why string) (missing []Halt) {
+	for _, change := range blamed {
+		halt := Halt{Owner: string(change.Name), Request: packagesRequest(change.Revision), Machine: m.Name}
+		halt.Message = fmt.Sprintf("package %s halted at Machine %s (%s): %s", change.Name, m.Name, why, packages.Advice)
+		if !c.lifted(halt) && haltOfChange(halts, change) == nil {
+			missing = append(missing, halt)
+		}
+	}
+	return missing
+}
+
+// haltOf returns the halt that stops the request for this node, or nil.
+func haltOf(halts []Halt, m *member, request record.Request) *Halt {
+	if isPackages(request) {
+		return haltOfPackageRun(halts, m.Record.Run)
+	}
+	for i, halt := range halts {
+		if halt.Request.Source == request.Source && halt.covers(m) &&
+			(request.Source != bootstrapv1.SourceMachineDeployment || halt.Request == request) {
+			return &halts[i]
+		}
+	}
+	return nil
+}
+
+// haltOfPackageRun looks only at a run that has begun: the plan for a next one leaves halted packages out.
+func haltOfPackageRun(halts []Halt, current *record.Run) *Halt {
+	if current != nil && current.Packages != nil && !current.Packages.Birth {
+		for _, change := range current.Packages.Changes {
+			if halt := haltOfChange(halts, change); halt != nil {
+				return halt
+			}
+		}
+	}
+	return nil
+}
+
+func haltOfChange(halts []Halt, change bootstrapv1.PackageChange) *Halt {
+	for i, halt := range halts {
+		if halt.Owner == string(change.Name) && halt.Request == packagesRequest(change.Revision) {
+			return &halts[i]
+		}
+	}
+	return nil
+}
+
+func (h Halt) covers(m *member) bool {
+	switch h.Request.Source {
+	case bootstrapv1.SourcePackage:
+		return m.packages.Concerns(bootstrapv1.PackageName(h.Owner))
+	case bootstrapv1.SourcePolicy:
+		return slices.ContainsFunc(m.policies, func(p *policy) bool { return p.Name == h.Owner })
+	}
+	return h.Owner == m.Group
+}
+
+// lifted reports whether someone has done what the halt's message asks. In a move the Cluster is
+// paused and its objects arrive one by one, so nothing is lifted then for want of an object.
+func (c *Cluster) lifted(halt Halt) bool {
+	paused := c.snapshot.Paused
+	switch halt.Request.Source {
+	case bootstrapv1.SourcePackage:
+		return c.snapshot.Packages.Revision(bootstrapv1.PackageName(halt.Owner)) != halt.Request.ID && !paused
+	case bootstrapv1.SourcePolicy:
+		return !slices.ContainsFunc(c.policies, func(p *policy) bool {
+			return p.Name == halt.Owner && !p.Spec.Paused && p.Spec.Automatic != (bootstrapv1.MaintenanceAutomatic{})
+		}) && !paused
+	case bootstrapv1.SourceInPlaceUpdate:
+		m := c.byName[halt.Machine]
+		if m == nil {
+			return !paused
+		}
+		return m.InPlaceUpdate == nil || *m.InPlaceUpdate != halt.Request || record.Satisfied(&m.Record, halt.Request)
+	}
+	if g := c.groups[halt.Owner]; g != nil {
+		return !slices.Contains(g.Requests, halt.Request)
+	}
+	return !paused
+}

@@ -1,0 +1,134 @@
+package schedule
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+)
+
+const (
+	defaultDrainTimeout  = 15 * time.Minute
+	defaultSettleTimeout = 10 * time.Minute
+)
+
+// policy is a KopsMaintenancePolicy, parsed at one moment.
+type policy struct {
+	*bootstrapv1.KopsMaintenancePolicy
+	selector labels.Selector
+	// invalid is why the policy cannot be understood. It then holds every node that it may mean.
+	invalid error
+	// held is why it lets nothing start, and closed why it does not now.
+	held, closed record.Wait
+	opens        time.Time
+	// full is the wait of a node that would exceed its maxUnavailable.
+	full record.Wait
+}
+
+func parsePolicy(object *bootstrapv1.KopsMaintenancePolicy, now time.Time) *policy {
+	p := &policy{KopsMaintenancePolicy: object}
+	var parsed windows
+	var err error
+	parsed, p.invalid = parseWindows(object.Spec.Windows)
+	if p.selector, err = metav1.LabelSelectorAsSelector(&object.Spec.Selector); err != nil {
+		p.selector, p.invalid = labels.Everything(), fmt.Errorf("spec.selector must be fixed: %w", err)
+	}
+	if p.invalid != nil {
+		p.held = record.Waitf(bootstrapv1.WaitPolicyInvalidReason, "KopsMaintenancePolicy %s is invalid: %v", p.Name, p.invalid)
+	} else if p.Spec.Paused {
+		p.held = record.Waitf(bootstrapv1.WaitPolicyPausedReason, "KopsMaintenancePolicy %s is paused", p.Name)
+	}
+	if open, opens := parsed.at(now); !open {
+		p.opens, p.closed = opens, record.Waitf(bootstrapv1.WaitWindowClosedReason, "the next window of KopsMaintenancePolicy %s opens at %s", p.Name, opens.Format(time.RFC3339))
+	}
+	p.full = record.Waitf(bootstrapv1.WaitMaxUnavailableReason, "KopsMaintenancePolicy %s is at its maxUnavailable; its status names the nodes", p.Name)
+	return p
+}
+
+// defaultPolicy governs the nodes that no policy selects.
+func defaultPolicy() *policy {
+	return &policy{KopsMaintenancePolicy: &bootstrapv1.KopsMaintenancePolicy{}, full: record.Wait{
+		Reason:  bootstrapv1.WaitMaxUnavailableReason,
+		Message: "another node of the cluster is under maintenance or broken, and no KopsMaintenancePolicy allows more than one",
+	}}
+}
+
+func (p *policy) isDefault() bool { return p.Name == "" }
+
+func (p *policy) selects(m *member) bool { return p.selector.Matches(labels.Set(m.Labels)) }
+
+// limitedBy returns the policies that may keep the node's run from starting.
+func (m *member) limitedBy() []*policy {
+	if m.firstPackages() {
+		return nil
+	}
+	return m.policies
+}
+
+// closed says which policy has no window open.
+func (m *member) closed() (wait record.Wait) {
+	for _, p := range m.limitedBy() {
+		wait = cmp.Or(wait, p.closed)
+	}
+	return wait
+}
+
+// held says which policy lets nothing start.
+func (m *member) held() (wait record.Wait) {
+	for _, p := range m.limitedBy() {
+		wait = cmp.Or(wait, p.held)
+	}
+	return wait
+}
+
+var drainModesByStrictness = []bootstrapv1.DrainMode{bootstrapv1.DrainSkip, bootstrapv1.DrainForce, bootstrapv1.DrainEvict}
+
+// rules merges the node's policies.
+func (m *member) rules() run.Rules {
+	var rules run.Rules
+	var drainTimeouts, settleTimeouts []time.Duration
+	strictest := 0
+	for _, p := range m.policies {
+		mode := cmp.Or(p.Spec.Drain.Mode, bootstrapv1.DrainEvict)
+		strictest = max(strictest, slices.Index(drainModesByStrictness, mode))
+		if mode != bootstrapv1.DrainSkip {
+			drainTimeouts = append(drainTimeouts, durationOr(p.Spec.Drain.Timeout, defaultDrainTimeout))
+		}
+		settle := p.Spec.Settle
+		rules.DaemonSets = rules.DaemonSets || ptr.Deref(settle.DaemonSets, true)
+		rules.Workloads = rules.Workloads || ptr.Deref(settle.Workloads, true)
+		rules.Soak = max(rules.Soak, durationOr(settle.Soak, 0))
+		settleTimeouts = append(settleTimeouts, durationOr(settle.Timeout, defaultSettleTimeout))
+	}
+	rules.SettleTimeout = slices.Min(settleTimeouts)
+	if m.firstPackages() {
+		rules.DaemonSets, rules.Workloads, rules.Soak = false, false, 0
+	}
+	// Only a drain notes which pods were ready before.
+	if current := m.Record.Run; current != nil && !run.Drains(current) {
+		rules.DaemonSets = false
+	}
+	// To give up sooner is stricter, and so is to force later.
+	switch rules.Drain = drainModesByStrictness[strictest]; rules.Drain {
+	case bootstrapv1.DrainEvict:
+		rules.DrainTimeout = slices.Min(drainTimeouts)
+	case bootstrapv1.DrainForce:
+		rules.DrainTimeout = slices.Max(drainTimeouts)
+	}
+	return rules
+}
+
+func durationOr(value *metav1.Duration, fallback time.Duration) time.Duration {
+	if value == nil {
+		return fallback
+	}
+	return value.Duration
+}

@@ -1,0 +1,182 @@
+package schedule
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/packages"
+)
+
+const (
+	// agentGrace is how long a rollout gives the agent of a new Node to announce itself.
+	agentGrace = 5 * time.Minute
+	// maxEarlyChecks bounds the checks, in one round, of requests that could not start yet anyway.
+	maxEarlyChecks = 100
+	// maxRechecks bounds the checks, in one round, of requests that likely wait for the same thing.
+	maxRechecks = 3
+)
+
+// InheritedRefusal answers a request that was made in a Machine template.
+const InheritedRefusal = "the request comes from spec.template.metadata.annotations, which would give it to every future Machine " +
+	"and halt at no failure: move it to the MachineDeployment's own metadata.annotations"
+
+// PreflightPending is the wait of a request whose checks have not ended. It passes in a moment, so it is not stored.
+var PreflightPending = record.Wait{Reason: bootstrapv1.WaitForPreflightReason, Message: "its preflight checks are in progress"}
+
+// Verdict is what the preflight checks found of a node's request.
+type Verdict struct {
+	Request record.Request
+	// Refused is why it can never be met.
+	Refused string
+	// Wait is why it cannot be met now.
+	Wait record.Wait
+	// Confirmed says that the checks passed on objects that were read afresh, so that the run may start.
+	Confirmed bool
+	// Round orders verdicts by age.
+	Round uint64
+}
+
+// Passed reports that nothing stands in the way.
+func (v Verdict) Passed() bool { return v.Refused == "" && v.Wait.IsZero() }
+
+// Verdicts holds the latest for each node.
+type Verdicts map[string]Verdict
+
+func (v Verdicts) of(m *member) (Verdict, bool) {
+	if verdict, ok := v[m.Name]; ok && verdict.Request == *m.pending {
+		return verdict, true
+	}
+	return Verdict{}, false
+}
+
+// Candidate is a request to run the preflight checks on.
+type Candidate struct {
+	*Node
+	Request record.Request
+	// HasSlot says that it starts if it passes. Otherwise it is checked only for a refusal or a wait.
+	HasSlot bool
+	// Unfit is why the node can take no such request. It is refused once that is seen on fresh objects.
+	Unfit string
+	// HeldVersion is that of the unfinished upgrade which the node is part of, or nothing.
+	HeldVersion string
+	// Packages and NewNode are as in run.Work.
+	Packages *packages.Plan
+	NewNode  bool
+}
+
+// Candidates returns the requests that are next, those that have never been checked, and a few
+// of those that waited at their last check.
+func (c *Cluster) Candidates(earlier Verdicts) []Candidate {
+	var candidates []Candidate
+	var waiting []*member
+	u, early := c.newUsage(), 0
+	for _, m := range c.queue {
+		verdict, checked := earlier.of(m)
+		switch fitness := c.fitness(m, *m.pending); {
+		case !c.mayCheck(c.table.Halts, m) || !fitness.Wait.IsZero():
+		case fitness.Refused != "":
+			if early++; early <= maxEarlyChecks {
+				candidates = append(candidates, Candidate{Node: m.Node, Request: *m.pending, Unfit: fitness.Refused})
+			}
+		case !verdict.Wait.IsZero():
+			waiting = append(waiting, m)
+		case c.stopped(c.table.Halts, m).IsZero() && m.closed().IsZero() && u.full(m).IsZero():
+			u.take(m)
+			candidates = append(candidates, c.candidate(m, true))
+		case !checked && early < maxEarlyChecks && run.KindOf(m.pending.Kind).NeedsTarget:
+			candidates, early = append(candidates, c.candidate(m, false)), early+1
+		}
+	}
+	slices.SortStableFunc(waiting, func(a, b *member) int { return cmp.Compare(earlier[a.Name].Round, earlier[b.Name].Round) })
+	return append(candidates, c.rechecks(waiting)...)
+}
+
+func (c *Cluster) rechecks(waiting []*member) (candidates []Candidate) {
+	type alike struct {
+		group, loneNode string
+		kind            bootstrapv1.MaintenanceKind
+		source          bootstrapv1.MaintenanceSource
+	}
+	counts := map[alike]int{}
+	for _, m := range waiting {
+		key := alike{group: m.Group, kind: m.pending.Kind, source: m.pending.Source}
+		if key.group == "" {
+			key.loneNode = m.Name
+		}
+		if counts[key]++; counts[key] <= maxRechecks && len(candidates) < maxEarlyChecks {
+			candidates = append(candidates, c.candidate(m, false))
+		}
+	}
+	return candidates
+}
+
+func (c *Cluster) candidate(m *member, hasSlot bool) Candidate {
+	candidate := Candidate{Node: m.Node, Request: *m.pending, HasSlot: hasSlot, Packages: m.packages, NewNode: m.firstPackages()}
+	if g := c.groups[m.Group]; g != nil {
+		candidate.HeldVersion = record.HeldVersion(g.Rollouts)
+	}
+	return candidate
+}
+
+// mayCheck reports whether a request may be refused now. Someone who made one hears of that at
+// once, whatever the windows, the limits and the policies' pauses.
+func (c *Cluster) mayCheck(halts []Halt, m *member) bool {
+	automatic := m.pending.Source == bootstrapv1.SourcePolicy || isPackages(*m.pending)
+	return c.suspended(halts, m).IsZero() && (!automatic || m.held().IsZero())
+}
+
+// fitness judges a request by what the node is.
+func (c *Cluster) fitness(m *member, request record.Request) Verdict {
+	switch n := m.Object; {
+	case slices.Contains(m.InheritedRequests, request):
+		return Verdict{Refused: InheritedRefusal}
+	case m.Unsupported != "":
+		return Verdict{Refused: m.Unsupported}
+	case n == nil:
+		return Verdict{Wait: record.Wait{Reason: bootstrapv1.WaitForNodeReason, Message: "the Machine has no Node"}}
+	case n.Status.NodeInfo.OperatingSystem != "linux":
+		return Verdict{Refused: fmt.Sprintf("the node runs %s and the agent needs Linux: replace the Machine", record.Quote(n.Status.NodeInfo.OperatingSystem))}
+	case run.HasAgent(n):
+		return Verdict{}
+	case request.Source != bootstrapv1.SourceMachine && c.snapshot.Now.Before(n.CreationTimestamp.Add(agentGrace)):
+		return Verdict{Wait: record.Wait{Reason: bootstrapv1.WaitForAgentReason, Message: "the node is new and its agent has not announced itself yet"}}
+	}
+	return Verdict{Refused: "the node has no capkops-agent: see the KopsConfig's AgentConfigured condition, and replace the Machine"}
+}
+
+// suspended says what keeps a request from being looked at.
+func (c *Cluster) suspended(halts []Halt, m *member) record.Wait {
+	request := *m.pending
+	switch halt := haltOf(halts, m, request); {
+	case halt != nil:
+		return record.Wait{Reason: bootstrapv1.WaitRolloutHaltedReason, Message: halt.Message}
+	case c.snapshot.Paused:
+		return record.Wait{Reason: bootstrapv1.WaitClusterPausedReason, Message: "the Cluster is paused"}
+	case m.Paused:
+		return record.Wait{Reason: bootstrapv1.WaitMachinePausedReason, Message: "the Machine is paused"}
+	case request.Source == bootstrapv1.SourceMachineDeployment:
+		return c.groups[m.Group].wait(request.Kind)
+	}
+	return record.Wait{}
+}
+
+// stopped says what keeps a request from starting, whatever the time and the limits.
+func (c *Cluster) stopped(halts []Halt, m *member) record.Wait {
+	wait := cmp.Or(c.suspended(halts, m), m.held())
+	switch {
+	case !wait.IsZero() || !isPackages(*m.pending):
+	case c.snapshot.PackagesUnprotected:
+		return record.Wait{Reason: bootstrapv1.WaitForPackageCatalogReason, Message: "a KopsPackage has yet to get its finalizer"}
+	case m.Object != nil && run.ReadyCondition(m.Object).Status == corev1.ConditionUnknown:
+		// Its silence would count as the package's failure, and halt the others.
+		return record.Wait{Reason: bootstrapv1.WaitNodeNotReportingReason, Message: "its kubelet has stopped reporting: fix the node or delete the Machine"}
+	}
+	return wait
+}

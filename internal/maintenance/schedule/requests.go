@@ -1,0 +1,132 @@
+package schedule
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/protocol"
+)
+
+const driftPrefix = "drift-"
+
+// requestsOf returns all that is asked of the node, done or not, the most urgent first.
+func (c *Cluster) requestsOf(m *member) []record.Request {
+	requests := slices.Clone(m.Requests)
+	if m.Object != nil {
+		requests = append(requests, run.Requested(m.Object.Annotations, bootstrapv1.SourceMachine)...)
+		slices.SortStableFunc(requests, func(a, b record.Request) int {
+			return cmp.Compare(slices.Index(record.Kinds, a.Kind), slices.Index(record.Kinds, b.Kind))
+		})
+	}
+	if m.InPlaceUpdate != nil {
+		requests = append(requests, *m.InPlaceUpdate)
+	}
+	if g := c.groups[m.Group]; g != nil {
+		requests = append(requests, g.Requests...)
+	}
+	return m.withPackages(append(requests, c.automaticRequests(m)...))
+}
+
+// automaticRequests returns the upgrades that all of the node's policies want. Their IDs name the
+// state to be fixed, so that a failure is not tried again until that state changes.
+func (c *Cluster) automaticRequests(m *member) []record.Request {
+	if m.Object == nil || !run.HasAgent(m.Object) {
+		return nil
+	}
+	var requests []record.Request
+	add := func(id string) {
+		requests = append(requests, record.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourcePolicy, ID: id})
+	}
+	if m.driftToFix() {
+		// The ID is stored, so its wording must not change.
+		add(fmt.Sprintf("%s%d-%.19s", driftPrefix, m.DriftedSince.Unix(), cmp.Or(m.Configuration, "birth")))
+	}
+	if due, expiry := m.renewal(); !due.IsZero() && !c.snapshot.Now.Before(due) {
+		add("certificates-" + expiry.UTC().Format(time.RFC3339))
+	}
+	return requests
+}
+
+func (m *member) driftToFix() bool {
+	return !m.DriftedSince.IsZero() && !slices.ContainsFunc(m.policies, func(p *policy) bool { return !p.Spec.Automatic.Drift })
+}
+
+// FixesDrift reports whether a policy made the request because of drift.
+func FixesDrift(request record.Request) bool {
+	return request.Source == bootstrapv1.SourcePolicy && strings.HasPrefix(request.ID, driftPrefix)
+}
+
+// renewal returns when the node's certificates are to be renewed, or zero if never.
+func (m *member) renewal() (due, expiry time.Time) {
+	days := m.policies[0].Spec.Automatic.CertificatesExpiryDays
+	for _, p := range m.policies {
+		days = min(days, p.Spec.Automatic.CertificatesExpiryDays)
+	}
+	if days == 0 || m.Object == nil {
+		return time.Time{}, time.Time{}
+	}
+	expiry, known := protocol.CertificatesExpiry(m.Object.Annotations)
+	if !known {
+		return time.Time{}, time.Time{}
+	}
+	return expiry.Add(-time.Duration(days) * day), expiry
+}
+
+func (c *Cluster) nextRequest(m *member) (next *record.Request) {
+	if m.Record.Run != nil || m.Damage != nil || m.leaving() {
+		return nil
+	}
+	halted := func(request record.Request) bool { return haltOf(c.table.Halts, m, request) != nil }
+	for i, request := range m.requested {
+		// One that is halted must not hide another.
+		if c.due(m, request) && (next == nil || (halted(*next) && !halted(request))) {
+			next = &m.requested[i]
+		}
+	}
+	return next
+}
+
+// due reports whether a request has yet to be carried out on the node.
+func (c *Cluster) due(m *member, request record.Request) bool {
+	// A change of packages is no longer requested once it has had its turn.
+	if !isPackages(request) && record.CarriedOut(&m.Record, request) {
+		return false
+	}
+	g := c.groups[m.Group]
+	switch request.Source {
+	case bootstrapv1.SourceMachineDeployment:
+		rollout := g.Rollouts[request.Kind]
+		return rollout.ID == request.ID && record.Unfinished(rollout) && !m.createdAtTarget(request.Kind, rollout)
+	case bootstrapv1.SourcePolicy:
+		// An upgrade that was asked for, and its halt, come before an automatic one.
+		return !g.upgrading() && m.Record.Broken == "" && !m.UpdateInProgress
+	}
+	return true
+}
+
+func (m *member) lastTurn() time.Time {
+	if n := len(m.Record.Results); n > 0 {
+		return m.Record.Results[n-1].Time.Time
+	}
+	return time.Time{}
+}
+
+// withdrawn reports whether the annotation of the run's request is gone. One that was overwritten
+// with a new ID is a second request, and the first goes on.
+func (m *member) withdrawn() bool {
+	current := m.Record.Run
+	if isPackages(current.Request) {
+		return !m.packages.Includes(current.Packages.Changes)
+	}
+	return !slices.ContainsFunc(m.requested, func(r record.Request) bool {
+		// The Machine and its Node each have an annotation, and one may be left from long ago.
+		leftOver := r != current.Request && r.Source == bootstrapv1.SourceMachine && record.CarriedOut(&m.Record, r)
+		return r.Kind == current.Request.Kind && r.Source == current.Request.Source && !leftOver
+	})
+}

@@ -1,0 +1,182 @@
+package schedule
+
+import (
+	"maps"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+)
+
+func (g *Group) upgrading() bool {
+	return g != nil && slices.ContainsFunc(g.Requests, func(request record.Request) bool {
+		return run.KindOf(request.Kind).NeedsTarget && !g.completed(request)
+	})
+}
+
+func (g *Group) completed(request record.Request) bool {
+	rollout := g.Rollouts[request.Kind]
+	return rollout.ID == request.ID && rollout.State == bootstrapv1.RolloutCompleted
+}
+
+func (g *Group) wait(kind bootstrapv1.MaintenanceKind) record.Wait {
+	switch rollout := g.Rollouts[kind]; {
+	case g.Paused:
+		return record.Waitf(bootstrapv1.WaitDeploymentPausedReason, "MachineDeployment %s is paused", g.Name)
+	case !run.KindOf(kind).NeedsTarget || rollout.Version != "":
+		return record.Wait{}
+	case rollout.Reason != "":
+		return record.Wait{Reason: rollout.Reason, Message: rollout.Message}
+	}
+	return PreflightPending
+}
+
+// createdAtTarget reports whether the node came after the request and needs no work.
+func (m *member) createdAtTarget(kind bootstrapv1.MaintenanceKind, rollout bootstrapv1.MaintenanceRollout) bool {
+	if m.Object == nil || !m.createdAfter(rollout.Started) {
+		return false
+	}
+	return !run.KindOf(kind).NeedsTarget || (m.Object.Status.NodeInfo.KubeletVersion == rollout.Version && m.DriftedSince.IsZero())
+}
+
+// createdAfter takes the Node's age too, because a move makes every Machine new.
+func (m *member) createdAfter(t metav1.Time) bool {
+	return m.Created.After(t.Time) && (m.Object == nil || m.Object.CreationTimestamp.After(t.Time))
+}
+
+// Target is a rollout's version, or why that is not known.
+type Target struct {
+	Version string
+	Wait    record.Wait
+}
+
+// NeedsTarget returns, if the group has a rollout that lacks its version, a node to resolve it by.
+func (d *Decision) NeedsTarget(group string) (node string, request record.Request, needed bool) {
+	g := d.cluster.groups[group]
+	for _, request := range g.Requests {
+		if d.cluster.snapshot.Paused || !run.KindOf(request.Kind).NeedsTarget || g.Rollouts[request.Kind].Version != "" {
+			continue
+		}
+		for _, m := range d.cluster.membersOf(g) {
+			if d.cluster.due(m, request) {
+				return m.Name, request, true
+			}
+		}
+	}
+	return "", record.Request{}, false
+}
+
+// Rollouts returns what the group's rollouts should now say. target is the answer to NeedsTarget.
+func (d *Decision) Rollouts(group string, target Target) bootstrapv1.MaintenanceRollouts {
+	g := d.cluster.groups[group]
+	if d.cluster.snapshot.Paused {
+		return g.Rollouts
+	}
+	rollouts := bootstrapv1.MaintenanceRollouts{}
+	maps.Copy(rollouts, g.Backup)
+	maps.Copy(rollouts, g.Rollouts)
+	for kind, rollout := range rollouts {
+		if record.Unfinished(rollout) && !slices.ContainsFunc(g.Requests, func(r record.Request) bool { return r.Kind == kind }) {
+			rollout.State, rollout.Reason, rollout.Message = bootstrapv1.RolloutWithdrawn, "", ""
+			rollouts[kind] = rollout
+		}
+	}
+	for _, request := range g.Requests {
+		_, stored := g.Rollouts[request.Kind]
+		switch rollout, known := rollouts[request.Kind]; {
+		case !known:
+			rollouts[request.Kind] = d.recoverRollout(g, request)
+		case rollout.ID != request.ID || rollout.State == bootstrapv1.RolloutWithdrawn:
+			rollouts[request.Kind] = d.newRollout(request)
+		case stored && record.Unfinished(rollout):
+			rollouts[request.Kind] = d.progress(g, request, target)
+		}
+	}
+	return rollouts
+}
+
+// newRollout has no target. That is resolved in a later round, once the last one is no longer held.
+func (d *Decision) newRollout(request record.Request) bootstrapv1.MaintenanceRollout {
+	return bootstrapv1.MaintenanceRollout{ID: request.ID, State: bootstrapv1.RolloutRunning, Started: record.Timestamp(d.cluster.snapshot.Now)}
+}
+
+// recoverRollout is for a request of which nothing is stored. If nodes have carried it out, it is
+// no new request: it began no later than their first result, and is over if no older node is left.
+func (d *Decision) recoverRollout(g *Group, request record.Request) bootstrapv1.MaintenanceRollout {
+	rollout, members, seen := d.newRollout(request), d.cluster.membersOf(g), false
+	for _, m := range members {
+		if record.CarriedOut(&m.Record, request) {
+			seen, rollout.Started.Time = true, earliest(rollout.Started.Time, m.Record.Result(request).Time.Time)
+		}
+	}
+	if seen && !slices.ContainsFunc(members, func(m *member) bool { return !record.Satisfied(&m.Record, request) && !m.createdAfter(rollout.Started) }) {
+		rollout.State, rollout.Done, rollout.Total = bootstrapv1.RolloutCompleted, int32(len(members)), int32(len(members))
+	}
+	return rollout
+}
+
+func (c *Cluster) membersOf(g *Group) (members []*member) {
+	for _, m := range c.members {
+		if m.Group == g.Name && !m.leaving() {
+			members = append(members, m)
+		}
+	}
+	return members
+}
+
+func (d *Decision) progress(g *Group, request record.Request, target Target) bootstrapv1.MaintenanceRollout {
+	before := g.Rollouts[request.Kind]
+	rollout := bootstrapv1.MaintenanceRollout{ID: before.ID, State: bootstrapv1.RolloutRunning, Started: before.Started, Version: before.Version}
+	var next *member
+	moving := d.cluster.runsOnLeavingNode(g, request)
+	for _, m := range d.cluster.membersOf(g) {
+		rollout.Total++
+		if !d.cluster.due(m, request) {
+			rollout.Done += count(!record.CarriedOut(&m.Record, request) || record.Satisfied(&m.Record, request))
+			continue
+		}
+		_, waits := d.waits[m]
+		if moving = moving || (d.usage.holds(m) && !waits); next == nil {
+			next = m
+		}
+	}
+	var wait record.Wait
+	switch halt := slices.IndexFunc(d.Table.Halts, func(h Halt) bool { return h.Owner == g.Name && h.Request == request }); {
+	case halt >= 0:
+		rollout.State, wait = bootstrapv1.RolloutHalted, record.Wait{Reason: bootstrapv1.WaitRolloutHaltedReason, Message: d.Table.Halts[halt].Message}
+	case next != nil && run.KindOf(request.Kind).NeedsTarget && rollout.Version == "":
+		rollout.Version, wait = target.Version, target.Wait
+	case moving:
+	case next == nil:
+		rollout.State = bootstrapv1.RolloutCompleted
+	default:
+		wait = d.account(next)
+	}
+	if rollout.Reason, rollout.Message = wait.Reason, wait.Message; wait.Reason == PreflightPending.Reason {
+		rollout.Reason, rollout.Message = before.Reason, before.Message
+	}
+	return rollout
+}
+
+// runsOnLeavingNode keeps a rollout open while the deletion of a Node may still halt it.
+func (c *Cluster) runsOnLeavingNode(g *Group, request record.Request) bool {
+	return slices.ContainsFunc(c.members, func(m *member) bool {
+		return m.Group == g.Name && m.leaving() && m.Record.Run != nil && m.Record.Run.Request == request
+	})
+}
+
+// Backup returns what is kept of rollouts against the loss of their annotation. It leaves out the
+// progress of a running one, so that it seldom changes.
+func Backup(rollouts bootstrapv1.MaintenanceRollouts) bootstrapv1.MaintenanceRollouts {
+	backup := bootstrapv1.MaintenanceRollouts{}
+	for kind, rollout := range rollouts {
+		if rollout.Reason, rollout.Message = "", ""; rollout.State == bootstrapv1.RolloutRunning {
+			rollout.Done, rollout.Total = 0, 0
+		}
+		backup[kind] = rollout
+	}
+	return backup
+}

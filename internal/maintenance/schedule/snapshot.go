@@ -1,0 +1,85 @@
+// Package schedule decides which nodes may start a run: policies, windows, slots, halts and
+// rollouts. It does no I/O, reads no clock and changes none of its inputs.
+//
+// Evaluate turns a Snapshot into a Cluster. Its Candidates are the requests to check, and Assign
+// turns the verdicts on them into a Decision.
+package schedule
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/packages"
+)
+
+// Snapshot is one cluster at one moment. Any of it may come from a stale cache, so long as a
+// Decision is stored by compare-and-swap and what Cluster.Unconfirmed names is read again first.
+type Snapshot struct {
+	Now      time.Time
+	Paused   bool
+	Table    Table
+	Nodes    []Node
+	Groups   []Group
+	Policies []bootstrapv1.KopsMaintenancePolicy
+	// Packages is nil if the cluster has no KopsPackage.
+	Packages *packages.Catalog
+	// PackagesUnprotected says that a KopsPackage lacks its finalizer, so that none may be installed yet.
+	PackagesUnprotected bool
+}
+
+// Node is a node, as told by the object that holds its requests and its record.
+type Node struct {
+	// Name is that of the object.
+	Name                 string
+	Labels               map[string]string
+	Group, FailureDomain string
+	Created              time.Time
+	Deleting, Paused     bool
+	// Unsupported is why such a node can have no run, or nothing.
+	Unsupported string
+
+	// Requests are those in the object's annotations.
+	Requests []record.Request
+	// InheritedRequests are those of them that the object's template has handed down.
+	InheritedRequests []record.Request
+	// UpdateInProgress says that Cluster API is updating the node in place, and InPlaceUpdate is the request for that.
+	UpdateInProgress bool
+	InPlaceUpdate    *record.Request
+
+	SkipRemediation bool
+	// MarkedNew says that the node has yet to get its first packages.
+	MarkedNew bool
+	// Configuration is the digest that the latest upgrade installed, if any.
+	Configuration string
+	// DriftedSince is zero unless the node has drifted.
+	DriftedSince time.Time
+
+	Record record.Record
+	// Damage is why the record cannot be read. Such a node is left alone and counts as down.
+	Damage error
+
+	// NodeName is empty before the node has joined. Object is nil then, and after its Node was deleted.
+	NodeName string
+	Object   *corev1.Node
+}
+
+// Group is a MachineDeployment.
+type Group struct {
+	Name     string
+	Paused   bool
+	Requests []record.Request
+	// Rollouts are empty if they were lost or damaged.
+	Rollouts bootstrapv1.MaintenanceRollouts
+	// Backup is the copy of them that is kept on another object.
+	Backup bootstrapv1.MaintenanceRollouts
+}
+
+// occupied reports whether the node's record entitles it to a slot.
+func (n *Node) occupied() bool { return n.Record.Run != nil || n.Record.Broken != "" }
+
+func (n *Node) nodeDeleted() bool { return n.Object == nil && n.NodeName != "" }
+
+func (n *Node) leaving() bool { return n.Deleting || n.nodeDeleted() }
