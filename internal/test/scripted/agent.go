@@ -67,6 +67,17 @@ type Agent struct {
 	report node.Report
 }
 
+// Resume takes up a run where another agent has left it, given the run's body and that agent's report.
+func (a *Agent) Resume(body []byte, sealedReport string) error {
+	if err := json.Unmarshal(body, &a.body); err != nil {
+		return err
+	}
+	// A report that does not open is of an earlier run. The plan is read again in any case.
+	a.report, _ = protocol.OpenReport(sealedReport, a.body.ReportKey)
+	a.report.Sequence = 0
+	return nil
+}
+
 // Step makes at most one move, and reports whether it did.
 func (a *Agent) Step(ctx context.Context) (bool, error) {
 	n := &corev1.Node{}

@@ -1,0 +1,81 @@
+# What capkops needs in a workload cluster whose kubeconfig you supply. Apply it to that cluster,
+# and give the kubeconfig the group capkops:managers.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capkops-manager
+rules:
+  # Cluster API's health probe, and the control plane's version.
+  - nonResourceURLs: [/, /version]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  # A drain. Only a forced one deletes pods.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  # Whether workloads have recovered.
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: capkops-manager
+  namespace: kube-system
+rules:
+  # Each run's Secret, and its node's permission to get it.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: capkops-manager
+  namespace: default
+rules:
+  # Events on Nodes.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: capkops-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capkops-manager}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "capkops:managers"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: capkops-manager
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capkops-manager}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "capkops:managers"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: capkops-manager
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capkops-manager}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "capkops:managers"}
