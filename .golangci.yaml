@@ -74,6 +74,31 @@ linters:
           deny:
             - pkg: github.com/capkops/capkops/internal/generate
               desc: the manager calls no compute API
+        maintenance-rules:
+          files: ["${config-path}/internal/maintenance/**", "${config-path}/internal/packages/**", "!$test"]
+          deny:
+            - pkg: sigs.k8s.io/cluster-api
+              desc: the rules see plain values
+            - pkg: sigs.k8s.io/controller-runtime
+              desc: the rules do no I/O
+            - pkg: k8s.io/client-go
+              desc: the rules do no I/O
+            - pkg: k8s.io/utils/clock
+              desc: the rules are told the time
+        maintenance-reconcilers:
+          files: ["${config-path}/controllers/internal/**", "!$test"]
+          deny:
+            - pkg: github.com/capkops/capkops/controllers/internal/scheduler
+              desc: reconcilers share state through nodestate, and do not call each other
+            - pkg: github.com/capkops/capkops/controllers/internal/noderun
+              desc: reconcilers share state through nodestate, and do not call each other
+            - pkg: github.com/capkops/capkops/controllers/internal/kopspackage
+              desc: reconcilers share state through nodestate, and do not call each other
+        test-helpers:
+          files: ["$all", "!$test", "!${config-path}/internal/test/**", "!${config-path}/hack/**", "!${config-path}/e2e/**"]
+          deny:
+            - pkg: github.com/capkops/capkops/internal/test
+              desc: the product links no test helper
         agent:
           files: ["**/internal/agent/**", "**/internal/protocol/**", "**/cmd/capkops-agent/**", "!$test"]
           deny:

@@ -26,8 +26,11 @@ import (
 	"github.com/capkops/capkops/controllers/internal/infracluster"
 	"github.com/capkops/capkops/controllers/internal/inplace"
 	"github.com/capkops/capkops/controllers/internal/kopsconfig"
-	"github.com/capkops/capkops/controllers/internal/maintenance"
+	"github.com/capkops/capkops/controllers/internal/kopspackage"
 	"github.com/capkops/capkops/controllers/internal/metrics"
+	"github.com/capkops/capkops/controllers/internal/noderun"
+	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/controllers/internal/scheduler"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
@@ -129,9 +132,10 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Al
 		Workload:    &workload.Gate{Clusters: clusters, Limit: max(1, options.ConfigConcurrency/4)},
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval,
 	}
-	maintainer := &maintenance.Reconciler{
-		Client: cached, Live: live, Clusters: clusters, Targets: maintenanceTargets{targets, stores}, Clock: clock.RealClock{}, WatchFilter: options.WatchFilter,
+	nodes := &nodestate.Client{
+		Cached: cached, Live: live, Clusters: clusters, Recorder: mgr.GetEventRecorder(nodestate.FieldOwner), Clock: clock.RealClock{}, WatchFilter: options.WatchFilter,
 	}
+	perCluster := controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}
 	if options.RuntimeExtensionPort != 0 {
 		hooks := inplace.Options{Port: options.RuntimeExtensionPort, CertDir: options.RuntimeExtensionCertDir, Clouds: targets}
 		if err := inplace.SetupWithManager(mgr, hooks); err != nil {
@@ -141,24 +145,11 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Al
 	infrastructureClusters := &infracluster.Reconciler{Client: cached, Live: live, WatchFilter: options.WatchFilter}
 	return errors.Join(
 		mgr.Add(&metrics.Fleet{Client: cached, Clusters: clusters, LastRead: stores.LastRead}),
-		infrastructureClusters.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
-		maintainer.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
-		controlPlanes.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}),
+		infrastructureClusters.SetupWithManager(mgr, perCluster),
+		(&scheduler.Reconciler{State: nodes, Stores: stores, Targets: targets}).SetupWithManager(mgr, perCluster),
+		(&noderun.Reconciler{State: nodes}).SetupWithManager(mgr),
+		(&kopspackage.Reconciler{State: nodes}).SetupWithManager(mgr, perCluster),
+		controlPlanes.SetupWithManager(ctx, mgr, perCluster),
 		configs.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ConfigConcurrency}),
 	)
-}
-
-// maintenanceTargets spares package maintenance an import of target, and with it of kOps.
-type maintenanceTargets struct {
-	*target.Resolver
-	stores *statestore.Cache
-}
-
-// Version is the first thing that an upgrade or a rollout asks of the store.
-func (t maintenanceTargets) Version(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, machine *clusterv1.Machine) (string, bool, error) {
-	if err := t.stores.Freshen(controlPlane); err != nil {
-		return "", false, err
-	}
-	resolved, err := t.Resolver.Version(ctx, controlPlane, machine)
-	return resolved.Value, resolved.Managed, err
 }

@@ -1,4 +1,4 @@
-// Package drain moves pods off a node, and tells when they are well again. No call waits for a pod.
+// Package drain moves pods off a node, and tells when they are healthy again. No call waits for a pod.
 package drain
 
 import (
@@ -50,9 +50,8 @@ func stays(pod *corev1.Pod) bool {
 		strings.EqualFold(pod.Labels[clusterv1.PodDrainLabel], string(clusterv1.MachineDrainRuleDrainBehaviorSkip))
 }
 
-// Evict asks once for each pod to go, and says what each one waits for, the blocked ones first.
-func Evict(ctx context.Context, c client.Client, pods []corev1.Pod) []string {
-	var blocked, leaving []string
+// Evict asks once for each pod to go, and says of each why it cannot or that it is leaving.
+func Evict(ctx context.Context, c client.Client, pods []corev1.Pod) (blocked, leaving []string) {
 	budgets := budgetFinder{client: c, byNamespace: map[string][]policyv1.PodDisruptionBudget{}}
 	refusing := map[string]bool{}
 	for i := range pods {
@@ -61,15 +60,18 @@ func Evict(ctx context.Context, c client.Client, pods []corev1.Pod) []string {
 			leaving = append(leaving, fmt.Sprintf("pod %s is terminating", Name(pod)))
 			continue
 		}
-		// A budget that has refused one ready pod refuses the rest, and each refusal may be slow.
-		budget := budgets.of(ctx, pod)
+		// A PodDisruptionBudget that has refused one ready pod refuses the rest, and each refusal may be slow.
+		var budget string
+		if len(refusing) > 0 {
+			budget = budgets.of(ctx, pod)
+		}
 		if !refusing[budget] || !ready(pod) {
 			err := evict(ctx, c, pod)
 			if err == nil {
 				leaving = append(leaving, fmt.Sprintf("pod %s is terminating", Name(pod)))
 				continue
 			}
-			if budget == "" || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) {
+			if budget = budgets.of(ctx, pod); budget == "" || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) {
 				blocked = append(blocked, fmt.Sprintf("pod %s cannot be evicted: %v", Name(pod), err))
 				continue
 			}
@@ -77,7 +79,7 @@ func Evict(ctx context.Context, c client.Client, pods []corev1.Pod) []string {
 		}
 		blocked = append(blocked, fmt.Sprintf("pod %s is held by PodDisruptionBudget %s", Name(pod), budget))
 	}
-	return append(blocked, leaving...)
+	return blocked, leaving
 }
 
 func evict(ctx context.Context, c client.Client, pod *corev1.Pod) error {
@@ -87,20 +89,19 @@ func evict(ctx context.Context, c client.Client, pod *corev1.Pod) error {
 	return ignoreGone(c.SubResource("eviction").Create(ctx, pod, eviction))
 }
 
-// Delete removes pods whatever their budgets say. They still get their grace periods.
-func Delete(ctx context.Context, c client.Client, pods []corev1.Pod) []string {
-	var waits []string
+// Delete removes pods whatever their PodDisruptionBudgets say. They still get their grace periods.
+func Delete(ctx context.Context, c client.Client, pods []corev1.Pod) (blocked, leaving []string) {
 	for i := range pods {
 		pod := &pods[i]
 		if pod.DeletionTimestamp == nil {
 			if err := ignoreGone(c.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})); err != nil {
-				waits = append(waits, fmt.Sprintf("pod %s cannot be deleted: %v", Name(pod), err))
+				blocked = append(blocked, fmt.Sprintf("pod %s cannot be deleted: %v", Name(pod), err))
 				continue
 			}
 		}
-		waits = append(waits, fmt.Sprintf("pod %s is terminating", Name(pod)))
+		leaving = append(leaving, fmt.Sprintf("pod %s is terminating", Name(pod)))
 	}
-	return waits
+	return blocked, leaving
 }
 
 // ignoreGone also ignores a conflict, which means that another pod has taken the name.
@@ -116,7 +117,7 @@ type budgetFinder struct {
 	byNamespace map[string][]policyv1.PodDisruptionBudget
 }
 
-// of names the budgets that cover a pod. It serves only to explain a refusal: the API server decides.
+// of names the PodDisruptionBudgets that cover a pod. It only explains a refusal: the API server decides.
 func (f budgetFinder) of(ctx context.Context, pod *corev1.Pod) string {
 	budgets, listed := f.byNamespace[pod.Namespace]
 	if !listed {

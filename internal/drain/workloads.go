@@ -16,7 +16,7 @@ import (
 
 const daemonSet = "DaemonSet"
 
-// Workload is a controller of pods, and how well it was before the drain.
+// Workload is a controller of pods, and how healthy it was before the drain.
 type Workload = bootstrapv1.MaintenanceWorkload
 
 func ownerOf(pod *corev1.Pod) Workload {
@@ -31,7 +31,7 @@ func find(workloads []Workload, owner Workload) int {
 	return slices.IndexFunc(workloads, func(w Workload) bool { w.Ready = 0; return w == owner })
 }
 
-// Workloads adds to known the controllers of the pods. What is unwell before a drain is noted as
+// Workloads adds to known the controllers of the pods. What is unhealthy before a drain is noted as
 // such, so that it is not held against the node afterwards.
 func Workloads(ctx context.Context, c client.Reader, pods []corev1.Pod, known []Workload) ([]Workload, error) {
 	workloads := slices.Clone(known)

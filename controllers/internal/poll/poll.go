@@ -19,6 +19,8 @@ type Result[Out any] struct {
 	At    time.Time
 	// Err is the failure of the latest attempt.
 	Err error
+	// Attempt numbers the latest attempt that has ended. Attempts are numbered as they begin.
+	Attempt uint64
 }
 
 // Pending reports that no attempt has ended yet.
@@ -36,6 +38,8 @@ type Poller[In, Out any] struct {
 
 	mu    sync.RWMutex
 	loops map[types.NamespacedName]*loop[In, Out]
+	// attempts counts those of all loops, so that the numbers go on rising when one starts afresh.
+	attempts uint64
 }
 
 type loop[In, Out any] struct {
@@ -59,7 +63,7 @@ func (p *Poller[In, Out]) Track(ctx context.Context, key types.NamespacedName, i
 		p.loops = map[types.NamespacedName]*loop[In, Out]{}
 	}
 	ctx, stop := context.WithCancel(ctx)
-	p.loops[key] = &loop[In, Out]{input: input, stop: stop, hurry: make(chan struct{})}
+	p.loops[key] = &loop[In, Out]{input: input, stop: stop, hurry: make(chan struct{}, 1)}
 	go p.run(ctx, key, p.loops[key])
 }
 
@@ -83,8 +87,9 @@ func (p *Poller[In, Out]) Get(key types.NamespacedName, input In) Result[Out] {
 	return Result[Out]{}
 }
 
-// Hurry cuts short the wait for key's next attempt. It does nothing while one is under way.
-func (p *Poller[In, Out]) Hurry(key types.NamespacedName) {
+// Hurry has a new attempt for key begin as soon as it can. A Result whose Attempt is at least the
+// number returned comes from an attempt that began after the call.
+func (p *Poller[In, Out]) Hurry(key types.NamespacedName) uint64 {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	if l, ok := p.loops[key]; ok {
@@ -93,6 +98,7 @@ func (p *Poller[In, Out]) Hurry(key types.NamespacedName) {
 		default:
 		}
 	}
+	return p.attempts + 1
 }
 
 // Tracks reports whether key is being polled.
@@ -106,13 +112,14 @@ func (p *Poller[In, Out]) run(ctx context.Context, key types.NamespacedName, l *
 	const firstRetry = time.Second
 	retry := firstRetry
 	for {
+		number := p.begin(l)
 		attempt, cancel := context.WithTimeout(ctx, p.Timeout)
 		value, err := p.Fetch(attempt, key, l.input)
 		cancel()
 		if ctx.Err() != nil {
 			return
 		}
-		if p.record(l, value, err) {
+		if p.record(l, number, value, err) {
 			p.Changed(key)
 		}
 
@@ -131,11 +138,22 @@ func (p *Poller[In, Out]) run(ctx context.Context, key types.NamespacedName, l *
 	}
 }
 
-func (p *Poller[In, Out]) record(l *loop[In, Out], value Out, err error) (changed bool) {
+func (p *Poller[In, Out]) begin(l *loop[In, Out]) uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	select {
+	case <-l.hurry:
+	default:
+	}
+	p.attempts++
+	return p.attempts
+}
+
+func (p *Poller[In, Out]) record(l *loop[In, Out], attempt uint64, value Out, err error) (changed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := l.result
-	l.result.Err = err
+	l.result.Err, l.result.Attempt = err, attempt
 	if err != nil {
 		return old.Err == nil || old.Err.Error() != err.Error()
 	}

@@ -17,11 +17,7 @@ import (
 	"github.com/capkops/capkops/internal/problem"
 )
 
-const (
-	readTimeout = time.Minute
-	// freshFor outlasts the wait of a caller that polls for a fresh read.
-	freshFor = 5 * time.Second
-)
+const readTimeout = time.Minute
 
 // Cache holds a View for each tracked control plane. None of its methods waits for a store.
 type Cache struct {
@@ -73,17 +69,22 @@ func (c *Cache) View(controlPlane *controlplanev1.KopsManagedControlPlane) (*Vie
 	return result.Value, result.Err
 }
 
-// Freshen has the store read again unless it just was, and returns a waiting Problem until then.
-// It is for a request that is carried out once: one made right after kops update cluster must not
-// be answered from the view before.
-func (c *Cache) Freshen(controlPlane *controlplanev1.KopsManagedControlPlane) error {
-	key := client.ObjectKeyFromObject(controlPlane)
-	result := c.poller.Get(key, requestOf(controlPlane))
-	if result.Err != nil || time.Since(result.At) < freshFor {
-		return result.Err
+// Read stands for a read of the store that begins after it was asked for.
+type Read uint64
+
+// RequestRead has the store read again. It is for a request that is carried out once: one made
+// right after kops update cluster must not be answered from the view before.
+func (c *Cache) RequestRead(controlPlane *controlplanev1.KopsManagedControlPlane) Read {
+	return Read(c.poller.Hurry(client.ObjectKeyFromObject(controlPlane)))
+}
+
+// AwaitRead returns a waiting Problem until that read has ended, and then the latest read's error.
+func (c *Cache) AwaitRead(controlPlane *controlplanev1.KopsManagedControlPlane, read Read) error {
+	result := c.poller.Get(client.ObjectKeyFromObject(controlPlane), requestOf(controlPlane))
+	if Read(result.Attempt) < read && result.Err == nil {
+		return problem.Wait(controlplanev1.WaitingForStoreReason, "the state store is being read")
 	}
-	c.poller.Hurry(key)
-	return problem.Wait(controlplanev1.WaitingForStoreReason, "the state store is being read")
+	return result.Err
 }
 
 func (c *Cache) read(ctx context.Context, key client.ObjectKey, req request) (_ *View, err error) {

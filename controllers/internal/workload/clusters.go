@@ -24,7 +24,8 @@ const (
 	requestTimeout = 10 * time.Second
 )
 
-// Connect keeps a connection to each adopted cluster. Of its objects only Nodes are cached.
+// Connect keeps a connection to each adopted cluster. Of its objects it caches Nodes and, from its
+// first drain on, the counts of ReplicaSets and StatefulSets.
 func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurrency int) (clustercache.ClusterCache, error) {
 	admitted := &admission{kubeconfigs: checkedKubeconfigs{mgr.GetClient()}, watchFilter: watchFilter}
 	clusters, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
@@ -35,11 +36,11 @@ func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurre
 		Client: clustercache.ClientOptions{
 			UserAgent: userAgent,
 			Timeout:   requestTimeout,
-			QPS:       50,
-			Burst:     100,
+			QPS:       200,
+			Burst:     400,
 			Cache: clustercache.ClientCacheOptions{DisableFor: []client.Object{
 				&corev1.Pod{}, &corev1.Secret{}, &corev1.ConfigMap{}, &corev1.Namespace{}, &corev1.ReplicationController{},
-				&appsv1.DaemonSet{}, &appsv1.Deployment{}, &appsv1.ReplicaSet{}, &appsv1.StatefulSet{},
+				&appsv1.DaemonSet{}, &appsv1.Deployment{},
 				&policyv1.PodDisruptionBudget{}, &rbacv1.Role{}, &rbacv1.RoleBinding{},
 			}},
 		},
@@ -52,13 +53,6 @@ func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurre
 		return nil, fmt.Errorf("watching the kubeconfigs of workload clusters: %w", err)
 	}
 	return clusters, nil
-}
-
-func dropBulk(object any) (any, error) {
-	if node, ok := object.(*corev1.Node); ok {
-		node.ManagedFields, node.Status.Images = nil, nil
-	}
-	return object, nil
 }
 
 // ErrBusy means that a cluster has as many callers as it may. Try again shortly.

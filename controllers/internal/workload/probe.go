@@ -48,13 +48,13 @@ func Probe(ctx context.Context, kubeconfig []byte) (ControlPlane, error) {
 	if found.Versions, err = versions(ctx, core); apierrors.IsUnauthorized(err) {
 		return found, fmt.Errorf("%s rejects the kubeconfig's credentials, as it does when their CA is not trusted", config.Host)
 	} else if err != nil {
-		return found, fmt.Errorf("%s: %w", config.Host, steady(err))
+		return found, fmt.Errorf("%s: %w", config.Host, Steady(err))
 	}
 	published, err := core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, "extension-apiserver-authentication", metav1.GetOptions{})
 	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 		return found, nil
 	} else if err != nil {
-		return found, fmt.Errorf("%s: %w", config.Host, steady(err))
+		return found, fmt.Errorf("%s: %w", config.Host, Steady(err))
 	}
 	found.ClientCAs = protocol.CAFingerprints([]byte(published.Data["client-ca-file"]))
 	return found, nil
@@ -116,8 +116,8 @@ func releases(reported []string) ([]string, error) {
 	return slices.Compact(versions), nil
 }
 
-// steady strips local ports and the like from a network error, so that status does not churn.
-func steady(err error) error {
+// Steady strips local ports and the like from a network error, so that status does not churn.
+func Steady(err error) error {
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
 		return fmt.Errorf("the name %s does not resolve", dns.Name)
 	}

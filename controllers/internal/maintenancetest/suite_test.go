@@ -1,0 +1,82 @@
+package maintenancetest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capkops/capkops/internal/test/testenv"
+	"github.com/capkops/capkops/internal/test/teststore"
+)
+
+var (
+	// api is the management cluster, and remote the workload cluster of every test.
+	api, remote *testenv.APIServer
+	// manager has only the permissions that a release gives, and supplied only those that the
+	// manual lists for a supplied kubeconfig.
+	managerConfig     *rest.Config
+	manager, supplied client.WithWatch
+	releases          *teststore.Releases
+	originalStore     *teststore.Store
+)
+
+func TestMain(m *testing.M) {
+	ctrl.SetLogger(logr.Discard())
+	code, err := runSuite(m)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func runSuite(m *testing.M) (code int, err error) {
+	releases = teststore.NewReleases()
+	defer releases.Close()
+	dir, err := os.MkdirTemp("", "capkops-maintenance-")
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	if originalStore, err = teststore.Cloud(dir, "minimal-1.34"); err != nil {
+		return 0, err
+	}
+	if err := originalStore.SetFileRepository(releases.URL); err != nil {
+		return 0, err
+	}
+	if api, err = testenv.StartAPIServer(testenv.Options{}); err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, api.Stop()) }()
+	if remote, err = testenv.StartAPIServer(testenv.Options{}); err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, remote.Stop()) }()
+	user, err := api.ManagerUser(context.Background())
+	if err != nil {
+		return 0, err
+	}
+	managerConfig = user.Config()
+	if manager, err = client.NewWithWatch(managerConfig, client.Options{Scheme: api.Scheme}); err != nil {
+		return 0, err
+	}
+	if supplied, err = suppliedClient(context.Background()); err != nil {
+		return 0, err
+	}
+	return m.Run(), nil
+}
+
+func suppliedClient(ctx context.Context, without ...string) (client.WithWatch, error) {
+	user, err := remote.WorkloadUser(ctx, without...)
+	if err != nil {
+		return nil, err
+	}
+	return client.NewWithWatch(user.Config(), client.Options{Scheme: remote.Scheme})
+}

@@ -1,0 +1,185 @@
+package noderun
+
+import (
+	"context"
+	"crypto/ed25519"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/controllers/internal/workload"
+	"github.com/capkops/capkops/internal/drain"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
+	"github.com/capkops/capkops/internal/problem"
+	"github.com/capkops/capkops/internal/protocol"
+)
+
+// observation is a run's input, and what else was read with it.
+type observation struct {
+	run.Input
+	readErr    error
+	signingKey ed25519.PrivateKey
+	// leaving are the pods that have yet to leave. They were listed after the Node was read, so if
+	// that was cordoned, none can have come since.
+	leaving []corev1.Pod
+}
+
+// observe fails only for the management cluster. An error of the workload cluster is an observation.
+func (s *step) observe(ctx context.Context) (*observation, error) {
+	remote, cancel := context.WithTimeout(ctx, workloadTimeout)
+	defer cancel()
+	seen := &observation{}
+	s.node, seen.readErr = s.readNode(remote)
+	s.confirmed = s.confirmed || seen.readErr == nil
+
+	if err := s.scope.ReadSettings(ctx); err != nil {
+		return nil, err
+	}
+	s.scope.Machines, s.scope.Nodes = map[string]*clusterv1.Machine{s.machine.Name: s.machine}, map[string]*corev1.Node{s.nodeName: s.node}
+	var err error
+	if seen.Input, err = s.input(ctx, schedule.RunInput); err != nil {
+		return nil, err
+	}
+	if seen.signingKey, err = s.scope.SigningKey(ctx); problem.From(err) != nil {
+		seen.CannotSign = err.Error()
+	} else if err != nil {
+		return nil, err
+	}
+	seen.BodyDeleted = s.bodyDeleted
+	if s.node = seen.Node; s.node != nil && !seen.Deleting {
+		seen.readErr = s.observeNode(remote, seen)
+	}
+	if seen.readErr != nil {
+		seen.ReadError = seen.readErr.Error()
+	}
+	return seen, nil
+}
+
+func (s *step) readNode(ctx context.Context) (*corev1.Node, error) {
+	if err := s.watchNodes(ctx); err != nil {
+		return nil, err
+	}
+	if s.confirmed {
+		if n, err := s.scope.ReadNode(ctx, s.nodeName, false); err == nil && n != nil && n.UID == s.nodeUID {
+			return n, nil
+		}
+	}
+	return s.scope.ReadNode(ctx, s.nodeName, true)
+}
+
+func (s *step) input(ctx context.Context, judge func(*schedule.Snapshot, string) run.Input) (run.Input, error) {
+	snapshot, err := s.scope.Snapshot(ctx)
+	if err != nil {
+		return run.Input{}, err
+	}
+	in := judge(&snapshot.Snapshot, s.machine.Name)
+	if snapshot.Damage != nil {
+		in.Postponed = snapshot.Damage.Error()
+	}
+	return in, nil
+}
+
+func (s *step) observeNode(ctx context.Context, seen *observation) (err error) {
+	seen.OthersCordon = workload.CordonedByOthers(s.node, nodestate.FieldOwner)
+	if seen.Report, err = s.readReport(ctx, seen.Record.Run, seen.signingKey); err != nil {
+		return err
+	}
+	switch phase := seen.Record.Run.Phase; {
+	case seen.NeedsRoom():
+		return s.observeRoom(ctx, seen)
+	case phase == bootstrapv1.PhaseDraining:
+		return nodestate.Explain(s.observeDrain(ctx, seen))
+	case phase == bootstrapv1.PhaseSettling:
+		return nodestate.Explain(s.observeRecovery(ctx, seen))
+	}
+	return nil
+}
+
+// readReport takes the report key from the signing key or from the body, so that a run can end
+// although one of them was lost or replaced meanwhile.
+func (s *step) readReport(ctx context.Context, current *record.Run, signingKey ed25519.PrivateKey) (report node.Report, err error) {
+	sealed := s.node.Annotations[node.AppliedAnnotation]
+	if !protocol.ClaimsRun(sealed, current.ID) {
+		return node.Report{}, nil
+	}
+	open := func(key []byte) bool {
+		var refused error
+		report, refused = protocol.OpenReport(sealed, key)
+		return refused == nil
+	}
+	if (signingKey != nil && open(nodestate.ReportKey(signingKey, current.ID))) || s.bodyDeleted {
+		return report, nil
+	}
+	if s.storedReportKey == nil {
+		s.storedReportKey, err = s.scope.ReadReportKey(ctx, current)
+	}
+	open(s.storedReportKey)
+	return report, err
+}
+
+// observeRoom is the one look of a run at the whole cluster.
+func (s *step) observeRoom(ctx context.Context, seen *observation) error {
+	if err := s.scope.ReadMachines(ctx); err != nil {
+		return err
+	}
+	if err := s.scope.ReadNodes(ctx); err != nil {
+		return err
+	}
+	s.scope.Machines[s.machine.Name], s.scope.Nodes[s.nodeName] = s.machine, s.node
+	in, err := s.input(ctx, schedule.RunInputWithRoom)
+	if err == nil {
+		seen.Clearance = in.Clearance
+	}
+	return err
+}
+
+func (s *step) observeDrain(ctx context.Context, seen *observation) error {
+	live, controllers, err := workload.Readers(ctx, s.State.Clusters, s.cluster)
+	if err != nil {
+		return err
+	}
+	pods, err := drain.Pods(ctx, live, s.nodeName)
+	if err != nil {
+		return err
+	}
+	if seen.Workloads, err = drain.Workloads(ctx, controllers, pods, seen.Record.Run.Workloads); err != nil {
+		return err
+	}
+	if seen.Rules.Drain != bootstrapv1.DrainSkip {
+		// Only a kubelet ends a terminating pod, and a forced drain waits for no finalizer.
+		var giveUp time.Time
+		if !run.Ready(s.node) || seen.Forcing() {
+			giveUp = seen.Now
+		}
+		seen.leaving = drain.MustLeave(pods, giveUp)
+	}
+	seen.Remaining = len(seen.leaving)
+	return nil
+}
+
+func (s *step) observeRecovery(ctx context.Context, seen *observation) error {
+	live, controllers, err := workload.Readers(ctx, s.State.Clusters, s.cluster)
+	if err != nil {
+		return err
+	}
+	before := seen.Record.Run.Workloads
+	if seen.Rules.Workloads {
+		if seen.Unhealthy, err = drain.UnreadyWorkloads(ctx, controllers, before); err != nil {
+			return err
+		}
+	}
+	if seen.Rules.DaemonSets {
+		pods, err := drain.Pods(ctx, live, s.nodeName)
+		if err != nil {
+			return err
+		}
+		seen.Unhealthy = append(seen.Unhealthy, drain.UnreadyDaemonPods(pods, before)...)
+	}
+	return nil
+}

@@ -1,0 +1,220 @@
+package nodestate
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
+	"github.com/capkops/capkops/internal/packages"
+)
+
+// RolloutsBackupAnnotation on a KopsManagedControlPlane holds a RolloutsBackup as JSON.
+const RolloutsBackupAnnotation = node.Prefix + "rollouts-backup"
+
+// RolloutsBackup holds a copy of each MachineDeployment's rollouts, which kubectl replace would drop.
+type RolloutsBackup map[string]bootstrapv1.MaintenanceRollouts
+
+// Snapshot is what the Scope has read, as the rules take it.
+type Snapshot struct {
+	schedule.Snapshot
+	// Damage is why the state of the whole cluster cannot be trusted. No run may start then.
+	Damage error
+}
+
+// Snapshot converts the objects that have been read.
+func (s *Scope) Snapshot(ctx context.Context) (*Snapshot, error) {
+	snapshot := &Snapshot{Snapshot: schedule.Snapshot{
+		Now: s.client.Clock.Now(), Paused: s.Paused(), Policies: s.Policies, Nodes: make([]schedule.Node, 0, len(s.Machines)),
+	}}
+	snapshot.Table, snapshot.Damage = s.memory.tableOf(s.ControlPlane.Annotations)
+	s.addGroups(snapshot)
+	if err := s.addPackages(ctx, snapshot); err != nil {
+		return nil, err
+	}
+	driftMatters := slices.ContainsFunc(s.Policies, func(p bootstrapv1.KopsMaintenancePolicy) bool { return p.Spec.Automatic.Drift })
+	for _, machine := range s.Machines {
+		n := s.nodeOf(machine)
+		var err error
+		if n.InheritedRequests, err = s.inheritedRequests(ctx, machine, &n); err != nil {
+			return nil, err
+		}
+		if driftMatters || joinedAnUpgrade(&n, snapshot.Groups) {
+			if n.DriftedSince, err = s.driftOf(ctx, machine); err != nil {
+				return nil, err
+			}
+		}
+		snapshot.Nodes = append(snapshot.Nodes, n)
+	}
+	return snapshot, nil
+}
+
+// Paused reports whether the Cluster or its control plane is.
+func (s *Scope) Paused() bool { return annotations.IsPaused(s.Cluster, s.ControlPlane) }
+
+func (s *Scope) addGroups(snapshot *Snapshot) {
+	var backup RolloutsBackup
+	if json.Unmarshal([]byte(s.ControlPlane.Annotations[RolloutsBackupAnnotation]), &backup) != nil {
+		backup = nil // It is written again from the MachineDeployments.
+	}
+	for name, deployment := range s.Deployments {
+		g := schedule.Group{
+			Name: name, Paused: ptr.Deref(deployment.Spec.Paused, false) || annotations.HasPaused(deployment),
+			Requests: run.Requested(deployment.Annotations, bootstrapv1.SourceMachineDeployment),
+		}
+		if record.ValidateRollouts(backup[name]) == nil {
+			g.Backup = backup[name]
+		}
+		var err error
+		if g.Rollouts, err = record.ReadRollouts(deployment); errors.Is(err, record.ErrNewerFormat) {
+			snapshot.Damage = err
+		}
+		snapshot.Groups = append(snapshot.Groups, g)
+	}
+}
+
+func (s *Scope) addPackages(ctx context.Context, snapshot *Snapshot) error {
+	if len(s.Packages) == 0 {
+		s.memory.mu.Lock()
+		defer s.memory.mu.Unlock()
+		s.memory.catalog = parsedCatalog{}
+		return nil
+	}
+	name := s.ControlPlane.Spec.PackageBundleName
+	var bundle *bootstrapv1.KopsPackageBundle
+	inputs := []string{name}
+	if name != "" {
+		var err error
+		if bundle, err = read[bootstrapv1.KopsPackageBundle](ctx, s.memory, s.client.Cached, client.ObjectKey{Namespace: s.Cluster.Namespace, Name: name}, false); err != nil {
+			return err
+		}
+	}
+	if bundle != nil {
+		inputs = append(inputs, fmt.Sprint(bundle.UID, "/", bundle.Generation))
+	}
+	for i := range s.Packages {
+		p := &s.Packages[i]
+		inputs = append(inputs, fmt.Sprintf("%s/%d/%t/%q", p.UID, p.Generation, p.DeletionTimestamp.IsZero(), p.Annotations[node.RetryAnnotation]))
+		snapshot.PackagesUnprotected = snapshot.PackagesUnprotected || (p.DeletionTimestamp.IsZero() && !controllerutil.ContainsFinalizer(p, bootstrapv1.PackageFinalizer))
+	}
+	slices.Sort(inputs)
+
+	s.memory.mu.Lock()
+	defer s.memory.mu.Unlock()
+	if joined := strings.Join(inputs, " "); s.memory.catalog.inputs != joined {
+		s.memory.catalog = parsedCatalog{inputs: joined, catalog: packages.NewCatalog(name, bundle, slices.Clone(s.Packages))}
+	}
+	snapshot.Packages = s.memory.catalog.catalog
+	return nil
+}
+
+// Record returns a Machine's record, which must not be changed.
+func (s *Scope) Record(machine *clusterv1.Machine) (record.Record, error) {
+	return s.memory.recordOf(machine)
+}
+
+// NodeName is that of the Machine's Node. A run remembers it, because a move drops nodeRef.
+func (s *Scope) NodeName(machine *clusterv1.Machine) string {
+	r, _ := s.Record(machine)
+	return nodeName(machine, &r)
+}
+
+func nodeName(machine *clusterv1.Machine, r *record.Record) string {
+	if r.Run != nil {
+		return r.Run.NodeName
+	}
+	return machine.Status.NodeRef.Name
+}
+
+func (s *Scope) nodeOf(machine *clusterv1.Machine) schedule.Node {
+	has := func(annotation string) bool { _, ok := machine.Annotations[annotation]; return ok }
+	n := schedule.Node{
+		Name: machine.Name, Labels: machine.Labels, Group: machine.Labels[clusterv1.MachineDeploymentNameLabel], FailureDomain: machine.Spec.FailureDomain,
+		Created: machine.CreationTimestamp.Time, Deleting: !machine.DeletionTimestamp.IsZero(), Paused: has(clusterv1.PausedAnnotation),
+		Requests: run.Requested(machine.Annotations, bootstrapv1.SourceMachine), UpdateInProgress: has(clusterv1.UpdateInProgressAnnotation),
+		SkipRemediation: has(clusterv1.MachineSkipRemediationAnnotation), MarkedNew: has(node.AwaitsPackagesAnnotation),
+		Configuration: machine.Annotations[node.ConfigurationAnnotation],
+	}
+	if _, pooled := machine.Labels[clusterv1.MachinePoolNameLabel]; pooled {
+		n.Unsupported = "the node belongs to a MachinePool, whose instances change only by replacement"
+	} else if capi.KopsConfigName(machine) == "" {
+		n.Unsupported = "the Machine was not bootstrapped from a KopsConfig: replace it with one that is"
+	}
+	if id, asked := machine.Annotations[bootstrapv1.InPlaceUpdateAnnotation]; asked && n.UpdateInProgress {
+		n.InPlaceUpdate = &record.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceInPlaceUpdate, ID: id}
+	}
+	n.Record, n.Damage = s.Record(machine)
+	n.NodeName = nodeName(machine, &n.Record)
+	if object := s.Nodes[n.NodeName]; object != nil && (n.Record.Run == nil || n.Record.Run.NodeUID == object.UID) {
+		n.Object = object
+	}
+	return n
+}
+
+// inheritedRequests asks both templates, since a change reaches the MachineSet's a moment later.
+func (s *Scope) inheritedRequests(ctx context.Context, machine *clusterv1.Machine, n *schedule.Node) (inherited []record.Request, err error) {
+	if !slices.ContainsFunc(n.Requests, func(request record.Request) bool { return !record.CarriedOut(&n.Record, request) }) {
+		return nil, nil
+	}
+	if deployment := s.Deployments[n.Group]; deployment != nil {
+		inherited = run.Requested(deployment.Spec.Template.Annotations, bootstrapv1.SourceMachine)
+	}
+	owner := metav1.GetControllerOfNoCopy(machine)
+	if owner == nil || owner.Kind != "MachineSet" {
+		return inherited, nil
+	}
+	set, err := read[clusterv1.MachineSet](ctx, s.memory, s.client.Cached, client.ObjectKey{Namespace: machine.Namespace, Name: owner.Name}, false)
+	if set != nil {
+		inherited = append(inherited, run.Requested(set.Spec.Template.Annotations, bootstrapv1.SourceMachine)...)
+	}
+	return inherited, err
+}
+
+// joinedAnUpgrade reports whether the node is newer than an unfinished upgrade, and so is spared unless it has drifted.
+func joinedAnUpgrade(n *schedule.Node, groups []schedule.Group) bool {
+	for i := range groups {
+		if groups[i].Name == n.Group {
+			rollout := groups[i].Rollouts[bootstrapv1.MaintenanceUpgrade]
+			return record.Unfinished(rollout) && n.Created.After(rollout.Started.Time)
+		}
+	}
+	return false
+}
+
+func (s *Scope) driftOf(ctx context.Context, machine *clusterv1.Machine) (time.Time, error) {
+	name := capi.KopsConfigName(machine)
+	if name == "" {
+		return time.Time{}, nil
+	}
+	config, err := read[bootstrapv1.KopsConfig](ctx, s.memory, s.client.Cached, client.ObjectKey{Namespace: machine.Namespace, Name: name}, false)
+	if config == nil {
+		return time.Time{}, err
+	}
+	return DriftedSince(config), nil
+}
+
+// DriftedSince is zero unless the KopsConfig says that its node has drifted.
+func DriftedSince(config *bootstrapv1.KopsConfig) time.Time {
+	condition := meta.FindStatusCondition(config.Status.Conditions, bootstrapv1.UpToDateCondition)
+	if condition == nil || condition.Status != metav1.ConditionFalse || condition.Reason != bootstrapv1.DriftedReason {
+		return time.Time{}
+	}
+	return condition.LastTransitionTime.Time
+}

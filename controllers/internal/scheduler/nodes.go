@@ -1,0 +1,100 @@
+package scheduler
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
+)
+
+// update changes a node that has no run.
+func (ro *round) update(ctx context.Context, update schedule.Update) error {
+	machine := ro.scope.Machines[update.Name]
+	if c := ro.checked[update.Name]; c != nil {
+		machine = c.machine
+	}
+	n := ro.scope.Nodes[ro.scope.NodeName(machine)]
+	machine, err := ro.scope.StoreRecord(ctx, machine, n, update.Record)
+	if err != nil || !update.Admit {
+		return err
+	}
+	if err = ro.admit(ctx, machine, n, update.WithoutPackages); err != nil && !apierrors.IsConflict(err) {
+		ro.scope.Event(machine, record.Event{Warning: true, Reason: "AdmissionFailed", Message: record.Truncate(err.Error())})
+	}
+	return err
+}
+
+// admit lets workloads onto a new node. The Machine's mark goes first: a Node whose taint is gone
+// must never pass for new again.
+func (ro *round) admit(ctx context.Context, machine *clusterv1.Machine, n *corev1.Node, withoutPackages bool) error {
+	if metav1.HasAnnotation(machine.ObjectMeta, node.AwaitsPackagesAnnotation) {
+		updated := machine.DeepCopy()
+		delete(updated.Annotations, node.AwaitsPackagesAnnotation)
+		if err := ro.scope.Patch(ctx, updated, machine); err != nil {
+			return fmt.Errorf("admitting Machine %s: %w", machine.Name, err)
+		}
+	}
+	if !run.AwaitsPackages(n) {
+		return nil
+	}
+	updated := n.DeepCopy()
+	updated.Spec.Taints = slices.DeleteFunc(updated.Spec.Taints, run.IsPackagesTaint)
+	if err := ro.scope.PatchNode(ctx, updated, n); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if withoutPackages {
+		ro.scope.Announce(ctx, machine, n, record.Event{Warning: true, Reason: "PackagesSkipped", Message: "the node cannot take packages, and takes workloads without them"})
+	}
+	return nil
+}
+
+// refuseUnmanagedNodes answers requests on Nodes that have no Machine. There is nowhere to record
+// the answer, so it is given once by each process.
+func (ro *round) refuseUnmanagedNodes(ctx context.Context) {
+	if ro.snapshot.Paused {
+		return
+	}
+	var known sets.Set[string]
+	answered := map[string]bool{}
+	for _, n := range ro.scope.Nodes {
+		for _, request := range run.Requested(n.Annotations, bootstrapv1.SourceMachine) {
+			if known == nil {
+				known = ro.knownNodes()
+			}
+			key := string(n.UID) + record.Describe(request)
+			switch {
+			case known.Has(n.Name):
+				continue
+			case known.Has(n.Spec.ProviderID):
+				ro.wakeIn(Poll) // Its Machine is about to find it.
+				continue
+			case !ro.answered[key]:
+				ro.scope.NodeEvent(ctx, n, record.Event{Warning: true, Reason: string(request.Kind) + string(bootstrapv1.OutcomeRefused),
+					Message: record.Describe(request) + ": the node has no Machine; those of a MachinePool, and kOps's own, change only by replacement"})
+			}
+			answered[key] = true
+		}
+	}
+	ro.answered = answered
+}
+
+// knownNodes holds the Machines' Node names and provider IDs.
+func (ro *round) knownNodes() sets.Set[string] {
+	known := sets.New[string]()
+	for _, machine := range ro.scope.Machines {
+		known.Insert(ro.scope.NodeName(machine), machine.Spec.ProviderID)
+	}
+	return known.Delete("")
+}

@@ -1,0 +1,141 @@
+package scheduler
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
+	"github.com/capkops/capkops/internal/problem"
+)
+
+// machineSetFieldOwner is the name under which Cluster API copies a template's annotations to its Machines.
+const machineSetFieldOwner = "capi-machineset"
+
+// checked is a candidate with what its preflight checks have found.
+type checked struct {
+	schedule.Candidate
+	machine *clusterv1.Machine
+	// fresh says that machine and work.Node were read afresh.
+	fresh   bool
+	work    run.Work
+	verdict schedule.Verdict
+}
+
+// preflight checks the candidates side by side, and returns their verdicts with the earlier ones.
+func (ro *round) preflight(ctx context.Context, candidates []schedule.Candidate, earlier schedule.Verdicts) schedule.Verdicts {
+	if len(candidates) == 0 {
+		return earlier
+	}
+	all := make([]*checked, len(candidates))
+	for i, c := range candidates {
+		all[i] = &checked{Candidate: c, machine: ro.scope.Machines[c.Name], work: run.Work{Node: c.Object, Packages: c.Packages, NewNode: c.NewNode}}
+	}
+	forEach(ctx, all, func(ctx context.Context, c *checked) error {
+		c.verdict = ro.check(ctx, c, c.HasSlot || c.Unfit != "")
+		if c.verdict.Refused != "" && !c.fresh {
+			// A refusal is final, so a stale cache must not be its cause.
+			c.verdict = ro.check(ctx, c, true)
+		}
+		c.verdict.Request, c.verdict.Round, c.verdict.Confirmed = c.Request, ro.rounds, c.HasSlot && c.verdict.Passed()
+		return nil
+	})
+
+	// A wait that is over for one node is likely over for all that had it.
+	over := map[record.Wait]bool{}
+	for _, c := range all {
+		if before := earlier[c.Name].Wait; !before.IsZero() && c.verdict.Passed() {
+			over[before] = true
+		}
+	}
+	verdicts := make(schedule.Verdicts, len(earlier)+len(all))
+	for name, verdict := range earlier {
+		if !over[verdict.Wait] {
+			verdicts[name] = verdict
+		}
+	}
+	ro.checked = map[string]*checked{}
+	for _, c := range all {
+		verdicts[c.Name], ro.checked[c.Name] = c.verdict, c
+	}
+	return verdicts
+}
+
+func (ro *round) check(ctx context.Context, c *checked, fresh bool) schedule.Verdict {
+	if wait := ro.startBackoff(c.Name); !wait.IsZero() {
+		return schedule.Verdict{Wait: wait}
+	}
+	if fresh {
+		if verdict := ro.checkAfresh(ctx, c); !verdict.Passed() {
+			return verdict
+		}
+	}
+	if run.KindOf(c.Request.Kind).NeedsTarget {
+		if verdict := ro.checkTarget(ctx, c); !verdict.Passed() {
+			return verdict
+		}
+	}
+	_, err := ro.scope.SigningKey(ctx)
+	return schedule.Verdict{Wait: waitFor(err)}
+}
+
+// checkAfresh makes sure that the candidate was chosen by what its Machine and its Node really are.
+func (ro *round) checkAfresh(ctx context.Context, c *checked) schedule.Verdict {
+	machine, err := ro.scope.ReadMachine(ctx, c.Name, true)
+	var n *corev1.Node
+	if machine != nil && c.NodeName != "" {
+		n, err = ro.scope.ReadNode(ctx, c.NodeName, true)
+	}
+	if err != nil {
+		return schedule.Verdict{Wait: waitFor(err)}
+	}
+	if machine == nil || machineDiffers(c.machine, machine) || nodeDiffers(c.Object, n) {
+		return schedule.Verdict{Wait: schedule.PreflightPending}
+	}
+	c.machine, c.work.Node, c.fresh = machine, n, true
+	if slices.Contains(c.Requests, c.Request) && setByMachineSet(machine, run.KindOf(c.Request.Kind).Annotation) {
+		return schedule.Verdict{Refused: schedule.InheritedRefusal}
+	}
+	return schedule.Verdict{Refused: c.Unfit}
+}
+
+// setByMachineSet catches a request that its template no longer has.
+func setByMachineSet(machine *clusterv1.Machine, annotation string) bool {
+	return slices.ContainsFunc(machine.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == machineSetFieldOwner && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+annotation+`"`))
+	})
+}
+
+func machineDiffers(a, b *clusterv1.Machine) bool {
+	return a.UID != b.UID || a.Status.NodeRef != b.Status.NodeRef || a.DeletionTimestamp.IsZero() != b.DeletionTimestamp.IsZero() ||
+		!maps.Equal(a.Labels, b.Labels) || nodestate.RequestsDiffer(a, b) ||
+		nodestate.AnnotationsDiffer(a, b, bootstrapv1.MaintenanceAnnotation, bootstrapv1.InPlaceUpdateAnnotation, clusterv1.UpdateInProgressAnnotation, clusterv1.PausedAnnotation)
+}
+
+func nodeDiffers(a, b *corev1.Node) bool {
+	if a == nil || b == nil {
+		return a != b
+	}
+	return a.UID != b.UID || run.ReadyCondition(a).Status != run.ReadyCondition(b).Status || a.Spec.Unschedulable != b.Spec.Unschedulable ||
+		a.Status.NodeInfo.OperatingSystem != b.Status.NodeInfo.OperatingSystem || a.Status.NodeInfo.KubeletVersion != b.Status.NodeInfo.KubeletVersion ||
+		run.AwaitsPackages(a) != run.AwaitsPackages(b) || nodestate.RequestsDiffer(a, b) || nodestate.AnnotationsDiffer(a, b, run.AgentAnnotation)
+}
+
+// waitFor gives every error a reason code.
+func waitFor(err error) record.Wait {
+	if err == nil {
+		return record.Wait{}
+	}
+	known := cmp.Or(problem.From(err), &problem.Problem{Reason: bootstrapv1.WaitAPIErrorReason})
+	return record.Waitf(known.Reason, "%v", err)
+}

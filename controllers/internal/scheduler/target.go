@@ -1,0 +1,180 @@
+package scheduler
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/statestore"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
+	"github.com/capkops/capkops/internal/problem"
+)
+
+// quietWait is how long a request may wait for the store before that is worth a write.
+const quietWait = 10 * time.Second
+
+// readKey is a request together with the MachineDeployment or the Machine that has it.
+type readKey struct {
+	owner   string
+	request record.Request
+}
+
+// storeRead is the one read of the store that a request asks for, however long it waits.
+type storeRead struct {
+	read  statestore.Read
+	asked time.Time
+	// round is the latest that has needed it.
+	round uint64
+}
+
+func (ro *round) storeReadFor(n *schedule.Node, request record.Request) storeRead {
+	key := readKey{n.Name, request}
+	if request.Source == bootstrapv1.SourceMachineDeployment {
+		key.owner = n.Group
+	}
+	ro.mu.Lock()
+	defer ro.mu.Unlock()
+	if ro.reads[key] == nil {
+		// A policy's request comes from the latest read, and needs no later one.
+		if ro.reads[key] = (&storeRead{asked: ro.snapshot.Now}); request.Source != bootstrapv1.SourcePolicy {
+			ro.reads[key].read = ro.Stores.RequestRead(ro.scope.ControlPlane)
+		}
+	}
+	ro.reads[key].round = ro.rounds
+	return *ro.reads[key]
+}
+
+// forgetReads lets a request that is made again have a new read.
+func (ro *round) forgetReads() {
+	maps.DeleteFunc(ro.reads, func(key readKey, read *storeRead) bool {
+		if key.request.Source != bootstrapv1.SourceMachineDeployment {
+			return read.round != ro.rounds && ro.decision.Verdicts[key.owner].Request != key.request
+		}
+		return !slices.ContainsFunc(ro.snapshot.Groups, func(g schedule.Group) bool { return g.Name == key.owner && slices.Contains(g.Requests, key.request) })
+	})
+}
+
+func (ro *round) waitForStore(err error, read storeRead) record.Wait {
+	wait := waitFor(err)
+	if wait.Reason == controlplanev1.WaitingForStoreReason && ro.snapshot.Now.Before(read.asked.Add(quietWait)) {
+		return schedule.PreflightPending
+	}
+	return wait
+}
+
+// checkTarget resolves the configuration that the node is to get.
+func (ro *round) checkTarget(ctx context.Context, c *checked) schedule.Verdict {
+	read := ro.storeReadFor(c.Node, c.Request)
+	var verdict schedule.Verdict
+	err := ro.Stores.AwaitRead(ro.scope.ControlPlane, read.read)
+	if err == nil {
+		verdict, err = ro.resolveTarget(ctx, c)
+	}
+	if err == nil {
+		return verdict
+	}
+	// An in-place update cannot be asked for again, so it waits for whatever a person can fix.
+	if known := problem.From(err); known != nil && c.Request.Source != bootstrapv1.SourceInPlaceUpdate {
+		switch known.Reason {
+		case bootstrapv1.VersionSkewReason, bootstrapv1.KubernetesVersionInvalidReason, bootstrapv1.ServedConflictReason:
+			return schedule.Verdict{Refused: known.Message}
+		}
+	}
+	return schedule.Verdict{Wait: ro.waitForStore(err, read)}
+}
+
+func (ro *round) resolveTarget(ctx context.Context, c *checked) (schedule.Verdict, error) {
+	controlPlane := ro.scope.ControlPlane
+	provider, err := ro.Targets.CloudProvider(ctx, controlPlane)
+	if why := run.CloudRefusal(provider); err != nil || why != "" {
+		return schedule.Verdict{Refused: why}, err
+	}
+	version, err := ro.Targets.Version(ctx, controlPlane, c.machine)
+	if err != nil {
+		return schedule.Verdict{}, err
+	}
+	// The cache behind Targets may not have seen the held version yet.
+	if version.Managed && c.HeldVersion != "" {
+		version.Value = c.HeldVersion
+	}
+	config, err := ro.readConfig(ctx, c)
+	if err != nil {
+		return schedule.Verdict{}, err
+	}
+	configuration, err := ro.Targets.Configuration(ctx, controlPlane, config, version.Value)
+	// A version that no new Machine could have comes first, since the other refusals advise replacement.
+	tooNew := problem.From(err) != nil && problem.From(err).Reason == bootstrapv1.VersionSkewReason
+	if why := run.VersionRefusal(c.work.Node.Status.NodeInfo.KubeletVersion, version.Value); why != "" && !tooNew {
+		return schedule.Verdict{Refused: why}, nil
+	}
+	if err != nil {
+		return schedule.Verdict{}, err
+	}
+	if schedule.FixesDrift(c.Request) && configuration.Digest == c.machine.Annotations[node.ConfigurationAnnotation] {
+		return schedule.Verdict{Wait: record.Wait{Reason: bootstrapv1.WaitForDriftStatusReason, Message: "the drift is fixed, and the KopsConfig has yet to say so"}}, nil
+	}
+	if c.HasSlot {
+		c.work.Configuration, c.work.VersionManaged = &configuration, version.Managed
+	}
+	return schedule.Verdict{}, nil
+}
+
+func (ro *round) readConfig(ctx context.Context, c *checked) (*bootstrapv1.KopsConfig, error) {
+	var reader client.Reader = ro.State.Cached
+	if c.fresh {
+		reader = ro.State.Live
+	}
+	config := &bootstrapv1.KopsConfig{}
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: c.machine.Namespace, Name: c.machine.Spec.Bootstrap.ConfigRef.Name}, config); err != nil {
+		return nil, fmt.Errorf("reading the Machine's KopsConfig: %w", err)
+	}
+	return config, nil
+}
+
+// rolloutTarget finds the version of a MachineDeployment's rollout, if one lacks it.
+func (ro *round) rolloutTarget(ctx context.Context, deployment *clusterv1.MachineDeployment) schedule.Target {
+	name, request, needed := ro.decision.NeedsTarget(deployment.Name)
+	if !needed {
+		return schedule.Target{}
+	}
+	read := ro.storeReadFor(&schedule.Node{Name: name, Group: deployment.Name}, request)
+	version, err := ro.rolloutVersion(ctx, deployment, ro.scope.Machines[name], read)
+	target := schedule.Target{Version: version, Wait: ro.waitForStore(err, read)}
+	if err == nil && version == "" {
+		target.Wait = schedule.PreflightPending
+	}
+	if err != nil && target.Wait != schedule.PreflightPending {
+		ro.wakeIn(Poll)
+	} else {
+		ro.wakeIn(Soon)
+	}
+	return target
+}
+
+// rolloutVersion has none until the cache behind Targets has seen what was asked, and no longer
+// holds the last rollout's version.
+func (ro *round) rolloutVersion(ctx context.Context, deployment *clusterv1.MachineDeployment, machine *clusterv1.Machine, read storeRead) (string, error) {
+	if err := ro.Stores.AwaitRead(ro.scope.ControlPlane, read.read); err != nil {
+		return "", err
+	}
+	cached := &clusterv1.MachineDeployment{}
+	if err := ro.State.Cached.Get(ctx, client.ObjectKeyFromObject(deployment), cached); err != nil {
+		return "", err
+	}
+	if metav1.HasAnnotation(cached.ObjectMeta, bootstrapv1.RolloutVersionAnnotation) || cached.Annotations[node.VersionAnnotation] != deployment.Annotations[node.VersionAnnotation] {
+		return "", nil
+	}
+	version, err := ro.Targets.Version(ctx, ro.scope.ControlPlane, machine)
+	return version.Value, err
+}

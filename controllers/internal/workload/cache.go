@@ -1,0 +1,93 @@
+package workload
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// cacheTimeout is how long a read waits for a cache to fill before it asks the API server.
+const cacheTimeout = time.Second
+
+// dropBulk keeps only what the manager reads of an object that is cached.
+func dropBulk(object any) (any, error) {
+	identity := func(meta *metav1.ObjectMeta) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, ResourceVersion: meta.ResourceVersion}
+	}
+	switch o := object.(type) {
+	case *corev1.Node:
+		o.ManagedFields, o.Status.Images = cordonOwners(o), nil
+	case *appsv1.ReplicaSet:
+		*o = appsv1.ReplicaSet{ObjectMeta: identity(&o.ObjectMeta), Spec: appsv1.ReplicaSetSpec{Replicas: o.Spec.Replicas}, Status: appsv1.ReplicaSetStatus{ReadyReplicas: o.Status.ReadyReplicas}}
+	case *appsv1.StatefulSet:
+		*o = appsv1.StatefulSet{ObjectMeta: identity(&o.ObjectMeta), Spec: appsv1.StatefulSetSpec{Replicas: o.Spec.Replicas}, Status: appsv1.StatefulSetStatus{ReadyReplicas: o.Status.ReadyReplicas}}
+	}
+	return object, nil
+}
+
+// cordonOwners returns the managed fields that credit someone with the Node's cordon.
+func cordonOwners(n *corev1.Node) (owners []metav1.ManagedFieldsEntry) {
+	if !n.Spec.Unschedulable {
+		return nil
+	}
+	for _, entry := range n.ManagedFields {
+		var fields struct {
+			Spec struct {
+				Unschedulable *struct{} `json:"f:unschedulable"`
+			} `json:"f:spec"`
+		}
+		if entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil && fields.Spec.Unschedulable != nil {
+			owners = append(owners, entry)
+		}
+	}
+	return owners
+}
+
+// CordonedByOthers reports whether the API server credits the cordon to another field owner. That
+// can only make the manager leave a cordon: whether it may remove one is recorded on the Machine.
+func CordonedByOthers(n *corev1.Node, fieldOwner string) bool {
+	return slices.ContainsFunc(cordonOwners(n), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != fieldOwner })
+}
+
+// Readers returns a reader without a cache, and one for the controllers of pods, which a run reads
+// many of. The second is for one goroutine and one reconcile.
+func Readers(ctx context.Context, clusters clustercache.ClusterCache, cluster client.ObjectKey) (live, controllers client.Reader, err error) {
+	if live, err = clusters.GetUncachedClient(ctx, cluster); err != nil {
+		return nil, nil, err
+	}
+	cached, err := clusters.GetReader(ctx, cluster)
+	if err != nil {
+		return nil, nil, err
+	}
+	return live, &cacheFirst{Reader: live, cached: cached}, nil
+}
+
+// cacheFirst asks the API server for what the cache cannot give. A cache that may not list never
+// fills, and only the API server says why.
+type cacheFirst struct {
+	client.Reader
+	// cached is nil once it has failed.
+	cached client.Reader
+}
+
+func (c *cacheFirst) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	if c.cached != nil {
+		brief, cancel := context.WithTimeout(ctx, cacheTimeout)
+		defer cancel()
+		err := c.cached.Get(brief, key, object, options...)
+		if err == nil {
+			return nil
+		}
+		if client.IgnoreNotFound(err) != nil {
+			c.cached = nil
+		}
+	}
+	return c.Reader.Get(ctx, key, object, options...)
+}
