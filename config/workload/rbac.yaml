@@ -1,13 +1,14 @@
-# What capkops needs in a workload cluster whose kubeconfig you supply. Apply it to that cluster,
-# and give the kubeconfig the group capkops:managers.
+# What the manager and the CLI of capkops need in a workload cluster whose kubeconfig you supply.
+# Apply it to that cluster, and give the kubeconfig the group capkops:managers.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: capkops-manager
 rules:
-  # Cluster API's health probe, and the control plane's version.
+  # The health probe, and the control plane's version.
   - nonResourceURLs: [/, /version]
     verbs: [get]
+  # Labels, cordons, plans and reports.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
@@ -42,6 +43,15 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [create, delete]
+  # Which CAs the API server trusts, for a CA rotation.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get]
+  # Only for capkops doctor, which reads why kops-controller refused an instance.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
