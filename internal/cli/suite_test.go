@@ -44,6 +44,8 @@ var (
 	api       *testenv.APIServer
 	releases  *teststore.Releases
 	storesDir string
+	// workloadKubeconfig has only the permissions that the manual lists for capkops.
+	workloadKubeconfig []byte
 )
 
 func TestMain(m *testing.M) {
@@ -72,6 +74,12 @@ func runSuite(m *testing.M) (err error) {
 	storesDir = filepath.Join(api.Dir, "stores")
 	user, err := api.ManagerUser(ctx)
 	if err := errors.Join(err, api.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: liveNamespace}})); err != nil {
+		return err
+	}
+	if err := api.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kops-system"}}); err != nil {
+		return err
+	}
+	if workloadKubeconfig, err = api.SuppliedKubeconfig(ctx, "rbac.yaml", "rbac-metal.yaml"); err != nil {
 		return err
 	}
 	mgr, err := controllers.NewManager(ctx, user.Config(),
@@ -130,7 +138,7 @@ func live(t *testing.T, name string) *fixture {
 
 func (f *fixture) adopt(name string, spec controlplanev1.KopsManagedControlPlaneSpec) {
 	f.cluster, f.controlPlane = testenv.NewCluster(f.namespace, name, spec)
-	kubeconfig := &corev1.Secret{ObjectMeta: f.meta(name + "-kubeconfig"), Data: map[string][]byte{"value": api.Kubeconfig}}
+	kubeconfig := &corev1.Secret{ObjectMeta: f.meta(name + "-kubeconfig"), Data: map[string][]byte{"value": workloadKubeconfig}}
 	kubeconfig.Labels = map[string]string{clusterv1.ClusterNameLabel: name}
 	f.create(kubeconfig)
 	f.Expect(api.CreateProvisioned(f.ctx, f.cluster, f.controlPlane)).To(Succeed())
