@@ -2,7 +2,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: capkops-manager
+  name: capkops-workload
   namespace: kops-system
 rules:
   # Each Machine's Host, which tells kops-controller its key.
@@ -13,8 +13,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: capkops-manager
+  name: capkops-workload
   namespace: kops-system
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capkops-manager}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capkops-workload}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "capkops:managers"}

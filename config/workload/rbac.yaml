@@ -3,7 +3,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: capkops-manager
+  name: capkops-workload
 rules:
   # The health probe, and the control plane's version.
   - nonResourceURLs: [/, /version]
@@ -33,7 +33,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: capkops-manager
+  name: capkops-workload
   namespace: kube-system
 rules:
   # Each run's Secret, and its node's permission to get it.
@@ -56,7 +56,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: capkops-manager
+  name: capkops-workload
   namespace: default
 rules:
   # Events on Nodes.
@@ -67,25 +67,25 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: capkops-manager
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capkops-manager}
+  name: capkops-workload
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capkops-workload}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "capkops:managers"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: capkops-manager
+  name: capkops-workload
   namespace: kube-system
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capkops-manager}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capkops-workload}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "capkops:managers"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: capkops-manager
+  name: capkops-workload
   namespace: default
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capkops-manager}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capkops-workload}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "capkops:managers"}
