@@ -2,7 +2,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: capkops-workload
+  name: capkops-workload-metal
   namespace: kops-system
 rules:
   # Each Machine's Host, which tells kops-controller its key.
@@ -13,8 +13,26 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: capkops-workload
+  name: capkops-workload-metal
   namespace: kops-system
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capkops-workload}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capkops-workload-metal}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "capkops:managers"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capkops-workload-metal
+rules:
+  # The manager reads Hosts from a cache, which spans all namespaces.
+  - apiGroups: [kops.k8s.io]
+    resources: [hosts]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: capkops-workload-metal
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capkops-workload-metal}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "capkops:managers"}
