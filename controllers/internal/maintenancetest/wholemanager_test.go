@@ -59,7 +59,7 @@ func TestTheWholeManagerWithTheListedPermissions(t *testing.T) {
 	m.forceADrain()
 	m.keepAnothersCordon()
 	m.installAPackage()
-	m.haltARollout()
+	halted := m.haltARollout()
 
 	t.Log("The blocked node goes on once its PodDisruptionBudget allows")
 	m.Expect(blocked.phase()).To(Equal(bootstrapv1.PhaseDraining))
@@ -72,6 +72,7 @@ func TestTheWholeManagerWithTheListedPermissions(t *testing.T) {
 	for _, w := range soaking {
 		m.Expect(w.record()).To(running("soaking until"))
 	}
+	m.Expect([]int{len(halted[0].Applied), len(halted[1].Applied)}).To(ConsistOf(0, 1))
 	m.Expect(m.forbidden.all()).To(BeEmpty())
 }
 
@@ -165,7 +166,7 @@ func (m *wholeManager) installAPackage() {
 	m.Expect(w.Applied[1].Packages.Remove).To(ConsistOf("a"))
 }
 
-func (m *wholeManager) haltARollout() {
+func (m *wholeManager) haltARollout() []*worker {
 	m.t.Log("A rollout halts at its first failure")
 	deployment := m.deployment(2)
 	members := m.workers[len(m.workers)-2:]
@@ -174,7 +175,7 @@ func (m *wholeManager) haltARollout() {
 	}
 	m.annotate(deployment, node.UpgradeAnnotation, "one")
 	m.eventually(func() any { return m.rollout(bootstrapv1.MaintenanceUpgrade).State }).Should(Equal(bootstrapv1.RolloutHalted))
-	m.Expect([]int{len(members[0].Applied), len(members[1].Applied)}).To(ConsistOf(0, 1))
+	return members
 }
 
 // wholeManager is a fixture whose reconciles are left to the manager that a release runs.
