@@ -97,7 +97,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	var compared comparison
 	defer r.memos.update(req.NamespacedName, func(m *memo) { m.compared, m.superseded = compared, s.superseded })
 	before, current := config.Status.DeepCopy(), last.compared
-	if !last.covers(s, now) || current.version != nil && s.owner != nil && s.cluster != nil && *current.version != *resolved(r.version(ctx, s)) {
+	if !last.covers(s, now) || r.versionChanged(ctx, s, current.version) {
 		err = r.reconcile(ctx, s)
 		current = comparison{changes: last.changes, version: s.version, at: now, requeueAfter: s.requeueAfter}
 	}

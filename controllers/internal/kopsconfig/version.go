@@ -23,6 +23,10 @@ func resolved(version target.Version, err error) *resolvedVersion {
 	return &resolvedVersion{value: version.Value}
 }
 
+func (r *Reconciler) versionChanged(ctx context.Context, s *scope, was *resolvedVersion) bool {
+	return was != nil && s.owner != nil && s.cluster != nil && *was != *resolved(r.version(ctx, s))
+}
+
 // blueprint returns what a new node of this config is made from, at the version it would have.
 func (r *Reconciler) blueprint(ctx context.Context, s *scope) (*target.Blueprint, target.Version, error) {
 	version, err := r.version(ctx, s)
