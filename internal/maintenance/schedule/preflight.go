@@ -17,7 +17,7 @@ import (
 const (
 	// agentGrace is how long a rollout gives the agent of a new Node to announce itself.
 	agentGrace = 5 * time.Minute
-	// maxEarlyChecks bounds the checks, in one round, of requests that could not start yet anyway.
+	// maxEarlyChecks bounds the checks, in one round, of requests that are not about to start.
 	maxEarlyChecks = 100
 	// maxRechecks bounds the checks, in one round, of requests that likely wait for the same thing.
 	maxRechecks = 3
@@ -87,11 +87,14 @@ func (c *Cluster) Candidates(earlier Verdicts) []Candidate {
 			}
 		case !verdict.Wait.IsZero():
 			waiting = append(waiting, m)
+		case !checked && run.KindOf(m.pending.Kind).NeedsTarget:
+			// This first check may have to wait for the store, so it comes before any fresh read.
+			if early++; early <= maxEarlyChecks {
+				candidates = append(candidates, c.candidate(m, false))
+			}
 		case c.stopped(c.table.Halts, m).IsZero() && m.closed().IsZero() && u.full(m).IsZero():
 			u.take(m)
 			candidates = append(candidates, c.candidate(m, true))
-		case !checked && early < maxEarlyChecks && run.KindOf(m.pending.Kind).NeedsTarget:
-			candidates, early = append(candidates, c.candidate(m, false)), early+1
 		}
 	}
 	slices.SortStableFunc(waiting, func(a, b *member) int { return cmp.Compare(earlier[a.Name].Round, earlier[b.Name].Round) })

@@ -61,7 +61,7 @@ func (d *Decision) NeedsTarget(group string) (node string, request record.Reques
 			continue
 		}
 		for _, m := range d.cluster.membersOf(g) {
-			if d.cluster.due(m, request) {
+			if d.cluster.due(m, request) && haltOf(d.Table.Halts, m, request) == nil {
 				return m.Name, request, true
 			}
 		}

@@ -78,7 +78,7 @@ func approve(Candidate) record.Wait { return record.Wait{} }
 func anyID() string { return "run" }
 
 func started(c *Cluster) (names string) {
-	for _, start := range round(c, nil, approve, anyID).Starts {
+	for _, start := range round(c, round(c, nil, approve, anyID).Verdicts, approve, anyID).Starts {
 		names += start.Name
 	}
 	return names
@@ -135,7 +135,7 @@ func TestWaitingUpgradesHoldUpNoReboot(t *testing.T) {
 		return record.Wait{}
 	}
 	first := round(cluster(nodes), nil, storeDown, anyID)
-	g.Expect(first.MoreToCheck).To(BeTrue())
+	g.Expect(first.Polls).To(BeTrue())
 	checks = 0
 	g.Expect(round(cluster(nodes), first.Verdicts, storeDown, anyID).Starts).To(ConsistOf(HaveField("Request.Kind", bootstrapv1.MaintenanceReboot)))
 	g.Expect(checks).To(Equal(maxRechecks))
