@@ -124,8 +124,13 @@ func (r *Reconciler) reconcile(ctx context.Context, p *progress, scope *nodestat
 	}
 	if snapshot.Damage != nil {
 		r.blockAll(ctx, p, scope, snapshot.Damage)
-		return nil
+	} else {
+		r.report(ctx, p, scope, snapshot)
 	}
+	return nil
+}
+
+func (r *Reconciler) report(ctx context.Context, p *progress, scope *nodestate.Scope, snapshot *nodestate.Snapshot) {
 	nodes := schedule.Evaluate(&snapshot.Snapshot).Assign(scope.Verdicts(), nil).PackageProgress()
 	current := map[string]*bootstrapv1.KopsPackage{}
 	for i := range scope.Packages {
@@ -139,7 +144,6 @@ func (r *Reconciler) reconcile(ctx context.Context, p *progress, scope *nodestat
 			p.note(r.writeStatus(ctx, current[request.Name], report))
 		}
 	}
-	return nil
 }
 
 // adopt sets the finalizer, without which nothing is installed, and the owner.
