@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
@@ -17,9 +18,12 @@ import (
 	"sigs.k8s.io/cluster-api/util/patch"
 	"sigs.k8s.io/cluster-api/util/paused"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/poll"
@@ -27,6 +31,7 @@ import (
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/workload"
 	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
 
 // +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kopsmanagedcontrolplanes,verbs=get;list;watch;patch
@@ -75,7 +80,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, opt
 		return []ctrl.Request{{NamespacedName: key}}
 	}
 	return ctrl.NewControllerManagedBy(mgr).
-		For(&controlplanev1.KopsManagedControlPlane{}).
+		For(&controlplanev1.KopsManagedControlPlane{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: notOnlySlots})).
 		WithOptions(options).
 		Owns(&corev1.Secret{}).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(controlPlaneOfCluster)).
@@ -83,6 +88,18 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, opt
 		WatchesRawSource(r.probeNews.Source(itself)).
 		WatchesRawSource(r.Workload.Clusters.GetClusterSource("kopsmanagedcontrolplane", controlPlaneOfCluster)).
 		Complete(r)
+}
+
+// notOnlySlots drops the writes of the slot table, of which a rollout makes several a second.
+func notOnlySlots(e event.UpdateEvent) bool {
+	before, after := e.ObjectOld.(*controlplanev1.KopsManagedControlPlane).DeepCopy(), e.ObjectNew.(*controlplanev1.KopsManagedControlPlane).DeepCopy()
+	if before.Annotations[schedule.TableAnnotation] == after.Annotations[schedule.TableAnnotation] {
+		return true
+	}
+	delete(before.Annotations, schedule.TableAnnotation)
+	delete(after.Annotations, schedule.TableAnnotation)
+	before.ResourceVersion = after.ResourceVersion
+	return !equality.Semantic.DeepEqual(before, after)
 }
 
 func controlPlaneOfCluster(_ context.Context, cluster client.Object) []ctrl.Request {

@@ -38,13 +38,20 @@ func (s *step) observe(ctx context.Context) (*observation, error) {
 	s.node, seen.readErr = s.readNode(remote)
 	s.confirmed = s.confirmed || seen.readErr == nil
 
-	if err := s.scope.ReadSettings(ctx); err != nil {
+	current, err := s.scope.Record(s.machine)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.scope.ReadSettingsFor(ctx, current.Run); err != nil {
 		return nil, err
 	}
 	s.scope.Machines, s.scope.Nodes = map[string]*clusterv1.Machine{s.machine.Name: s.machine}, map[string]*corev1.Node{s.nodeName: s.node}
-	var err error
-	if seen.Input, err = s.input(ctx, schedule.RunInput); err != nil {
+	snapshot, err := s.scope.Snapshot(ctx)
+	if err != nil {
 		return nil, err
+	}
+	if seen.Input = schedule.RunInput(&snapshot.Snapshot, s.machine.Name); snapshot.Damage != nil {
+		seen.Postponed = snapshot.Damage.Error()
 	}
 	if seen.signingKey, err = s.scope.SigningKey(ctx); problem.From(err) != nil {
 		seen.CannotSign = err.Error()
@@ -66,23 +73,11 @@ func (s *step) readNode(ctx context.Context) (*corev1.Node, error) {
 		return nil, err
 	}
 	if s.confirmed {
-		if n, err := s.scope.ReadNode(ctx, s.nodeName, false); err == nil && n != nil && n.UID == s.nodeUID {
+		if n, err := s.scope.ReadNode(ctx, s.nodeName, false); err == nil && n != nil && n.UID == s.nodeUID && !nodestate.IsNewer(s.nodeVersion, n.ResourceVersion) {
 			return n, nil
 		}
 	}
 	return s.scope.ReadNode(ctx, s.nodeName, true)
-}
-
-func (s *step) input(ctx context.Context, judge func(*schedule.Snapshot, string) run.Input) (run.Input, error) {
-	snapshot, err := s.scope.Snapshot(ctx)
-	if err != nil {
-		return run.Input{}, err
-	}
-	in := judge(&snapshot.Snapshot, s.machine.Name)
-	if snapshot.Damage != nil {
-		in.Postponed = snapshot.Damage.Error()
-	}
-	return in, nil
 }
 
 func (s *step) observeNode(ctx context.Context, seen *observation) (err error) {
@@ -92,7 +87,7 @@ func (s *step) observeNode(ctx context.Context, seen *observation) (err error) {
 	}
 	switch phase := seen.Record.Run.Phase; {
 	case seen.NeedsRoom():
-		return s.observeRoom(ctx, seen)
+		return s.scope.AddRoom(ctx, &seen.Input)
 	case phase == bootstrapv1.PhaseDraining:
 		return nodestate.Explain(s.observeDrain(ctx, seen))
 	case phase == bootstrapv1.PhaseSettling:
@@ -121,22 +116,6 @@ func (s *step) readReport(ctx context.Context, current *record.Run, signingKey e
 	}
 	open(s.storedReportKey)
 	return report, err
-}
-
-// observeRoom is the one look of a run at the whole cluster.
-func (s *step) observeRoom(ctx context.Context, seen *observation) error {
-	if err := s.scope.ReadMachines(ctx); err != nil {
-		return err
-	}
-	if err := s.scope.ReadNodes(ctx); err != nil {
-		return err
-	}
-	s.scope.Machines[s.machine.Name], s.scope.Nodes[s.nodeName] = s.machine, s.node
-	in, err := s.input(ctx, schedule.RunInputWithRoom)
-	if err == nil {
-		seen.Clearance = in.Clearance
-	}
-	return err
 }
 
 func (s *step) observeDrain(ctx context.Context, seen *observation) error {

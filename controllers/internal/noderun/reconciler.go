@@ -124,7 +124,7 @@ func (r *Reconciler) newStep(ctx context.Context, key client.ObjectKey) (*step, 
 		if current.Run == nil {
 			break
 		}
-		if known := r.track(key, scope, current.Run); known.confirmed || fresh {
+		if known := r.track(key, scope, current.Run); fresh || (known.confirmed && !nodestate.IsNewer(known.machineVersion, machine.ResourceVersion)) {
 			return &step{Reconciler: r, running: known, scope: scope, machine: machine}, nil
 		}
 	}

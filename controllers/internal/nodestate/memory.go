@@ -32,6 +32,11 @@ type memory struct {
 	table    parsedTable
 	catalog  parsedCatalog
 	verdicts schedule.Verdicts
+
+	// roomMu is held while the room is worked out, so that runs which need it together share the work.
+	roomMu sync.Mutex
+	room   schedule.Room
+	roomAt time.Time
 }
 
 type objectKey struct {
@@ -75,6 +80,9 @@ func (m *memory) remember(object client.Object) {
 	defer m.mu.Unlock()
 	m.ahead.Set(keyOf(object), laterOf(m, object), longestLag)
 }
+
+// replace is for what was read afresh. The API server is right even if its versions have gone back, as after a restore from backup.
+func (m *memory) replace(object client.Object) { m.ahead.Set(keyOf(object), object, longestLag) }
 
 // newest returns an object from a cache, or a later version that the cache has yet to see.
 func newest[T client.Object](m *memory, cached T) T {

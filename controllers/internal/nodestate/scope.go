@@ -13,6 +13,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
 
@@ -27,8 +28,9 @@ type Scope struct {
 	Machines     map[string]*clusterv1.Machine
 	Nodes        map[string]*corev1.Node
 
-	client *Client
-	memory *memory
+	client       *Client
+	memory       *memory
+	packagesRead bool
 }
 
 // Key names the Cluster.
@@ -43,6 +45,11 @@ func (s *Scope) ReadSettings(ctx context.Context) error {
 	return s.readSettings(ctx, s.client.Cached, true)
 }
 
+// ReadSettingsFor leaves out the packages unless the run changes some.
+func (s *Scope) ReadSettingsFor(ctx context.Context, current *record.Run) error {
+	return s.readSettings(ctx, s.client.Cached, current.Packages != nil)
+}
+
 // RereadSettings reads the Cluster and the settings afresh, so that no run starts after a pause,
 // or without a policy that was applied together with its request.
 func (s *Scope) RereadSettings(ctx context.Context) error {
@@ -51,7 +58,7 @@ func (s *Scope) RereadSettings(ctx context.Context) error {
 		return fmt.Errorf("reading the Cluster: %w", err)
 	}
 	s.Cluster = cluster
-	s.memory.remember(cluster)
+	s.memory.replace(cluster)
 	return s.readSettings(ctx, s.client.Live, len(s.Packages) > 0)
 }
 
@@ -73,6 +80,7 @@ func (s *Scope) readSettings(ctx context.Context, reader client.Reader, withPack
 		return nil
 	}
 	var err error
+	s.packagesRead = true
 	s.Packages, err = ListPackages(ctx, reader, s.Key())
 	for i := range s.Packages {
 		s.Packages[i] = *newest(s.memory, &s.Packages[i])
@@ -169,9 +177,7 @@ func read[T any, P interface {
 	if !fresh {
 		return newest(m, object), nil
 	}
-	// The API server is right even if its versions have gone back, as after a restore from backup.
-	m.ahead.Delete(keyOf(object))
-	m.remember(object)
+	m.replace(object)
 	return object, nil
 }
 

@@ -91,6 +91,9 @@ func (s *Scope) addGroups(snapshot *Snapshot) {
 }
 
 func (s *Scope) addPackages(ctx context.Context, snapshot *Snapshot) error {
+	if !s.packagesRead {
+		return nil
+	}
 	if len(s.Packages) == 0 {
 		s.memory.mu.Lock()
 		defer s.memory.mu.Unlock()

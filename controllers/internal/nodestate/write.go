@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
@@ -62,8 +63,20 @@ func (s *Scope) PatchNode(ctx context.Context, updated, base *corev1.Node) error
 func (s *Scope) wrote(object client.Object, err error) error {
 	if err == nil {
 		s.memory.remember(object)
+	} else if apierrors.IsConflict(err) && !isMachineOrNode(object) {
+		// What is remembered may be the cause, as after a restore from backup.
+		s.memory.ahead.Delete(keyOf(object))
 	}
 	return err
+}
+
+// isMachineOrNode reports that a conflict has the object read afresh.
+func isMachineOrNode(object client.Object) bool {
+	switch object.(type) {
+	case *clusterv1.Machine, *corev1.Node:
+		return true
+	}
+	return false
 }
 
 // Adopt gives an object the owner that makes clusterctl move take it along, and reports whether it lacked it.

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -31,6 +32,10 @@ const (
 	// nodeTimeout bounds what a round does for one node, and nodesAtOnce how many it serves side by side.
 	nodeTimeout = 20 * time.Second
 	nodesAtOnce = 16
+
+	// The slots in use grow by at most rampBurst at once, and then by rampRate a second. Runs that
+	// began together would also drain and end together, and in bursts overload the API servers.
+	rampBurst, rampRate = 10, 5
 
 	// Soon is the delay of a round that the last one has left work for.
 	Soon = 100 * time.Millisecond
@@ -58,6 +63,8 @@ type Reconciler struct {
 // history is what one round leaves to the next. Losing it costs only repeated work.
 type history struct {
 	rounds uint64
+	// ramp holds a token for each slot by which the table may grow.
+	ramp *rate.Limiter
 	// leftovers could not be removed yet.
 	leftovers []schedule.Leftover
 	// answered holds the requests on unmanaged Nodes that were refused.
@@ -94,7 +101,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	r.active.Store(req.NamespacedName, true)
 	defer r.State.Scheduled.Announce(req.NamespacedName)
-	past, _ := r.histories.LoadOrStore(req.NamespacedName, &history{reads: map[readKey]*storeRead{}, failedStarts: map[string]failedStart{}})
+	past, _ := r.histories.LoadOrStore(req.NamespacedName, &history{
+		ramp: rate.NewLimiter(rampRate, rampBurst), reads: map[readKey]*storeRead{}, failedStarts: map[string]failedStart{},
+	})
 	ro := &round{Reconciler: r, history: past.(*history), scope: scope}
 	ro.rounds++
 
@@ -145,6 +154,7 @@ func (ro *round) evaluate(ctx context.Context) (_ *schedule.Cluster, err error) 
 	if ro.snapshot.Damage != nil {
 		return nil, damaged{ro.snapshot.Damage}
 	}
+	ro.snapshot.SlotLimit = max(1, len(ro.snapshot.Table.Slots)+max(0, int(ro.ramp.TokensAt(ro.snapshot.Now))))
 	return schedule.Evaluate(&ro.snapshot.Snapshot), nil
 }
 
@@ -169,6 +179,10 @@ func (ro *round) act(ctx context.Context) error {
 	if err := ro.storeTable(ctx, rollouts); err != nil {
 		return ro.retryConflict(err)
 	}
+	if grown := len(d.Table.Slots) - len(ro.snapshot.Table.Slots); grown > 0 {
+		ro.ramp.AllowN(ro.snapshot.Now, min(grown, int(ro.ramp.TokensAt(ro.snapshot.Now))))
+	}
+	ro.scope.KeepRoom(d.Room(), ro.snapshot.Now)
 	startErrs := forEach(ctx, d.Starts, ro.begin)
 	errs := slices.Concat(startErrs, forEach(ctx, d.Updates(), ro.update))
 	if errors.Join(startErrs...) == nil {
@@ -182,6 +196,9 @@ func (ro *round) act(ctx context.Context) error {
 
 	if d.MoreToCheck {
 		ro.wakeIn(Soon)
+	}
+	if d.RampsUp {
+		ro.wakeIn(time.Second)
 	}
 	if d.Polls || len(ro.leftovers) > 0 {
 		ro.wakeIn(Poll)

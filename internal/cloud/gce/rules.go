@@ -1,6 +1,9 @@
 package gce
 
-import "regexp"
+import (
+	"regexp"
+	"sync"
+)
 
 // What GCE demands of an instance, for the generator and the check alike.
 
@@ -22,10 +25,11 @@ var (
 	withoutCloudInit = regexp.MustCompile(`(^|/)projects/(debian|rhel|rhel-sap|rocky-linux|rocky-linux-accelerator|centos|almalinux)-cloud/`)
 	withCloudInit    = regexp.MustCompile(`(^|/)projects/(ubuntu-os-cloud|ubuntu-os-pro-cloud|cos-cloud|kinvolk-public)/`)
 
-	labelKey   = regexp.MustCompile(`^[\p{Ll}\p{Lo}][-_\p{Ll}\p{Lo}\p{N}]{0,62}$`)
-	labelValue = regexp.MustCompile(`^[-_\p{Ll}\p{Lo}\p{N}]{0,63}$`)
+	// These two take 3 MiB, so they are compiled only if they are used.
+	labelKey   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\p{Ll}\p{Lo}][-_\p{Ll}\p{Lo}\p{N}]{0,62}$`) })
+	labelValue = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[-_\p{Ll}\p{Lo}\p{N}]{0,63}$`) })
 )
 
 func validLabel(key, value string) bool {
-	return labelKey.MatchString(key) && labelValue.MatchString(value)
+	return labelKey().MatchString(key) && labelValue().MatchString(value)
 }

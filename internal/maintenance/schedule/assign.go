@@ -21,6 +21,8 @@ type Decision struct {
 	// MoreToCheck says that another round would have new candidates, and Polls that something
 	// waits for which no event will come.
 	MoreToCheck, Polls bool
+	// RampsUp says that only the Snapshot's SlotLimit keeps a node from starting.
+	RampsUp bool
 
 	cluster  *Cluster
 	usage    *usage
@@ -90,6 +92,8 @@ func (d *Decision) place(m *member, verdicts Verdicts, newRunID func() string) {
 	switch wait := cmp.Or(c.stopped(d.Table.Halts, m), unmet, m.closed(), d.usage.full(m)); {
 	case !wait.IsZero():
 		d.waits[m] = wait
+	case d.usage.rampedUp(m):
+		d.waits[m], d.RampsUp = PreflightPending, true
 	case !verdict.Confirmed:
 		d.waits[m], d.MoreToCheck = PreflightPending, true
 	default:

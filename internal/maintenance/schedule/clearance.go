@@ -1,20 +1,26 @@
 package schedule
 
 import (
+	"cmp"
+
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
 // RunInput returns what the next step of a node's run depends on, but for its Observation and
-// NoRoom. The Snapshot need hold no other node, so the cost does not grow with the cluster.
+// its Room. The Snapshot need hold no other node, so the cost does not grow with the cluster.
 func RunInput(snapshot *Snapshot, name string) run.Input {
 	c := index(snapshot)
 	c.readRequests()
 	return c.runInput(c.byName[name])
 }
 
-// RunInputWithRoom is RunInput with NoRoom, which takes a Snapshot of the whole cluster. It also
-// heeds the failures of other nodes that have yet to reach the slot table.
-func RunInputWithRoom(snapshot *Snapshot, name string) run.Input {
+// Room says, for each run that holds a slot, what the other nodes mean for its leaving service.
+// It is keyed by the run's ID, and also heeds the failures that have yet to reach the slot table.
+type Room map[string]run.Clearance
+
+// RoomOf takes a Snapshot of the whole cluster, which needs no packages.
+func RoomOf(snapshot *Snapshot) Room {
 	c := index(snapshot)
 	c.table = c.updatedTable()
 	// Only the scheduler confirms that a slot is free. Until then the cache may just lack its run.
@@ -23,12 +29,37 @@ func RunInputWithRoom(snapshot *Snapshot, name string) run.Input {
 			other.holdsSlot = true
 		}
 	}
-	c.planPackages()
-	m := c.byName[name]
-	m.requested = c.requestsOf(m)
-	in := c.runInput(m)
-	in.NoRoom = c.newUsage().full(m).Message
-	return in
+	return c.room(c.table, c.newUsage())
+}
+
+// Room is what RoomOf would give once the Decision is carried out.
+func (d *Decision) Room() Room { return d.cluster.room(d.Table, d.usage) }
+
+func (c *Cluster) room(table Table, u *usage) Room {
+	room := make(Room, len(table.Slots))
+	for _, slot := range table.Slots {
+		m := c.byName[slot.Machine]
+		clearance := run.Clearance{NoRoom: u.full(m).Message}
+		if current := m.Record.Run; current != nil {
+			clearance.Postponed = haltedByAnother(table.Halts, m, current.Request)
+		}
+		room[slot.Run] = clearance
+	}
+	return room
+}
+
+// AddTo completes the input of a run that NeedsRoom, and reports whether it knows that run.
+func (r Room) AddTo(in *run.Input) bool {
+	clearance, known := r[in.Record.Run.ID]
+	in.NoRoom, in.Postponed = clearance.NoRoom, cmp.Or(in.Postponed, clearance.Postponed)
+	return known
+}
+
+func haltedByAnother(halts []Halt, m *member, request record.Request) string {
+	if halt := haltOf(halts, m, request); halt != nil && halt.Machine != m.Name {
+		return "the rollout halted at Machine " + halt.Machine
+	}
+	return ""
 }
 
 func (c *Cluster) runInput(m *member) run.Input {
@@ -39,9 +70,8 @@ func (c *Cluster) runInput(m *member) run.Input {
 	}
 	in.Withdrawn = m.withdrawn()
 	in.HaltPending = run.Halts(current) && len(c.missingHalts(c.snapshot.Table.Halts, m, current.Request, current.Message)) > 0
-	if halt := haltOf(c.table.Halts, m, current.Request); halt != nil && halt.Machine != m.Name {
-		in.Postponed = "the rollout halted at Machine " + halt.Machine
-	} else if closed := m.closed(); !closed.IsZero() {
+	in.Postponed = haltedByAnother(c.table.Halts, m, current.Request)
+	if closed := m.closed(); in.Postponed == "" && !closed.IsZero() {
 		in.Postponed = "the window has closed; " + closed.Message
 	}
 	return in

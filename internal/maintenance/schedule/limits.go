@@ -12,9 +12,9 @@ const maxFirstPackages = 100
 
 // usage counts a cluster's nodes against its policies' limits, as slots are handed out.
 type usage struct {
-	tallies map[tallyKey]*tally
-	taken   map[*member]bool
-	slots   int
+	tallies          map[tallyKey]*tally
+	taken            map[*member]bool
+	slots, slotLimit int
 }
 
 // tallyKey stands for all of a policy's nodes, or for those in one failure domain.
@@ -31,7 +31,7 @@ type tally struct {
 }
 
 func (c *Cluster) newUsage() *usage {
-	u := &usage{tallies: map[tallyKey]*tally{}, taken: map[*member]bool{}, slots: len(c.table.Slots)}
+	u := &usage{tallies: map[tallyKey]*tally{}, taken: map[*member]bool{}, slots: len(c.table.Slots), slotLimit: c.snapshot.SlotLimit}
 	for _, m := range c.members {
 		u.count(m, 1)
 	}
@@ -96,6 +96,11 @@ func (u *usage) fits(key tallyKey, value *intstr.IntOrString, m *member) bool {
 		return t.unavailable <= t.limit(value)
 	}
 	return t.unavailable < t.limit(value)
+}
+
+// rampedUp reports that no further slot may be taken for now.
+func (u *usage) rampedUp(m *member) bool {
+	return u.slotLimit > 0 && u.slots >= u.slotLimit && !u.holds(m) && !m.firstPackages()
 }
 
 // full says which limit m would exceed.

@@ -92,7 +92,7 @@ func (c *Cluster) Candidates(earlier Verdicts) []Candidate {
 			if early++; early <= maxEarlyChecks {
 				candidates = append(candidates, c.candidate(m, false))
 			}
-		case c.stopped(c.table.Halts, m).IsZero() && m.closed().IsZero() && u.full(m).IsZero():
+		case c.stopped(c.table.Halts, m).IsZero() && m.closed().IsZero() && u.full(m).IsZero() && !u.rampedUp(m):
 			u.take(m)
 			candidates = append(candidates, c.candidate(m, true))
 		}

@@ -147,6 +147,14 @@ func TestAClusterIsAtRestUntilSomethingIsAsked(t *testing.T) {
 	g.Expect(round(cluster(asking(1)), nil, approve, anyID).AtRest()).To(BeFalse())
 }
 
+func TestTheSlotLimitHoldsBackOnlyWhatIsOverIt(t *testing.T) {
+	snapshot := &Snapshot{Now: epoch, Nodes: asking(6), SlotLimit: 2, Policies: []bootstrapv1.KopsMaintenancePolicy{newPolicy("p", spec{MaxUnavailable: new(intstr.FromInt(3))})}}
+	g := NewWithT(t)
+	g.Expect(round(Evaluate(snapshot), nil, approve, anyID)).To(And(HaveField("Starts", HaveLen(2)), HaveField("RampsUp", true)))
+	snapshot.SlotLimit = 4
+	g.Expect(round(Evaluate(snapshot), nil, approve, anyID)).To(And(HaveField("Starts", HaveLen(3)), HaveField("RampsUp", false)))
+}
+
 func TestDecidingChangesNoInput(t *testing.T) {
 	snapshot := func() *Snapshot {
 		nodes := asking(3)

@@ -183,7 +183,7 @@ func (s *simulation) advance(h *host) {
 		seen.Report = h.report
 	}
 	if in.Observation = seen; in.NeedsRoom() {
-		in.Clearance = RunInputWithRoom(s.snapshot(s.names, self), h.machine.Name).Clearance
+		s.Expect(RoomOf(s.snapshot(s.names, self)).AddTo(&in)).To(BeTrue())
 	}
 	before := *h.record.Run
 	if !s.store(h, run.Advance(in)) {

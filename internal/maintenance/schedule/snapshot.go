@@ -18,12 +18,14 @@ import (
 // Snapshot is one cluster at one moment. Any of it may come from a stale cache, so long as a
 // Decision is stored by compare-and-swap and what Cluster.Unconfirmed names is read again first.
 type Snapshot struct {
-	Now      time.Time
-	Paused   bool
-	Table    Table
-	Nodes    []Node
-	Groups   []Group
-	Policies []bootstrapv1.KopsMaintenancePolicy
+	Now    time.Time
+	Paused bool
+	Table  Table
+	// SlotLimit, unless it is zero, bounds the slots in use for now, so that a large rollout ramps up.
+	SlotLimit int
+	Nodes     []Node
+	Groups    []Group
+	Policies  []bootstrapv1.KopsMaintenancePolicy
 	// Packages is nil if the cluster has no KopsPackage.
 	Packages *packages.Catalog
 	// PackagesUnprotected says that a KopsPackage lacks its finalizer, so that none may be installed yet.
