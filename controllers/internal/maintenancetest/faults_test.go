@@ -16,6 +16,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/scheduler"
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 	"github.com/capkops/capkops/internal/test/scripted"
 )
@@ -179,7 +180,8 @@ func TestDeletionOfANodeHaltsOnceTheHostHasChanged(t *testing.T) {
 			f.settle()
 			f.invariant = nil
 			f.Expect(f.applied()).To(Equal([]int{1, 0}))
-			f.Expect(w.record()).To(ended(bootstrapv1.OutcomeAbandoned, "after the host began to change"))
+			f.Expect(w.record()).To(ended(bootstrapv1.OutcomeBroken, "after the host began to change"))
+			f.Expect(record.StatusOf(w.machine()).Failed()).To(BeTrue())
 			f.Expect(f.rollout(bootstrapv1.MaintenanceReboot).State).To(Equal(bootstrapv1.RolloutHalted))
 
 			f.unannotate(f.deploymentNow(), node.RebootAnnotation)

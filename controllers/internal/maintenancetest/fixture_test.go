@@ -89,7 +89,7 @@ func newNamespace(t *testing.T) *fixture {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "t"}}
 	f.create(namespace)
 	f.namespace = namespace.Name
-	f.Expect(remote.Create(f.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}})).To(Succeed())
+	f.Expect(workloadAPI.Create(f.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}})).To(Succeed())
 	f.newStore()
 	f.cluster, f.controlPlane = testenv.NewCluster(f.namespace, "c", controlplanev1.KopsManagedControlPlaneSpec{
 		StateStore: controlplanev1.StateStore{URL: f.s3.URL, CredentialsSecretName: "store"}, ClusterName: f.store.ClusterName, KubernetesReleaseURL: releases.URL,
@@ -115,10 +115,10 @@ func (f *fixture) trustSigningKey() {
 func adminOf(object client.Object, namespace string) client.Client {
 	switch object.(type) {
 	case *corev1.Node, *corev1.Pod, *appsv1.ReplicaSet, *policyv1.PodDisruptionBudget, *rbacv1.Role, *rbacv1.RoleBinding, *authorizationv1.SubjectAccessReview:
-		return remote.Client
+		return workloadAPI.Client
 	case *corev1.Secret:
 		if namespace == metav1.NamespaceSystem {
-			return remote.Client
+			return workloadAPI.Client
 		}
 	}
 	return api.Client

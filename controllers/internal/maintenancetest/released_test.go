@@ -91,7 +91,7 @@ func (f *fixture) restoreWorker(saved released.Worker, snapshotName string) {
 	n := saved.Node.DeepCopy()
 	n.UID, n.ManagedFields = "", nil
 	// The release has set the cordon, if there is one.
-	f.Expect(remote.Client.Create(f.ctx, n, client.FieldOwner(nodestate.FieldOwner))).To(Succeed())
+	f.Expect(workloadAPI.Client.Create(f.ctx, n, client.FieldOwner(nodestate.FieldOwner))).To(Succeed())
 	w := f.attachAgent(n.Name)
 	if strings.HasPrefix(snapshotName, "packages") {
 		w.OnApply = nil

@@ -22,6 +22,12 @@ func TestLosingTheRolloutsRepeatsNothing(t *testing.T) {
 		"removed": func(f *fixture) { f.unannotate(f.deploymentNow(), bootstrapv1.RolloutsAnnotation) },
 		"damaged": func(f *fixture) { f.annotate(f.deploymentNow(), bootstrapv1.RolloutsAnnotation, "{") },
 		"emptied": func(f *fixture) { f.annotate(f.deploymentNow(), bootstrapv1.RolloutsAnnotation, `{"Reboot":{}}`) },
+		"replaced by an earlier rollout": func(f *fixture) {
+			f.annotate(f.deploymentNow(), bootstrapv1.RolloutsAnnotation, `{"Upgrade":{"id":"zero","state":"Completed","started":"2020-01-01T00:00:00Z"}}`)
+		},
+		"replaced by an earlier state": func(f *fixture) {
+			f.annotate(f.deploymentNow(), bootstrapv1.RolloutsAnnotation, strings.Replace(f.deploymentNow().Annotations[bootstrapv1.RolloutsAnnotation], "Completed", "Running", 1))
+		},
 		"once every Machine was replaced": func(f *fixture) {
 			f.delete(f.workers[0].machine())
 			f.unannotate(f.deploymentNow(), bootstrapv1.RolloutsAnnotation)
@@ -121,6 +127,25 @@ func TestRecordsThatMakeNoSenseAreNamed(t *testing.T) {
 			f.Expect(f.applied()).To(Equal([]int{1, 1}))
 		})
 	}
+}
+
+func TestANodeWhoseRecordIsRemovedInMidRunIsBroken(t *testing.T) {
+	f, w := rebootHeldAt(t, node.StateApplying)
+	next := f.worker()
+	f.annotate(next.node(), node.RebootAnnotation, "one")
+	f.unannotate(w.node(), node.RebootAnnotation)
+	f.unannotate(w.machine(), bootstrapv1.MaintenanceAnnotation)
+	f.settle()
+	f.Expect(f.maintaining()).To(condition(metav1.ConditionFalse, controlplanev1.MaintenanceNodeBrokenReason, "the record of its run was lost"))
+	f.Expect(next.Plans).To(BeEmpty(), "the node keeps its slot")
+	f.Expect(w.node().Annotations).NotTo(HaveKey(node.PlanAnnotation))
+
+	w.HoldAt = ""
+	f.settle()
+	f.annotate(w.node(), node.RebootAnnotation, "two")
+	f.after(time.Second)
+	w.expectInService()
+	f.Expect(f.applied()).To(Equal([]int{2, 1}))
 }
 
 func TestATableThatMakesNoSenseStallsAndStrandsNoNode(t *testing.T) {

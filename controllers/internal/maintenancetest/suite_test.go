@@ -17,8 +17,8 @@ import (
 )
 
 var (
-	// api is the management cluster, and remote the workload cluster of every test.
-	api, remote *testenv.APIServer
+	// api is the management cluster, and workloadAPI the workload cluster of every test.
+	api, workloadAPI *testenv.APIServer
 	// manager has only the permissions that a release gives, and supplied only those that the
 	// manual lists for a supplied kubeconfig.
 	managerConfig     *rest.Config
@@ -55,10 +55,10 @@ func runSuite(m *testing.M) (code int, err error) {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, api.Stop()) }()
-	if remote, err = testenv.StartAPIServer(testenv.Options{}); err != nil {
+	if workloadAPI, err = testenv.StartAPIServer(testenv.Options{}); err != nil {
 		return 0, err
 	}
-	defer func() { err = errors.Join(err, remote.Stop()) }()
+	defer func() { err = errors.Join(err, workloadAPI.Stop()) }()
 	user, err := api.ManagerUser(context.Background())
 	if err != nil {
 		return 0, err
@@ -74,9 +74,9 @@ func runSuite(m *testing.M) (code int, err error) {
 }
 
 func suppliedClient(ctx context.Context, without ...string) (client.WithWatch, error) {
-	user, err := remote.WorkloadUser(ctx, without...)
+	user, err := workloadAPI.WorkloadUser(ctx, without...)
 	if err != nil {
 		return nil, err
 	}
-	return client.NewWithWatch(user.Config(), client.Options{Scheme: remote.Scheme})
+	return client.NewWithWatch(user.Config(), client.Options{Scheme: workloadAPI.Scheme})
 }

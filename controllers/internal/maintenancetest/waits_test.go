@@ -8,11 +8,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/scheduler"
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 func (f *fixture) closedWindow() {
@@ -24,6 +26,13 @@ func (f *fixture) needSecret(name string) {
 	for _, w := range f.workers {
 		f.patch(get[bootstrapv1.KopsConfig](f, f.namespace, w.Node), `{"spec":{"files":[{"path":"/etc/x","contentFrom":{"secret":{"name":%q,"key":"k"}}}]}}`, name)
 	}
+}
+
+func (f *fixture) costOfARead() int64 {
+	f.readStore()
+	before := f.s3.Requests()
+	f.readStore()
+	return f.s3.Requests() - before
 }
 
 func TestAWaitCostsOneWriteOfEachObjectAndOneReadOfTheStore(t *testing.T) {
@@ -40,12 +49,7 @@ func TestAWaitCostsOneWriteOfEachObjectAndOneReadOfTheStore(t *testing.T) {
 			w := f.worker()
 			arrange(f)
 			f.settle()
-			f.readStore()
-			before := f.s3.Requests()
-			f.readStore()
-			oneRead := f.s3.Requests() - before
-
-			writes, before := f.writes, f.s3.Requests()
+			oneRead, writes, before := f.costOfARead(), f.writes, f.s3.Requests()
 			f.annotate(w.machine(), node.UpgradeAnnotation, "one")
 			f.settle()
 			for range 30 {
@@ -68,11 +72,11 @@ func TestARolloutThatWaitedGoesOnWhenItCan(t *testing.T) {
 	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade)).To(And(HaveField("Reason", bootstrapv1.FileSecretInvalidReason), HaveField("Message", ContainSubstring("Secret late"))))
 	f.expectNoWrite()
 
-	reads := f.s3.Requests()
+	oneRead, before := f.costOfARead(), f.s3.Requests()
 	f.create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "late"}, StringData: map[string]string{"k": "v"}})
 	f.settle()
 	f.Expect(f.applied()).To(HaveEach(1))
-	f.Expect(f.s3.Requests()).To(Equal(reads), "a rollout reads the store once, and not for each node")
+	f.Expect(f.s3.Requests()-before).To(Equal(oneRead), "it reads the store once when it goes on, and not for each node")
 }
 
 func TestARequestIsAnsweredFromALaterReadOfTheStore(t *testing.T) {
@@ -83,6 +87,27 @@ func TestARequestIsAnsweredFromALaterReadOfTheStore(t *testing.T) {
 	f.annotate(w.machine(), node.UpgradeAnnotation, "one")
 	f.settle()
 	f.Expect(w.record()).To(ended(bootstrapv1.OutcomeSucceeded, "v1.34.5"))
+}
+
+func TestARequestThatWasHeldBackStartsFromALaterReadOfTheStore(t *testing.T) {
+	for name, askedOf := range map[string]func(*fixture) client.Object{
+		"a rollout":   func(f *fixture) client.Object { return f.deploymentNow() },
+		"one Machine": func(f *fixture) client.Object { return f.workers[0].machine() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.deployment(1)
+			policy := f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{Paused: true})
+			f.annotate(askedOf(f), node.UpgradeAnnotation, "one")
+			f.settle()
+			outdated := f.workers[0].targetDigest(newVersion)
+			f.Expect(f.store.Set(teststore.WorkerConfig("nodes"), 77.0, "KubeletConfig", "maxPods")).To(Succeed())
+			f.patch(policy, `{"spec":{"paused":false}}`)
+			f.settle()
+			f.readStore()
+			f.Expect(f.workers[0].Applied).To(ConsistOf(HaveField("Configuration.Digest", And(Equal(f.workers[0].targetDigest(newVersion)), Not(Equal(outdated))))))
+		})
+	}
 }
 
 func TestARefusalWaitsForNoWindow(t *testing.T) {

@@ -107,11 +107,11 @@ func (m *wholeManager) waitForOtherControllers() {
 	set := &appsv1.StatefulSet{ObjectMeta: meta, Spec: appsv1.StatefulSetSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: template}}
 	meta.Name = "legacy"
 	controller := &corev1.ReplicationController{ObjectMeta: meta, Spec: corev1.ReplicationControllerSpec{Template: &template}}
-	m.Expect(remote.Create(m.ctx, set, controller)).To(Succeed())
+	m.Expect(workloadAPI.Create(m.ctx, set, controller)).To(Succeed())
 	setReady := func(ready int) {
 		for _, object := range []client.Object{set, controller} {
 			patch := client.RawPatch(apitypes.MergePatchType, fmt.Appendf(nil, `{"status":{"replicas":1,"readyReplicas":%d}}`, ready))
-			m.Expect(remote.Client.Status().Patch(m.ctx, object, patch)).To(Succeed())
+			m.Expect(workloadAPI.Client.Status().Patch(m.ctx, object, patch)).To(Succeed())
 		}
 	}
 	setReady(1)
@@ -143,7 +143,7 @@ func (m *wholeManager) keepAnothersCordon() {
 	m.eventually(func() any { return w.Applied }).Should(HaveLen(1))
 	// An apply shares the cordon in one write. To remove it and set it again would race with the manager.
 	cordon := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Node","metadata":{"name":%q},"spec":{"unschedulable":true}}`, w.Node)
-	m.Expect(remote.Client.Patch(m.ctx, w.node(), client.RawPatch(apitypes.ApplyPatchType, cordon), client.FieldOwner("someone-else"))).To(Succeed())
+	m.Expect(workloadAPI.Client.Patch(m.ctx, w.node(), client.RawPatch(apitypes.ApplyPatchType, cordon), client.FieldOwner("someone-else"))).To(Succeed())
 	w.HoldAt = ""
 	m.await(w, ended(bootstrapv1.OutcomeSucceeded, ""))
 	m.Expect(w.cordoned()).To(BeTrue())
@@ -215,11 +215,11 @@ func startWholeManager(t *testing.T) *wholeManager {
 
 // suppliedKubeconfig leads through a proxy, since the manager makes its own transports from it.
 func (m *wholeManager) suppliedKubeconfig() []byte {
-	user, err := remote.WorkloadUser(m.ctx)
+	user, err := workloadAPI.WorkloadUser(m.ctx)
 	m.Expect(err).NotTo(HaveOccurred())
 	transport, err := rest.TransportFor(user.Config())
 	m.Expect(err).NotTo(HaveOccurred())
-	target, err := url.Parse(remote.Config.Host)
+	target, err := url.Parse(workloadAPI.Config.Host)
 	m.Expect(err).NotTo(HaveOccurred())
 	proxy := httptest.NewUnstartedServer(&httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }, Transport: m.noteForbidden(transport), ErrorLog: log.New(io.Discard, "", 0),

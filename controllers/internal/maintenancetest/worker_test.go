@@ -53,9 +53,9 @@ func (f *fixture) worker() *worker {
 
 func (f *fixture) attachAgent(name string) *worker {
 	f.t.Cleanup(func() {
-		f.Expect(client.IgnoreNotFound(remote.Client.Delete(context.Background(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))).To(Succeed())
+		f.Expect(client.IgnoreNotFound(workloadAPI.Client.Delete(context.Background(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))).To(Succeed())
 	})
-	w := &worker{f: f, Agent: scripted.Agent{Client: remote.Client, Node: name, Trusted: f.trusted, Now: f.clock.Now}}
+	w := &worker{f: f, Agent: scripted.Agent{Client: workloadAPI.Client, Node: name, Trusted: f.trusted, Now: f.clock.Now}}
 	w.OnApply = func(n *corev1.Node) {
 		f.Expect(n.Spec.Unschedulable).To(BeTrue(), "the host changed without a cordon")
 		f.Expect(n.Annotations).To(HaveKeyWithValue(run.ScaleDownDisabledAnnotation, "true"))
@@ -77,7 +77,7 @@ func (w *worker) cordon(on bool) { w.f.patch(w.node(), `{"spec":{"unschedulable"
 func (w *worker) setReady(status corev1.ConditionStatus) {
 	n := w.node()
 	n.Status.Conditions[0].Status = status
-	w.f.Expect(remote.Client.Status().Update(w.f.ctx, n)).To(Succeed())
+	w.f.Expect(workloadAPI.Client.Status().Update(w.f.ctx, n)).To(Succeed())
 }
 
 func (w *worker) record() bootstrapv1.MaintenanceRecord {
@@ -112,7 +112,7 @@ func waiting(message string) types.GomegaMatcher {
 // bodies returns the Secrets, Roles and RoleBindings of the node's runs.
 func (w *worker) bodies() (found []client.Object) {
 	for _, list := range []client.ObjectList{&corev1.SecretList{}, &rbacv1.RoleList{}, &rbacv1.RoleBindingList{}} {
-		w.f.Expect(remote.Client.List(w.f.ctx, list, client.InNamespace(metav1.NamespaceSystem))).To(Succeed())
+		w.f.Expect(workloadAPI.Client.List(w.f.ctx, list, client.InNamespace(metav1.NamespaceSystem))).To(Succeed())
 		w.f.Expect(meta.EachListItem(list, func(item runtime.Object) error {
 			if object := item.(client.Object); slices.ContainsFunc(object.GetOwnerReferences(), func(o metav1.OwnerReference) bool { return o.Name == w.Node }) {
 				found = append(found, object)
@@ -135,7 +135,7 @@ func (w *worker) expectInService() {
 
 func (w *worker) events() (reasons []string) {
 	list := &corev1.EventList{}
-	w.f.Expect(remote.Client.List(w.f.ctx, list, client.MatchingFields{"involvedObject.name": w.Node})).To(Succeed())
+	w.f.Expect(workloadAPI.Client.List(w.f.ctx, list, client.MatchingFields{"involvedObject.name": w.Node})).To(Succeed())
 	for _, event := range list.Items {
 		reasons = append(reasons, event.Reason)
 	}
@@ -162,7 +162,7 @@ func (f *fixture) setPodReady(pod *corev1.Pod, status corev1.ConditionStatus) {
 
 func (f *fixture) pods() (names []string) {
 	list := &corev1.PodList{}
-	f.Expect(remote.Client.List(f.ctx, list, client.InNamespace(f.namespace))).To(Succeed())
+	f.Expect(workloadAPI.Client.List(f.ctx, list, client.InNamespace(f.namespace))).To(Succeed())
 	for _, pod := range list.Items {
 		names = append(names, pod.Name)
 	}
@@ -254,7 +254,7 @@ func (f *fixture) holdAll(state node.State) {
 func (f *fixture) neverCordonMoreThan(limit int) {
 	f.invariant = func() {
 		nodes := &corev1.NodeList{}
-		f.Expect(remote.Client.List(f.ctx, nodes)).To(Succeed())
+		f.Expect(workloadAPI.Client.List(f.ctx, nodes)).To(Succeed())
 		cordoned := slices.DeleteFunc(nodes.Items, func(n corev1.Node) bool { return !n.Spec.Unschedulable })
 		f.Expect(len(cordoned)).To(BeNumerically("<=", limit))
 	}

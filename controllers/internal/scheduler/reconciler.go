@@ -69,6 +69,8 @@ type history struct {
 	leftovers []schedule.Leftover
 	// answered holds the requests on unmanaged Nodes that were refused.
 	answered map[string]bool
+	// heldIn holds, for each node that waits, the latest round in which more than its turn held it back.
+	heldIn map[string]uint64
 	// progressAt is when progress alone was last written.
 	progressAt time.Time
 
@@ -192,7 +194,7 @@ func (ro *round) act(ctx context.Context) error {
 		ro.wakeIn(Soon)
 	}
 	ro.refuseUnmanagedNodes(ctx)
-	ro.forgetReads()
+	ro.reviewReads()
 
 	if d.MoreToCheck {
 		ro.wakeIn(Soon)

@@ -30,36 +30,50 @@ type readKey struct {
 	request record.Request
 }
 
-// storeRead is the one read of the store that a request asks for, however long it waits.
+// storeRead is a read of the store that a request has asked for: when it is made, and once more
+// when it is about to start after it was held back. While it waits it asks for none.
 type storeRead struct {
 	read  statestore.Read
 	asked time.Time
-	// round is the latest that has needed it.
-	round uint64
+	// askedIn is the round that has asked for it, and neededIn the latest that has needed it.
+	askedIn, neededIn uint64
 }
 
-func (ro *round) storeReadFor(n *schedule.Node, request record.Request) storeRead {
+func (ro *round) storeReadFor(n *schedule.Node, request record.Request, starting bool) storeRead {
 	key := readKey{n.Name, request}
 	if request.Source == bootstrapv1.SourceMachineDeployment {
 		key.owner = n.Group
 	}
 	ro.mu.Lock()
 	defer ro.mu.Unlock()
-	if ro.reads[key] == nil {
-		// A policy's request comes from the latest read, and needs no later one.
-		if ro.reads[key] = (&storeRead{asked: ro.snapshot.Now}); request.Source != bootstrapv1.SourcePolicy {
+	if known := ro.reads[key]; known == nil || (starting && known.askedIn <= ro.heldIn[n.Name]) {
+		// A policy's request comes from the latest read, and at first needs no later one.
+		if ro.reads[key] = (&storeRead{asked: ro.snapshot.Now, askedIn: ro.rounds}); known != nil || request.Source != bootstrapv1.SourcePolicy {
 			ro.reads[key].read = ro.Stores.RequestRead(ro.scope.ControlPlane)
 		}
 	}
-	ro.reads[key].round = ro.rounds
+	ro.reads[key].neededIn = ro.rounds
 	return *ro.reads[key]
 }
 
-// forgetReads lets a request that is made again have a new read.
-func (ro *round) forgetReads() {
+// reviewReads notes which nodes are held back, and lets a request that is made again have a new read.
+func (ro *round) reviewReads() {
+	heldIn := map[string]uint64{}
+	for name, wait := range ro.decision.Waits() {
+		switch wait.Reason {
+		case bootstrapv1.WaitForPreflightReason, controlplanev1.WaitingForStoreReason, bootstrapv1.WaitMaxUnavailableReason, bootstrapv1.WaitFailureDomainReason:
+			// It only waits for its turn.
+			if before, ok := ro.heldIn[name]; ok {
+				heldIn[name] = before
+			}
+		default:
+			heldIn[name] = ro.rounds
+		}
+	}
+	ro.heldIn = heldIn
 	maps.DeleteFunc(ro.reads, func(key readKey, read *storeRead) bool {
 		if key.request.Source != bootstrapv1.SourceMachineDeployment {
-			return read.round != ro.rounds && ro.decision.Verdicts[key.owner].Request != key.request
+			return read.neededIn != ro.rounds && ro.decision.Verdicts[key.owner].Request != key.request
 		}
 		return !slices.ContainsFunc(ro.snapshot.Groups, func(g schedule.Group) bool { return g.Name == key.owner && slices.Contains(g.Requests, key.request) })
 	})
@@ -75,7 +89,7 @@ func (ro *round) waitForStore(err error, read storeRead) record.Wait {
 
 // checkTarget resolves the configuration that the node is to get.
 func (ro *round) checkTarget(ctx context.Context, c *checked) schedule.Verdict {
-	read := ro.storeReadFor(c.Node, c.Request)
+	read := ro.storeReadFor(c.Node, c.Request, c.HasSlot)
 	var verdict schedule.Verdict
 	err := ro.Stores.AwaitRead(ro.scope.ControlPlane, read.read)
 	if err == nil {
@@ -148,7 +162,7 @@ func (ro *round) rolloutTarget(ctx context.Context, deployment *clusterv1.Machin
 	if !needed {
 		return schedule.Target{}
 	}
-	read := ro.storeReadFor(&schedule.Node{Name: name, Group: deployment.Name}, request)
+	read := ro.storeReadFor(&schedule.Node{Name: name, Group: deployment.Name}, request, false)
 	version, err := ro.rolloutVersion(ctx, deployment, ro.scope.Machines[name], read)
 	target := schedule.Target{Version: version, Wait: ro.waitForStore(err, read)}
 	if err == nil && version == "" {

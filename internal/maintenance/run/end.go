@@ -54,9 +54,11 @@ func (s *step) abandon() {
 	switch {
 	case s.HaltPending:
 		return
-	case s.run.Phase == bootstrapv1.PhaseEnding:
+	case s.run.Phase == bootstrapv1.PhaseEnding || s.run.Outcome == bootstrapv1.OutcomeBroken:
 	case !s.Deleting && slices.Contains(hostChangedPhases, s.run.Phase):
-		s.end(bootstrapv1.OutcomeAbandoned, "the Node was deleted after the host began to change")
+		// The phase stays, and with it the protection, until the halt is stored: a health check would delete the Machine at once.
+		s.run.Outcome, s.run.Message = bootstrapv1.OutcomeBroken, "the Node was deleted after the host began to change"
+		s.Record.Broken = s.run.Message
 		return
 	default:
 		s.run.Outcome, s.run.Message = bootstrapv1.OutcomeAbandoned, "the Machine or its Node was deleted"

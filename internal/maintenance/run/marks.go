@@ -29,9 +29,6 @@ func wantedMarks(r *record.Record) bootstrapv1.MaintenanceMarks {
 			marks.ScaleDownDisabled, marks.SkipRemediation = true, true
 		case bootstrapv1.PhaseUnresponsive:
 			marks.Cordon = marks.Cordon || Drains(run)
-		case bootstrapv1.PhaseEnding:
-			// A health check would delete the Machine of a deleted Node at once, and the halt with it.
-			marks.SkipRemediation = run.Outcome == bootstrapv1.OutcomeAbandoned
 		}
 	}
 	return marks

@@ -138,10 +138,9 @@ func WithWait(r record.Record, wait record.Wait) record.Record {
 	return r
 }
 
-// Halts reports whether the run stops the other nodes of its rollout. An abandoned run is stored
-// as such only if its Node was deleted after the host began to change.
+// Halts reports whether the run stops the other nodes of its rollout.
 func Halts(run *record.Run) bool {
-	return record.IsFailure(run.Outcome) || run.Outcome == bootstrapv1.OutcomeAbandoned || run.Phase == bootstrapv1.PhaseUnresponsive
+	return record.IsFailure(run.Outcome) || run.Phase == bootstrapv1.PhaseUnresponsive
 }
 
 // step owns its copy of the record.

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"time"
 
@@ -9,6 +10,9 @@ import (
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
+
+const lostRunMessage = "the record of its run was lost, so the result is unknown; unless you ask for it again, " +
+	"remove the Node's scale-down-disabled and the Machine's skip-remediation annotation"
 
 // Decision is what to do about a Cluster. Nothing may start until its Table is stored.
 type Decision struct {
@@ -68,7 +72,7 @@ func (c *Cluster) Assign(verdicts Verdicts, newRunID func() string) *Decision {
 		m := c.byName[slot.Machine]
 		// A Machine that vanishes from a paused Cluster may have been moved, and its run with it.
 		if slot.Run != "" && !c.endedCleanly(slot) && (m != nil || !c.snapshot.Paused) {
-			d.Leftovers = append(d.Leftovers, Leftover{Slot: slot, MayHavePlan: m == nil || m.Deleting})
+			d.Leftovers = append(d.Leftovers, Leftover{Slot: slot, MayHavePlan: m == nil || m.Deleting || m.Record.Run == nil})
 		}
 	}
 	return d
@@ -104,6 +108,17 @@ func (d *Decision) place(m *member, verdicts Verdicts, newRunID func() string) {
 	}
 }
 
+// Waits yields what each node with a pending request waits for.
+func (d *Decision) Waits() iter.Seq2[string, record.Wait] {
+	return func(yield func(string, record.Wait) bool) {
+		for m, wait := range d.waits {
+			if !yield(m.Name, wait) {
+				return
+			}
+		}
+	}
+}
+
 // Update is a change to a node that has no run and is not starting one.
 type Update struct {
 	Name   string
@@ -134,6 +149,13 @@ func (d *Decision) recordAtRest(m *member) record.Record {
 		refused := record.Result{Request: *m.pending, Outcome: bootstrapv1.OutcomeRefused, Message: why, Time: record.Timestamp(c.snapshot.Now)}
 		return record.WithResult(r, refused, m.requested)
 	}
+	if m.lostRun {
+		// Marks that are there are taken for the run's, so that a new run removes them.
+		r.Broken, r.Owns = lostRunMessage, bootstrapv1.MaintenanceMarks{
+			Cordon: m.Object.Spec.Unschedulable, ScaleDownDisabled: run.ScaleDownDisabled(m.Object), SkipRemediation: m.SkipRemediation,
+		}
+		return r
+	}
 	// A rollout's waits are told once, on its group, and not on each of its nodes.
 	switch wait, waits := d.waits[m]; {
 	case !waits || (m.pending.Source != bootstrapv1.SourceMachine && m.pending.Source != bootstrapv1.SourceInPlaceUpdate):
@@ -144,7 +166,7 @@ func (d *Decision) recordAtRest(m *member) record.Record {
 	r.Packages.Failures, r.Results = c.currentFailures(m), m.withDismissals()
 	// Someone has fixed the node and uncordoned it.
 	if r.Broken != "" && m.Object != nil && run.Ready(m.Object) && !m.Object.Spec.Unschedulable && !m.leaving() {
-		r.Broken, r.Owns.Cordon = "", false
+		r.Broken, r.Owns = "", bootstrapv1.MaintenanceMarks{}
 	}
 	return r
 }

@@ -33,6 +33,8 @@ type member struct {
 	requested []record.Request
 	pending   *record.Request
 	holdsSlot bool
+	// lostRun says that its Node shows a run of which its record knows nothing.
+	lostRun bool
 }
 
 // Evaluate works out where a whole cluster stands.
@@ -53,7 +55,7 @@ func Evaluate(snapshot *Snapshot) *Cluster {
 func index(snapshot *Snapshot) *Cluster {
 	c := &Cluster{snapshot: snapshot, table: snapshot.Table, byName: make(map[string]*member, len(snapshot.Nodes)), groups: map[string]*Group{}}
 	for i := range snapshot.Groups {
-		c.groups[snapshot.Groups[i].Name] = &snapshot.Groups[i]
+		c.groups[snapshot.Groups[i].Name] = snapshot.Groups[i].withoutOutdated()
 	}
 	for i := range snapshot.Policies {
 		c.policies = append(c.policies, parsePolicy(&snapshot.Policies[i], snapshot.Now))

@@ -79,7 +79,7 @@ func (m *member) renewal() (due, expiry time.Time) {
 }
 
 func (c *Cluster) nextRequest(m *member) (next *record.Request) {
-	if m.Record.Run != nil || m.Damage != nil || m.leaving() {
+	if m.Record.Run != nil || m.Damage != nil || m.lostRun || m.leaving() {
 		return nil
 	}
 	halted := func(request record.Request) bool { return haltOf(c.table.Halts, m, request) != nil }

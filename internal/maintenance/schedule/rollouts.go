@@ -11,6 +11,20 @@ import (
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
+// withoutOutdated treats a rollout as lost if its backup is ahead of it, as after kubectl replace with an old export.
+func (g *Group) withoutOutdated() *Group {
+	current := *g
+	for _, request := range g.Requests {
+		stored, backup := g.Rollouts[request.Kind], g.Backup[request.Kind]
+		if backup.ID == request.ID && backup.State != "" &&
+			(stored.ID != backup.ID || stored.Started.Before(&backup.Started) || (backup.State == bootstrapv1.RolloutCompleted && stored.State != backup.State)) {
+			current.Rollouts = maps.Clone(current.Rollouts)
+			delete(current.Rollouts, request.Kind)
+		}
+	}
+	return &current
+}
+
 func (g *Group) upgrading() bool {
 	return g != nil && slices.ContainsFunc(g.Requests, func(request record.Request) bool {
 		return run.KindOf(request.Kind).NeedsTarget && !g.completed(request)

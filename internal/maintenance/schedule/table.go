@@ -9,6 +9,7 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // TableAnnotation on a KopsManagedControlPlane holds its Table as JSON.
@@ -79,7 +80,11 @@ func (t Table) IsEmpty() bool { return len(t.Slots) == 0 && len(t.Halts) == 0 }
 func (c *Cluster) updatedTable() Table {
 	table := Table{Halts: slices.DeleteFunc(slices.Clone(c.table.Halts), c.lifted)}
 	for _, slot := range c.table.Slots {
-		if m := c.byName[slot.Machine]; m != nil && (m.Damage != nil || m.keeps(slot)) {
+		m := c.byName[slot.Machine]
+		if m == nil {
+			continue
+		}
+		if m.lostRun = m.lost(slot); m.Damage != nil || m.lostRun || m.keeps(slot) {
 			table.Slots, m.holdsSlot = append(table.Slots, slot), true
 		}
 	}
@@ -103,7 +108,16 @@ func (m *member) keeps(slot Slot) bool {
 	if m.Record.Run != nil {
 		return m.Record.Run.ID == slot.Run
 	}
-	return m.Record.Broken != "" && !m.nodeDeleted() && (slot.Run == "" || m.Record.LastRunID == "" || m.Record.LastRunID == slot.Run)
+	return m.Record.Broken != "" && !m.nodeDeleted() && (slot.Run == "" || m.Record.LastRunID == slot.Run)
+}
+
+// lost tells a record that was removed, or restored from a backup, from a run that never began or has ended.
+func (m *member) lost(slot Slot) bool {
+	if slot.Run == "" || m.occupied() || m.Damage != nil || m.Deleting || m.Object == nil || m.Record.LastRunID == slot.Run {
+		return false
+	}
+	_, hasPlan := m.Object.Annotations[node.PlanAnnotation]
+	return hasPlan || (m.Record.Sequence == 0 && protocol.ClaimsRun(m.Object.Annotations[node.AppliedAnnotation], slot.Run))
 }
 
 // Unconfirmed names the nodes on whose account the table would change in a way that a stale cache
@@ -116,6 +130,11 @@ func (c *Cluster) Unconfirmed() (nodes []string) {
 	}
 	for _, slot := range missingFrom(c.snapshot.Table, c.table) {
 		nodes = append(nodes, slot.Machine)
+	}
+	for _, slot := range c.table.Slots {
+		if c.byName[slot.Machine].lostRun {
+			nodes = append(nodes, slot.Machine)
+		}
 	}
 	for _, halt := range c.snapshot.Table.Halts {
 		if !slices.Contains(c.table.Halts, halt) {
