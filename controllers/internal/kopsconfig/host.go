@@ -96,9 +96,7 @@ func (r *Reconciler) hostKey(ctx context.Context, s *scope) (*corev1.Secret, err
 
 // newHost is unstructured because only the bootstrap package may import kOps.
 func newHost(name string) *unstructured.Unstructured {
-	host := &unstructured.Unstructured{}
-	host.SetAPIVersion("kops.k8s.io/v1alpha2")
-	host.SetKind("Host")
+	host := workload.NewHost()
 	host.SetNamespace(hostNamespace)
 	host.SetName(name)
 	return host

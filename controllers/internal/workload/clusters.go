@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -41,7 +42,7 @@ func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurre
 			Cache: clustercache.ClientCacheOptions{DisableFor: []client.Object{
 				&corev1.Pod{}, &corev1.Secret{}, &corev1.ConfigMap{}, &corev1.Namespace{}, &corev1.ReplicationController{},
 				&appsv1.DaemonSet{}, &appsv1.Deployment{},
-				&policyv1.PodDisruptionBudget{}, &rbacv1.Role{}, &rbacv1.RoleBinding{},
+				&policyv1.PodDisruptionBudget{}, &rbacv1.Role{}, &rbacv1.RoleBinding{}, NewHost(),
 			}},
 		},
 	}, controller.Options{MaxConcurrentReconciles: concurrency, NewQueue: admitted.newQueue})
@@ -53,6 +54,14 @@ func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurre
 		return nil, fmt.Errorf("watching the kubeconfigs of workload clusters: %w", err)
 	}
 	return clusters, nil
+}
+
+// NewHost returns an empty object of kOps's Host kind.
+func NewHost() *unstructured.Unstructured {
+	host := &unstructured.Unstructured{}
+	host.SetAPIVersion("kops.k8s.io/v1alpha2")
+	host.SetKind("Host")
+	return host
 }
 
 // ErrBusy means that a cluster has as many callers as it may. Try again shortly.
