@@ -31,7 +31,7 @@ const (
 	// NodeWatch names the scheduler's watch of a cluster's Nodes.
 	NodeWatch = "maintenance-nodes"
 	// These delays let a burst of events make one round.
-	promptDelay = 250 * time.Millisecond
+	promptDelay = 100 * time.Millisecond
 	lazyDelay   = time.Second
 	maxBackoff  = 30 * time.Second
 )
