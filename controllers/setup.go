@@ -144,7 +144,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Al
 	}
 	infrastructureClusters := &infracluster.Reconciler{Client: cached, Live: live, WatchFilter: options.WatchFilter}
 	return errors.Join(
-		mgr.Add(&metrics.Fleet{Client: cached, Clusters: clusters, LastRead: stores.LastRead}),
+		mgr.Add(&metrics.Collector{Client: cached, Clusters: clusters, LastRead: stores.LastRead}),
 		infrastructureClusters.SetupWithManager(mgr, perCluster),
 		(&scheduler.Reconciler{State: nodes, Stores: stores, Targets: targets}).SetupWithManager(mgr, perCluster),
 		(&noderun.Reconciler{State: nodes}).SetupWithManager(mgr),

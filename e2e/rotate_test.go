@@ -63,7 +63,7 @@ func TestRotateCA(t *testing.T) {
 	c.expectOutcome(veteran.Name, "promoted", bootstrapv1.OutcomeSucceeded)
 	expectStage(metav1.ConditionFalse, controlplanev1.CAPromotedReason, "upgrade or replace them: "+first.Name)
 
-	t.Log("From here a policy mends drift unasked")
+	t.Log("From here a policy fixes drift automatically")
 	g.Expect(env.Management.Create(ctx, &bootstrapv1.KopsMaintenancePolicy{
 		ObjectMeta: metav1.ObjectMeta{Namespace: c.name, Name: "all"},
 		Spec: bootstrapv1.KopsMaintenancePolicySpec{

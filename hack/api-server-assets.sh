@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints the folder that holds etcd, kube-apiserver and kubectl, and fetches them if need be.
+# Prints the directory that holds etcd, kube-apiserver and kubectl, and fetches them if need be.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // reconcileNodes gives Nodes their group's labels, which nodeup never sets and kops-controller
@@ -54,7 +54,7 @@ func (r *Reconciler) reconcileNode(ctx context.Context, s *scope, name string) e
 	if err != nil {
 		return fmt.Errorf("reading Node %s: %w", name, err)
 	}
-	if expiry, err := time.Parse(time.RFC3339, before.Annotations[node.CertificatesExpireAnnotation]); err == nil && s.machine != nil {
+	if expiry, known := protocol.CertificatesExpiry(before.Annotations); known && s.machine != nil {
 		reportCertificates(s, expiry, r.Clock.Now())
 	}
 

@@ -16,9 +16,8 @@ import (
 	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/problem"
+	"github.com/capkops/capkops/internal/protocol"
 )
-
-const expiryWarning = 30 * 24 * time.Hour
 
 func mark(s *scope, conditionType string, status metav1.ConditionStatus, reason, message string) {
 	conditions.Set(s.config, metav1.Condition{Type: conditionType, Status: status, Reason: reason, Message: message})
@@ -89,18 +88,18 @@ func reportAgent(s *scope, hasAgent bool) {
 
 func reportCertificates(s *scope, expiry, now time.Time) {
 	date := expiry.UTC().Format(time.RFC3339)
-	switch left := expiry.Sub(now); {
-	case left <= 0:
+	switch left := expiry.Sub(now); protocol.CertificateStateAt(expiry, now) {
+	case protocol.CertificatesExpired:
 		mark(s, bootstrapv1.CertificatesValidCondition, metav1.ConditionFalse, bootstrapv1.CertificatesExpiredReason,
 			"the node's certificates expired at "+date+": replace the Machine, since its agent can no longer be reached")
-	case left <= expiryWarning:
+	case protocol.CertificatesExpiring:
 		mark(s, bootstrapv1.CertificatesValidCondition, metav1.ConditionFalse, bootstrapv1.CertificatesExpiringReason,
 			"the node's certificates expire at "+date+" and kOps never renews them: "+upgradeAdvice(s))
 		s.requeueIn(left)
 	default:
 		mark(s, bootstrapv1.CertificatesValidCondition, metav1.ConditionTrue, bootstrapv1.CertificatesValidReason,
 			"the node's certificates expire at "+date)
-		s.requeueIn(left - expiryWarning)
+		s.requeueIn(left - protocol.ExpiryWarning)
 	}
 }
 

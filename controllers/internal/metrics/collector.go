@@ -15,9 +15,9 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 const scrapeTimeout = 5 * time.Second
@@ -34,8 +34,8 @@ var (
 	expiry      = gauge("capkops_certificate_expiry_days", "Days until the first node certificate of the cluster expires.")
 )
 
-// Fleet counts, at each scrape, what the caches hold. No gauge can then outlive its object.
-type Fleet struct {
+// Collector counts, at each scrape, what the caches hold. No gauge can then outlive its object.
+type Collector struct {
 	Client   client.Reader
 	Clusters clustercache.ClusterCache
 	// LastRead says when a store was last read, if ever, and whether this manager reads it at all.
@@ -43,36 +43,36 @@ type Fleet struct {
 }
 
 // Start exports the gauges for as long as this manager leads, so that replicas do not add up.
-func (f *Fleet) Start(ctx context.Context) error {
-	if err := metrics.Registry.Register(f); err != nil {
+func (c *Collector) Start(ctx context.Context) error {
+	if err := metrics.Registry.Register(c); err != nil {
 		return err
 	}
 	<-ctx.Done()
-	metrics.Registry.Unregister(f)
+	metrics.Registry.Unregister(c)
 	return nil
 }
 
 // Describe implements prometheus.Collector.
-func (f *Fleet) Describe(out chan<- *prometheus.Desc) {
+func (c *Collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{snapshotAge, maintenance, waiting, drifted, expiry} {
 		out <- desc
 	}
 }
 
 // Collect implements prometheus.Collector.
-func (f *Fleet) Collect(out chan<- prometheus.Metric) {
+func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	controlPlanes, machines, configs := &controlplanev1.KopsManagedControlPlaneList{}, &clusterv1.MachineList{}, &bootstrapv1.KopsConfigList{}
-	if err := errors.Join(f.Client.List(ctx, controlPlanes),
-		f.Client.List(ctx, machines, client.UnsafeDisableDeepCopy), f.Client.List(ctx, configs, client.UnsafeDisableDeepCopy)); err != nil {
+	if err := errors.Join(c.Client.List(ctx, controlPlanes),
+		c.Client.List(ctx, machines, client.UnsafeDisableDeepCopy), c.Client.List(ctx, configs, client.UnsafeDisableDeepCopy)); err != nil {
 		out <- prometheus.NewInvalidMetric(maintenance, err)
 		return
 	}
 	tallies := count(machines.Items, configs.Items)
 	for _, controlPlane := range controlPlanes.Items {
 		cluster, _ := capi.ClusterKey(&controlPlane)
-		readAt, tracked := f.LastRead(&controlPlane)
+		readAt, tracked := c.LastRead(&controlPlane)
 		if !tracked {
 			continue
 		}
@@ -88,7 +88,7 @@ func (f *Fleet) Collect(out chan<- prometheus.Metric) {
 		for state, n := range tally.states {
 			emit(maintenance, n, state)
 		}
-		if first := f.firstExpiry(ctx, cluster); !first.IsZero() {
+		if first := c.firstExpiry(ctx, cluster); !first.IsZero() {
 			emit(expiry, time.Until(first).Hours()/24)
 		}
 	}
@@ -128,16 +128,16 @@ func count(machines []clusterv1.Machine, configs []bootstrapv1.KopsConfig) talli
 }
 
 // firstExpiry is the zero time if no agent has said, or if the cluster is out of reach.
-func (f *Fleet) firstExpiry(ctx context.Context, cluster client.ObjectKey) time.Time {
+func (c *Collector) firstExpiry(ctx context.Context, cluster client.ObjectKey) time.Time {
 	var first time.Time
 	nodes := &corev1.NodeList{}
-	remote, err := f.Clusters.GetReader(ctx, cluster)
+	remote, err := c.Clusters.GetReader(ctx, cluster)
 	if err != nil || remote.List(ctx, nodes, client.UnsafeDisableDeepCopy) != nil {
 		return first
 	}
 	for i := range nodes.Items {
-		at, err := time.Parse(time.RFC3339, nodes.Items[i].Annotations[node.CertificatesExpireAnnotation])
-		if err == nil && (first.IsZero() || at.Before(first)) {
+		at, known := protocol.CertificatesExpiry(nodes.Items[i].Annotations)
+		if known && (first.IsZero() || at.Before(first)) {
 			first = at
 		}
 	}

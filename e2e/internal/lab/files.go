@@ -89,17 +89,17 @@ func publishKubernetes(version, base string) error {
 	// Only the hosts' architecture is ever downloaded. nodeup imports kube-proxy.tar, which is how they get Image.
 	var errs []error
 	for _, arch := range architectures {
-		folder := "release/" + version + "/bin/linux/" + arch + "/"
+		directory := "release/" + version + "/bin/linux/" + arch + "/"
 		for _, program := range []string{"kubelet", "kubectl"} {
 			source := "/lab/cached/" + base + "/" + program
 			if arch != runtime.GOARCH {
 				source = os.DevNull
 			}
-			errs = append(errs, link(folder+program, source))
+			errs = append(errs, link(directory+program, source))
 		}
 		for _, image := range []string{"kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
-			_, err := Publish(folder+image+".docker_tag", []byte(version))
-			errs = append(errs, err, link(folder+image+".tar", "/lab/images/pause.tar"))
+			_, err := Publish(directory+image+".docker_tag", []byte(version))
+			errs = append(errs, err, link(directory+image+".tar", "/lab/images/pause.tar"))
 		}
 	}
 	return errors.Join(errs...)

@@ -89,7 +89,7 @@ func Start(ctx context.Context) (*Lab, error) {
 	return l, startService(ctx, "infrastructure-provider", nil, "lab-services", "provider")
 }
 
-// SaveLogs writes every log and object, as they are now, into a folder of the run's artefacts.
+// SaveLogs writes every log and object, as they are now, into a directory of the run's artifacts.
 func SaveLogs(ctx context.Context, name string) error {
 	if _, err := Run(ctx, "/lab/src/scripts/collect-logs.sh", name); err != nil {
 		return fmt.Errorf("saving logs: %w", err)

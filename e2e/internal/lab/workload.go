@@ -170,9 +170,9 @@ func writeKopsControllerFiles(addon []byte) error {
 	})
 }
 
-func writeFiles(folder string, files map[string][]byte) error {
+func writeFiles(directory string, files map[string][]byte) error {
 	for name, content := range files {
-		path := filepath.Join(folder, name)
+		path := filepath.Join(directory, name)
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
 		}
