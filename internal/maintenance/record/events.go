@@ -38,12 +38,12 @@ func EventFor(old, record *Record) (Event, bool) {
 }
 
 // hasEvent gives a request for one node an event for each phase. In a rollout those would be a
-// third of all API requests, so only the phases that disturb the node get one.
+// third of all API requests, so only its start and the phases that disturb the node get one.
 func hasEvent(run *Run) bool {
 	if run.Request.Source == bootstrapv1.SourceMachine {
 		return run.Phase != bootstrapv1.PhaseEnding
 	}
-	return run.Phase == bootstrapv1.PhaseDraining || run.Phase == bootstrapv1.PhaseUnresponsive
+	return run.Phase == bootstrapv1.PhasePreparing || run.Phase == bootstrapv1.PhaseDraining || run.Phase == bootstrapv1.PhaseUnresponsive
 }
 
 func sameEnding(a, b Result) bool { return a.Request == b.Request && a.Outcome == b.Outcome }
