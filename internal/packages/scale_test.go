@@ -51,7 +51,8 @@ func repeating(files, times int, placeholder, character string) (offer, []bootst
 	})
 }
 
-var largestPattern = "(?:" + strings.Repeat("a?", 122) + "){1000}"
+// largestPattern is nearly as large as one may be.
+const largestPattern = "(?:a?a?a?a?){900}"
 
 func withPattern(pattern string) (offer, []bootstrapv1.KopsPackage) {
 	return fullBundle(values{"x": "aaaaaaaa"}, func(_ string, v *version) {
@@ -110,8 +111,14 @@ func TestAPatternTakesLittleMemory(t *testing.T) {
 		p = o.to(asked[:1]).Resolve(bare())
 		return nil
 	})
-	g.Expect(allocated).To(BeNumerically("<", mebibyte))
+	g.Expect(allocated).To(BeNumerically("<", 8*mebibyte))
 	g.Expect(p.Summary()).To(Equal("+p0@1.0.0"))
+
+	allocated, _ = memoryOf(func() any {
+		g.Expect(matchWhole("(?:"+strings.Repeat("a?", 122)+"){1000}", "a")).Error().To(MatchError(ContainSubstring("at most 10000 are allowed")))
+		return nil
+	})
+	g.Expect(allocated).To(BeNumerically("<", mebibyte))
 }
 
 func TestManyRequestsEncodeTheirPackageOnce(t *testing.T) {

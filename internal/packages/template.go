@@ -35,7 +35,7 @@ func checkValues(declared []bootstrapv1.PackageValue, given map[string]bootstrap
 		pattern := cmp.Or(d.Pattern, defaultValuePattern)
 		matches, err := matchWhole(pattern, value)
 		if err != nil {
-			return problem.New(bootstrapv1.PackageInvalidReason, "the pattern of its value %s is malformed (%v): fix it in a new bundle", d.Name, err)
+			return problem.New(bootstrapv1.PackageInvalidReason, "the pattern of its value %s cannot be used (%v): fix it in a new bundle", d.Name, err)
 		}
 		if !matches || strings.ContainsFunc(value, unicode.IsControl) {
 			return problem.New(bootstrapv1.PackageValuesInvalidReason, "make spec.values.%s one line that matches %s", d.Name, pattern)
