@@ -92,13 +92,21 @@ func (c *Cluster) Candidates(earlier Verdicts) []Candidate {
 			if early++; early <= maxEarlyChecks {
 				candidates = append(candidates, c.candidate(m, false))
 			}
-		case c.stopped(c.table.Halts, m).IsZero() && m.closed().IsZero() && u.full(m).IsZero() && !u.rampedUp(m):
+			// Its slot is kept meanwhile, so that the order does not depend on whose check ends first.
+			if c.mayStart(u, m) {
+				u.take(m)
+			}
+		case c.mayStart(u, m):
 			u.take(m)
 			candidates = append(candidates, c.candidate(m, true))
 		}
 	}
 	slices.SortStableFunc(waiting, func(a, b *member) int { return cmp.Compare(earlier[a.Name].Round, earlier[b.Name].Round) })
 	return append(candidates, c.rechecks(waiting)...)
+}
+
+func (c *Cluster) mayStart(u *usage, m *member) bool {
+	return c.stopped(c.table.Halts, m).IsZero() && m.closed().IsZero() && u.full(m).IsZero() && !u.rampedUp(m)
 }
 
 func (c *Cluster) rechecks(waiting []*member) (candidates []Candidate) {

@@ -155,6 +155,14 @@ func TestTheSlotLimitHoldsBackOnlyWhatIsOverIt(t *testing.T) {
 	g.Expect(round(Evaluate(snapshot), nil, approve, anyID)).To(And(HaveField("Starts", HaveLen(3)), HaveField("RampsUp", false)))
 }
 
+func TestANodeWhoseCheckIsInProgressKeepsItsTurn(t *testing.T) {
+	nodes := asking(2)
+	for i := range nodes {
+		nodes[i].Requests = []record.Request{upgrade}
+	}
+	NewWithT(t).Expect(round(cluster(nodes), Verdicts{"b": {Request: upgrade}}, approve, anyID).Starts).To(BeEmpty())
+}
+
 func TestDecidingChangesNoInput(t *testing.T) {
 	snapshot := func() *Snapshot {
 		nodes := asking(3)
