@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: image-archive.sh ROOT NAME:TAG ARCH CONFIG OUT
-# Packs the folder ROOT as a one-layer image that docker, podman, ctr and skopeo can read.
+# Packs the directory ROOT as a one-layer image that docker, podman, ctr and skopeo can read.
 # CONFIG is the JSON of the image's run-time configuration. The same input gives the same bytes.
 set -euo pipefail
 

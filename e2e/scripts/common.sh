@@ -3,7 +3,7 @@
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/capkops-lab
 lab_name=${LAB:-default}
-# This folder is /lab inside the lab.
+# This directory is /lab inside the lab.
 state=$cache/labs/$lab_name
 
 fail() {

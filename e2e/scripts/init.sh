@@ -60,7 +60,7 @@ cd "$root"
 pivot_root . mnt
 hash -r
 umount --lazy /mnt
-/lab/src/images/shield-kernel.sh
+/lab/src/images/protect-kernel.sh
 mount --make-rshared /
 
 hostname lab

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds and fetches all that the lab needs, which has no network, and puts it in the lab's folder.
+# Builds and fetches all that the lab needs, which has no network, and puts it in the lab's directory.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=e2e/scripts/common.sh
@@ -9,7 +9,7 @@ cd "$(dirname "$0")/../.."
 old_kubernetes=1.33.4 kubernetes=1.34.3 version=v0.1.0-lab released=v0.1.0-earlier
 arch=$(go env GOHOSTARCH)
 
-# cached NAME INPUT COMMAND... links $state/NAME to the folder that COMMAND filled, given as its last
+# cached NAME INPUT COMMAND... links $state/NAME to the directory that COMMAND filled, given as its last
 # argument. COMMAND runs again only when its words or the file INPUT change.
 cached() {
   local name=$1 input=$2 key entry

@@ -1,5 +1,5 @@
 FROM lab-debian
-COPY shield-kernel.sh /usr/local/sbin/
+COPY protect-kernel.sh /usr/local/sbin/
 COPY base/journald.conf /etc/systemd/journald.conf.d/lab.conf
 COPY base/containerd.service /etc/systemd/system/
 COPY base/containerd.toml /etc/containerd/config.toml

@@ -2,7 +2,7 @@
 # Starts a host, at each power-on and reboot.
 set -euo pipefail
 
-shield-kernel.sh
+protect-kernel.sh
 
 # Docker rewrites these at each start. A real host keeps its own.
 umount /etc/hosts /etc/hostname /etc/resolv.conf

@@ -12,4 +12,4 @@ RUN chmod +x /usr/local/bin/entrypoint /kind/bin/* \
  && echo "$VERSION" >/kind/version \
  && touch /etc/cloud/cloud-init.disabled \
  && systemctl enable kubelet.service load-images.service
-ENTRYPOINT ["/bin/sh", "-c", "shield-kernel.sh && exec /usr/local/bin/entrypoint /sbin/init"]
+ENTRYPOINT ["/bin/sh", "-c", "protect-kernel.sh && exec /usr/local/bin/entrypoint /sbin/init"]

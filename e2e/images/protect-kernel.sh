@@ -5,17 +5,17 @@ set -euo pipefail
 
 copies=$(mktemp -d)
 mount -t tmpfs -o mode=755 tmpfs "$copies"
-for folder in /proc/sys/*; do
+for directory in /proc/sys/*; do
   # Each network namespace has its own settings.
-  [[ $folder != /proc/sys/net ]] || continue
-  copy=$copies/${folder##*/}
+  [[ $directory != /proc/sys/net ]] || continue
+  copy=$copies/${directory##*/}
   # Some settings cannot be read.
-  cp --recursive --one-file-system "$folder" "$copies" 2>/dev/null || true
-  if [[ $folder == /proc/sys/kernel ]]; then
-    cat "$folder/random/uuid" >"$copy/random/boot_id"
-    mount --bind "$folder/random/uuid" "$copy/random/uuid"
+  cp --recursive --one-file-system "$directory" "$copies" 2>/dev/null || true
+  if [[ $directory == /proc/sys/kernel ]]; then
+    cat "$directory/random/uuid" >"$copy/random/boot_id"
+    mount --bind "$directory/random/uuid" "$copy/random/uuid"
   fi
-  mount --rbind "$copy" "$folder"
+  mount --rbind "$copy" "$directory"
 done
 umount --lazy "$copies"
 rmdir "$copies"
