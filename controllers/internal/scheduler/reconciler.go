@@ -35,7 +35,7 @@ const (
 
 	// The slots in use grow by at most rampBurst at once, and then by rampRate a second. Runs that
 	// began together would also drain and end together, and in bursts overload the API servers.
-	rampBurst, rampRate = 10, 5
+	rampBurst, rampRate = 10, 3
 
 	// Soon is the delay of a round that the last one has left work for.
 	Soon = 100 * time.Millisecond
