@@ -112,6 +112,18 @@ func TestDeploymentAnnotationGivesTheVersion(t *testing.T) {
 	f.Expect(f.latest(w.machine)()).To(HaveField("Spec.Version", "v1.33.4"))
 }
 
+func TestAVersionThatTheMachineSetUndoesIsRestored(t *testing.T) {
+	f := adopted(t, cloudStore)
+	deployment, templates := testenv.NewDeployment(f.cluster, "workers", 1, bootstrapv1.KopsConfigSpec{})
+	f.create(append(templates, deployment)...)
+	w := f.workersOf(deployment, 1)[0]
+	f.boot(w)
+	f.Eventually(f.condition(w.config, bootstrapv1.UpToDateCondition)).Should(isTrue())
+
+	f.change(w.machine, func() { w.machine.Spec.Version = "v1.33.4" })
+	f.Eventually(f.latest(w.machine)).Should(HaveField("Spec.Version", storeVersion))
+}
+
 func TestNoWorkerIsCreatedNewerThanTheLiveControlPlane(t *testing.T) {
 	f := prepare(t, cloudStore)
 	// kOps writes the store first and upgrades the control plane afterwards.

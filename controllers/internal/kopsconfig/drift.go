@@ -41,7 +41,7 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	if described.Configuration.Digest == installed {
 		reportAgent(s, blueprint.HasAgent())
 		markUpToDate(s, described)
-		return nil
+		return r.restoreVersion(ctx, s, version)
 	}
 	mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, driftMessage(s, version.Value))
 	return nil

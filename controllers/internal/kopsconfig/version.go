@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
@@ -54,19 +55,33 @@ func (r *Reconciler) version(ctx context.Context, s *scope) (target.Version, err
 	return target.Version{Value: value}, err
 }
 
-// recordVersion gives the Machine the version that it will boot with. Cluster API would otherwise
-// call it out of date for life.
+// recordVersion gives the Machine the version that its node has or will boot with. Cluster API
+// would otherwise call it out of date for life.
 func (r *Reconciler) recordVersion(ctx context.Context, s *scope, version target.Version) error {
 	if !version.Managed || s.machine.Spec.Version == version.Value {
 		return nil
 	}
 	before := s.machine.DeepCopy()
 	s.machine.Spec.Version = version.Value
-	if owner := metav1.GetControllerOfNoCopy(s.machine); owner == nil || owner.Kind != "MachineSet" {
+	if !inMachineSet(s.machine) {
 		metav1.SetMetaDataAnnotation(&s.machine.ObjectMeta, node.VersionManagedAnnotation, "true")
 	}
 	if err := r.patch(ctx, s, s.machine, before); err != nil {
 		return fmt.Errorf("giving the Machine version %s: %w", version.Value, err)
 	}
 	return nil
+}
+
+// restoreVersion is for a Machine whose node has the version. The MachineSet controller applies the
+// version that it has cached, with no lock, and so can undo what an upgrade has just recorded.
+func (r *Reconciler) restoreVersion(ctx context.Context, s *scope, version target.Version) error {
+	if !inMachineSet(s.machine) {
+		return nil
+	}
+	return r.recordVersion(ctx, s, version)
+}
+
+func inMachineSet(machine *clusterv1.Machine) bool {
+	owner := metav1.GetControllerOfNoCopy(machine)
+	return owner != nil && owner.Kind == "MachineSet"
 }
