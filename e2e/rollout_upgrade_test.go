@@ -39,10 +39,12 @@ func TestUpgradeFromRelease(t *testing.T) {
 	idle := c.waitForAgents("idle")[0]
 	c.waitForConfig(idle, bootstrapv1.UpToDateCondition, metav1.ConditionTrue)
 	uids := c.nodeUIDs(g, machines)
-	agentStates := watchChanges(t, env.Workload, &corev1.NodeList{}, func(n *corev1.Node) string { return n.Annotations[node.StateAnnotation] })
-	drift := watchChanges(t, env.Management, &bootstrapv1.KopsConfigList{}, func(config *bootstrapv1.KopsConfig) string {
-		return fmt.Sprint(meta.IsStatusConditionFalse(config.Status.Conditions, bootstrapv1.UpToDateCondition))
-	})
+	agentStates := watchAgentStates(t)
+	// A watch would not do for this: the API server ends those of a kind whose CRD changes.
+	idleUpToDateSince := func() time.Time {
+		return meta.FindStatusCondition(c.config(g, idle).Status.Conditions, bootstrapv1.UpToDateCondition).LastTransitionTime.Time
+	}
+	before := idleUpToDateSince()
 
 	step("Its manager stops while the first node is being changed")
 	c.patch(get[clusterv1.MachineDeployment](g, c, "workers"),
@@ -97,7 +99,7 @@ func TestUpgradeFromRelease(t *testing.T) {
 	}
 	g.Expect(states[idle.Name]).To(HaveLen(1))
 	g.Expect(c.record(g, idle.Name)).To(BeZero())
-	g.Expect(drift()).To(HaveKeyWithValue(idle.Spec.Bootstrap.ConfigRef.Name, []string{"false"}))
+	g.Expect(idleUpToDateSince()).To(Equal(before))
 }
 
 func (c *cluster) config(g Gomega, machine clusterv1.Machine) *bootstrapv1.KopsConfig {
@@ -111,22 +113,21 @@ func expectManager(t *testing.T, version string) {
 	g.Expect(deployment.Spec.Template.Spec.Containers[0].Image).To(HaveSuffix(":" + version))
 }
 
-// watchChanges follows one value of every object of a kind. The result stops it, and gives the
-// values that each object has had, by name.
-func watchChanges[T client.Object](t *testing.T, from client.WithWatch, list client.ObjectList, value func(T) string) func() map[string][]string {
+// watchAgentStates follows every Node. The result stops it, and gives the states that each agent has had, by name.
+func watchAgentStates(t *testing.T) func() map[string][]string {
 	g := NewWithT(t)
 	ctx, stop := context.WithCancel(t.Context())
-	watch, err := from.Watch(ctx, list)
+	watch, err := env.Workload.Watch(ctx, &corev1.NodeList{})
 	g.Expect(err).NotTo(HaveOccurred())
 	result := make(chan map[string][]string, 1)
 	go func() {
-		values := map[string][]string{}
+		states := map[string][]string{}
 		for event := range watch.ResultChan() {
-			if object, ok := event.Object.(T); ok {
-				values[object.GetName()] = slices.Compact(append(values[object.GetName()], value(object)))
+			if n, ok := event.Object.(*corev1.Node); ok {
+				states[n.Name] = slices.Compact(append(states[n.Name], n.Annotations[node.StateAnnotation]))
 			}
 		}
-		result <- values
+		result <- states
 	}()
 	return func() map[string][]string {
 		g.Expect(result).To(BeEmpty(), "the watch ended early")
