@@ -68,11 +68,12 @@ func testStoreNotAllowed(t *testing.T) {
 
 func testRuntimeExtension(t *testing.T) {
 	enableInPlaceUpdates(t)
-	g := NewWithT(t)
-	var extension runtimev1.ExtensionConfig
-	g.Expect(env.Management.Get(t.Context(), client.ObjectKey{Name: "capkops"}, &extension)).To(Succeed())
-	g.Expect(extension.Status.Handlers).To(ContainElements(
-		HaveField("RequestHook.Hook", "CanUpdateMachineSet"), HaveField("RequestHook.Hook", "UpdateMachine")))
+	// Cluster API writes the Discovered condition first, and the handlers in a second patch.
+	NewWithT(t).Eventually(func(g Gomega) []runtimev1.ExtensionHandler {
+		var extension runtimev1.ExtensionConfig
+		g.Expect(env.Management.Get(t.Context(), client.ObjectKey{Name: "capkops"}, &extension)).To(Succeed())
+		return extension.Status.Handlers
+	}).Should(ContainElements(HaveField("RequestHook.Hook", "CanUpdateMachineSet"), HaveField("RequestHook.Hook", "UpdateMachine")))
 }
 
 func testHandover(t *testing.T) {
