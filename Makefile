@@ -42,7 +42,9 @@ bench: build $(TOOLS)/cluster-api-kubeadm ## Time a burst of N Machines against 
 	@hack/progress.sh "Building the benchmark" go build -ldflags '-s -w' -o $(TOOLS)/bench ./hack/bench
 	@assets="$$(hack/api-server-assets.sh)"; KUBEBUILDER_ASSETS="$$assets" exec $(TOOLS)/bench --machines=$(N) $(BENCH)
 
-bench-rollout: build ## Time an upgrade of N Machines with scripted agents. BENCH=--help lists more.
+# conda-forge's etcd is too old for the API server to answer lists from its cache, so each list of a node's pods would read all pods.
+bench-rollout: export TEST_ASSET_ETCD := $(CURDIR)/$(TOOLS)/etcd
+bench-rollout: build $(TOOLS)/etcd ## Time an upgrade of N Machines with scripted agents. BENCH=--help lists more.
 	@hack/progress.sh "Building the benchmark" go build -ldflags '-s -w' -o $(TOOLS)/bench-rollout ./hack/bench/rollout
 	@assets="$$(hack/api-server-assets.sh)"; KUBEBUILDER_ASSETS="$$assets" exec $(TOOLS)/bench-rollout --machines=$(N) $(BENCH)
 
@@ -99,6 +101,10 @@ package.fake-gcs-server := github.com/fsouza/fake-gcs-server
 $(TOOLS)/gcp-webhooks: hack/gcp-webhooks/main.go
 $(addprefix $(TOOLS)/,gcp-webhooks fake-gcs-server): $(TOOLS)/%: hack/%/go.mod
 	@hack/progress.sh "Building $*" go build -C hack/$* -ldflags '-s -w' -o $(CURDIR)/$@ $(package.$*)
+	@touch $@
+
+$(TOOLS)/etcd: hack/etcd/go.mod
+	@hack/progress.sh "Building etcd" go build -C hack/etcd -ldflags '-s -w' -o $(CURDIR)/$@ go.etcd.io/etcd/server/v3
 	@touch $@
 
 $(addprefix $(TOOLS)/,actionlint apidiff controller-gen golangci-lint kind kustomize setup-envtest): $(TOOLS)/%: hack/tools/go.mod

@@ -16,6 +16,7 @@ if [[ $(digests) != "$before" ]]; then
 fi
 
 go mod tidy -diff
+go mod tidy -C hack/etcd -diff
 go mod tidy -C hack/fake-gcs-server -diff
 go mod tidy -C hack/capa -diff
 go mod tidy -C hack/gcp-webhooks -diff
