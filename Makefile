@@ -95,16 +95,13 @@ $(addprefix $(TOOLS)/,kops nodeup kops-controller clusterctl cluster-api-core cl
 	@hack/progress.sh "Building $*" go build -ldflags '-s -w' -o $@ $(package.$*)
 	@touch $@
 
-# Each is a module of its own, with the product's versions of what it shares, so that those are compiled once.
+# Each is a module of its own. All but etcd have the product's versions of what they share, so that those are compiled once.
+package.etcd := go.etcd.io/etcd/server/v3
 package.gcp-webhooks := .
 package.fake-gcs-server := github.com/fsouza/fake-gcs-server
 $(TOOLS)/gcp-webhooks: hack/gcp-webhooks/main.go
-$(addprefix $(TOOLS)/,gcp-webhooks fake-gcs-server): $(TOOLS)/%: hack/%/go.mod
+$(addprefix $(TOOLS)/,etcd gcp-webhooks fake-gcs-server): $(TOOLS)/%: hack/%/go.mod
 	@hack/progress.sh "Building $*" go build -C hack/$* -ldflags '-s -w' -o $(CURDIR)/$@ $(package.$*)
-	@touch $@
-
-$(TOOLS)/etcd: hack/etcd/go.mod
-	@hack/progress.sh "Building etcd" go build -C hack/etcd -ldflags '-s -w' -o $(CURDIR)/$@ go.etcd.io/etcd/server/v3
 	@touch $@
 
 $(addprefix $(TOOLS)/,actionlint apidiff controller-gen golangci-lint kind kustomize setup-envtest): $(TOOLS)/%: hack/tools/go.mod

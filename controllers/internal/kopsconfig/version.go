@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
@@ -63,7 +62,7 @@ func (r *Reconciler) recordVersion(ctx context.Context, s *scope, version target
 	}
 	before := s.machine.DeepCopy()
 	s.machine.Spec.Version = version.Value
-	if !inMachineSet(s.machine) {
+	if controllerName(s.machine, "MachineSet") == "" {
 		metav1.SetMetaDataAnnotation(&s.machine.ObjectMeta, node.VersionManagedAnnotation, "true")
 	}
 	if err := r.patch(ctx, s, s.machine, before); err != nil {
@@ -75,13 +74,8 @@ func (r *Reconciler) recordVersion(ctx context.Context, s *scope, version target
 // restoreVersion is for a Machine whose node has the version. The MachineSet controller applies the
 // version that it has cached, with no lock, and so can undo what an upgrade has just recorded.
 func (r *Reconciler) restoreVersion(ctx context.Context, s *scope, version target.Version) error {
-	if !inMachineSet(s.machine) {
+	if controllerName(s.machine, "MachineSet") == "" {
 		return nil
 	}
 	return r.recordVersion(ctx, s, version)
-}
-
-func inMachineSet(machine *clusterv1.Machine) bool {
-	owner := metav1.GetControllerOfNoCopy(machine)
-	return owner != nil && owner.Kind == "MachineSet"
 }
