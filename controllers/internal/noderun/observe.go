@@ -123,7 +123,7 @@ func (s *step) observeDrain(ctx context.Context, seen *observation) error {
 	if err != nil {
 		return err
 	}
-	pods, err := drain.Pods(ctx, live, s.nodeName)
+	pods, err := s.podLists.list(ctx, live, s.cluster, s.nodeName)
 	if err != nil {
 		return err
 	}
@@ -154,7 +154,7 @@ func (s *step) observeRecovery(ctx context.Context, seen *observation) error {
 		}
 	}
 	if seen.Rules.DaemonSets {
-		pods, err := drain.Pods(ctx, live, s.nodeName)
+		pods, err := s.podLists.list(ctx, live, s.cluster, s.nodeName)
 		if err != nil {
 			return err
 		}

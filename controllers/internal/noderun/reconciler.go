@@ -45,6 +45,7 @@ type Reconciler struct {
 	State *nodestate.Client
 
 	controller controller.Controller
+	podLists   podLists
 	mu         sync.RWMutex
 	running    map[client.ObjectKey]*running
 }
