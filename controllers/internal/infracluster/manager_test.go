@@ -1,14 +1,18 @@
 package infracluster_test
 
 import (
+	"path"
+	"sync"
 	"testing"
 
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
@@ -97,13 +101,18 @@ func (f *fixture) withheld(templateKind, field, fix string) *bootstrapv1.KopsCon
 	return config
 }
 
+func awsMachineOf(config *bootstrapv1.KopsConfig) *unstructured.Unstructured {
+	machine := &unstructured.Unstructured{}
+	machine.SetGroupVersionKind(aws.Cloud{}.Kinds().Machine)
+	machine.SetNamespace(config.Namespace)
+	machine.SetName(config.Name)
+	return machine
+}
+
 func TestWithholdsUntilFixedAndLeavesARunningMachineAlone(t *testing.T) {
 	f := withProviders(t).generate(awsStore)
 	config := f.withheld("AWSMachineTemplate", "cloudInit", "under spec put `cloudInit: {insecureSkipSecretsManager: true}`")
-	machine := &unstructured.Unstructured{}
-	machine.SetGroupVersionKind(aws.Cloud{}.Kinds().Machine)
-	machine.SetNamespace(f.namespace)
-	machine.SetName(config.Name)
+	machine := awsMachineOf(config)
 	f.patch(machine, "spec: {cloudInit: {insecureSkipSecretsManager: true}}")
 	f.readyAndValid()
 
@@ -111,6 +120,23 @@ func TestWithholdsUntilFixedAndLeavesARunningMachineAlone(t *testing.T) {
 	f.patch(config, "spec: {preNodeupCommands: ['true']}")
 	generation := config.Generation
 	f.Eventually(f.condition(config, bootstrapv1.ReadyCondition)).Should(And(HaveField("ObservedGeneration", generation), HaveField("Status", metav1.ConditionTrue)))
+}
+
+func TestTheCheckOutlivesALostStatusWrite(t *testing.T) {
+	f := withProviders(t).generate(awsStore)
+	config := f.withheld("AWSMachineTemplate", "cloudInit", "insecureSkipSecretsManager")
+	conflicting, edit := config.DeepCopy(), f.mergePatch("metadata: {annotations: {edited: ''}}")
+	edited := make(chan error, 1)
+	editOnce := sync.OnceFunc(func() { edited <- api.Client.Patch(f.ctx, conflicting, edit) })
+	key := client.ObjectKeyFromObject(config)
+	beforeRequest.Store(path.Join("/apis", bootstrapv1.GroupVersion.String(), "namespaces", key.Namespace, "kopsconfigs", key.Name, "status"), func() {
+		if api.Client.Get(f.ctx, key, &corev1.Secret{}) == nil {
+			editOnce()
+		}
+	})
+	f.patch(awsMachineOf(config), "spec: {cloudInit: {insecureSkipSecretsManager: true}}")
+	f.readyAndValid()
+	f.Expect(edited).To(Receive(Succeed()))
 }
 
 func TestTheAnnotationLetsItLaunch(t *testing.T) {

@@ -31,6 +31,8 @@ var (
 	awsStore, gceStore *teststore.Store
 	// providerRequests counts what the manager has asked of any infrastructure provider's objects.
 	providerRequests atomic.Int64
+	// beforeRequest maps a path to a func() that runs before each of the manager's requests for it.
+	beforeRequest sync.Map
 
 	installProviders = sync.OnceValue(func() error {
 		return errors.Join(api.InstallProvider(testenv.AWSProvider), api.InstallProvider(testenv.GCPProvider))
@@ -49,13 +51,16 @@ func TestMain(m *testing.M) {
 	}
 }
 
-type counting struct{ http.RoundTripper }
+type observed struct{ http.RoundTripper }
 
-func (c counting) RoundTrip(request *http.Request) (*http.Response, error) {
+func (o observed) RoundTrip(request *http.Request) (*http.Response, error) {
 	if strings.Contains(request.URL.Path, "/infrastructure.cluster.x-k8s.io/") {
 		providerRequests.Add(1)
 	}
-	return c.RoundTripper.RoundTrip(request)
+	if hook, found := beforeRequest.Load(request.URL.Path); found {
+		hook.(func())()
+	}
+	return o.RoundTripper.RoundTrip(request)
 }
 
 func runSuite(m *testing.M) (err error) {
@@ -89,7 +94,7 @@ func runSuite(m *testing.M) (err error) {
 		return err
 	}
 	config := user.Config()
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return counting{next} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return observed{next} })
 	mgr, err := controllers.NewManager(ctx, config, ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}},
 		controllers.Options{AllowedStateStores: []string{"file://" + dir}, RefreshInterval: 20 * time.Second})
 	if err != nil {

@@ -27,7 +27,7 @@ const (
 // it has a Node, and on a pool for life.
 func (r *Reconciler) checkInfrastructure(ctx context.Context, s *scope, group string) error {
 	first := s.secret == nil && s.config.Status.DataSecretName == ""
-	subject, due := r.infrastructureSubject(s, first)
+	subject, due := r.infrastructureSubject(s)
 	if !due {
 		return nil
 	}
@@ -58,7 +58,7 @@ func (r *Reconciler) checkInfrastructure(ctx context.Context, s *scope, group st
 }
 
 // infrastructureSubject says whether a check is due, and schedules the next.
-func (r *Reconciler) infrastructureSubject(s *scope, first bool) (_ infracluster.Subject, due bool) {
+func (r *Reconciler) infrastructureSubject(s *scope) (_ infracluster.Subject, due bool) {
 	subject := infracluster.Subject{Cluster: s.cluster, Served: s.config.Spec.ConfigSource == bootstrapv1.ConfigSourceServed}
 	if s.pool != nil {
 		subject.Machine = s.pool.Spec.Template.Spec
@@ -82,10 +82,11 @@ func (r *Reconciler) infrastructureSubject(s *scope, first bool) (_ infracluster
 		return subject, conditions.GetReason(s.config, bootstrapv1.InfrastructureValidCondition) == bootstrapv1.InfrastructureLaunchFailedReason
 	}
 	s.requeueIn(poll)
-	// The reconciles that follow the first Secret at once are caused by its own writes.
+	// The reconciles that follow the first Secret at once are caused by its own writes. They check
+	// only if the status that had the first result was not stored.
 	aged := age >= firstLaunchPoll/2
 	subject.Launching = aged && !capi.HasBooted(s.machine)
-	return subject, first || aged
+	return subject, !s.wasReady || aged
 }
 
 func markInfrastructure(s *scope, report infracluster.Report) {

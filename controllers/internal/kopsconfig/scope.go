@@ -33,6 +33,8 @@ type scope struct {
 
 	// secret is the bootstrap Secret, once it is known to be this config's.
 	secret *corev1.Secret
+	// wasReady says that the stored status already names a Secret.
+	wasReady bool
 	// current is what a new node would be, if the running one is just that.
 	current *bootstrap.Node
 
@@ -43,7 +45,7 @@ type scope struct {
 }
 
 func (r *Reconciler) gather(ctx context.Context, config *bootstrapv1.KopsConfig) (*scope, error) {
-	s := &scope{config: config}
+	s := &scope{config: config, wasReady: config.Status.DataSecretName != ""}
 	if err := r.findOwner(ctx, s); err != nil {
 		return nil, err
 	}
