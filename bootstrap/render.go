@@ -28,6 +28,8 @@ type Node struct {
 	InstanceGroup string
 	// Labels are the group's applied node labels, with the role and kops.k8s.io/instancegroup.
 	Labels map[string]string
+	// Taints are the group's and the KopsConfig's.
+	Taints []bootstrapv1.Taint
 	// SigningCA is the CA keypair that the node asks kops-controller to sign with.
 	SigningCA string
 	// TrustedCAs are the CA keypairs that the node trusts, oldest first.
@@ -114,7 +116,7 @@ func (g *Group) Describe(request Request) (*Node, error) {
 		return nil, err
 	}
 	return &Node{
-		NodeupConfig: slices.Clone(config), InstanceGroup: g.name, Labels: maps.Clone(g.config.Labels),
+		NodeupConfig: slices.Clone(config), InstanceGroup: g.name, Labels: maps.Clone(g.config.Labels), Taints: g.config.TaintsWith(spec.Taints),
 		SigningCA: g.signer, TrustedCAs: slices.Clone(g.trustedCAs),
 		Authorities:   node.Authorities{Issuer: g.authorities.Issuer, Trusted: slices.Clone(g.authorities.Trusted)},
 		Configuration: configuration, Warnings: slices.Clone(g.warnings),
@@ -212,6 +214,7 @@ func (g *Group) dockerConfig(policy bootstrapv1.DockerConfigPolicy) ([]node.File
 func (g *Group) agentSettings(configuration node.Configuration) (node.File, error) {
 	settings := node.AgentSettings{
 		Format: node.Format, TrustedKeys: configuration.TrustedKeys, KopsVersion: configuration.KopsVersion, Proxy: g.kops.Proxy,
+		Configuration: configuration.Digest, NodeupPaths: configuration.NodeupPaths,
 	}
 	for _, file := range configuration.Files {
 		settings.Files = append(settings.Files, file.Path)

@@ -73,4 +73,7 @@ type AgentSettings struct {
 	Proxy []Variable `json:"proxy,omitempty"`
 	// Files are the paths of the Configuration's Files, so that an upgrade can remove those it drops.
 	Files []string `json:"files,omitempty"`
+	// Configuration is its Digest, and NodeupPaths are as in it. The first release wrote neither.
+	Configuration string   `json:"configuration,omitempty"`
+	NodeupPaths   []string `json:"nodeupPaths,omitempty"`
 }

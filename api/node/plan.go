@@ -55,10 +55,26 @@ type Body struct {
 	ReportKey []byte `json:"reportKey"`
 	// Configuration, if set, is what to upgrade the node to.
 	Configuration *Configuration `json:"configuration,omitempty"`
+	// Upgrade goes with a Configuration.
+	Upgrade Upgrade `json:"upgrade,omitzero"`
 	// Packages, if set, changes the node's packages. It does not go with a Configuration.
 	Packages *Packages `json:"packages,omitempty"`
 	// Reboot has the node reboot once.
 	Reboot bool `json:"reboot,omitempty"`
+	// ApplyTimeoutSeconds, if set, replaces the time that the agent allows for changing the host.
+	ApplyTimeoutSeconds int64 `json:"applyTimeoutSeconds,omitempty"`
+}
+
+// Upgrade is what an upgrade needs beside running nodeup. It follows from the configuration that the node has.
+type Upgrade struct {
+	// HoldHooks names the units of the hooks that must not run again.
+	HoldHooks []string `json:"holdHooks,omitempty"`
+	// RunHooks names the units of the hooks that are new or have changed, and may run on a live node. Each runs once.
+	RunHooks []string `json:"runHooks,omitempty"`
+	// RemoveHooks names the units of the hooks that the group has dropped.
+	RemoveHooks []string `json:"removeHooks,omitempty"`
+	// RemovePaths are what nodeup wrote for the old configuration, and would not write for the new.
+	RemovePaths []string `json:"removePaths,omitempty"`
 }
 
 // State is the agent's progress in a run.

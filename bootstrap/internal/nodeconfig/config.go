@@ -44,6 +44,7 @@ type Config struct {
 	Paths []string
 
 	fields document
+	taints []string
 }
 
 // Build makes a configuration. It may fetch digests.
@@ -109,13 +110,17 @@ func (c *Config) describe(group string) error {
 		Images        map[string][]nodeup.Image
 		FileAssets    []struct{ Name, Path string }
 		Hooks         [][]struct{ Name string }
-		KubeletConfig struct{ NodeLabels map[string]string }
+		KubeletConfig struct {
+			NodeLabels map[string]string
+			Taints     []string
+		}
 	}
 	if yaml.Unmarshal(c.Content, &known) != nil {
 		return unreadable(group)
 	}
 	c.Labels = map[string]string{nodelabels.RoleLabelNode16: "", kops.NodeLabelInstanceGroup: group}
 	maps.Copy(c.Labels, known.KubeletConfig.NodeLabels)
+	c.taints = known.KubeletConfig.Taints
 
 	for _, architecture := range release.Architectures {
 		for _, asset := range known.Assets[architecture] {

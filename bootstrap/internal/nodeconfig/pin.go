@@ -38,7 +38,7 @@ func (c *Config) Pin(caBundle []byte, taints []bootstrapv1.Taint, settings *boot
 
 	kubelet := fields.section("KubeletConfig")
 	uninitialized := bootstrapv1.Taint{Key: clusterv1.NodeUninitializedTaint.Key, Effect: string(clusterv1.NodeUninitializedTaint.Effect)}
-	kubelet["taints"] = mergeTaints(kubelet.list("taints"), append([]bootstrapv1.Taint{uninitialized}, taints...))
+	kubelet["taints"] = mergeTaints(c.taints, append([]bootstrapv1.Taint{uninitialized}, taints...))
 	if settings != nil {
 		if err := mergeKubelet(kubelet, settings); err != nil {
 			return nil, err
@@ -51,14 +51,26 @@ func (c *Config) Pin(caBundle []byte, taints []bootstrapv1.Taint, settings *boot
 	return content, nil
 }
 
+// TaintsWith returns the group's taints together with a KopsConfig's.
+func (c *Config) TaintsWith(added []bootstrapv1.Taint) (taints []bootstrapv1.Taint) {
+	for _, text := range mergeTaints(c.taints, added) {
+		taints = append(taints, parseTaint(text))
+	}
+	return taints
+}
+
+func parseTaint(text string) bootstrapv1.Taint {
+	keyAndValue, effect, _ := strings.Cut(text, ":")
+	key, value, _ := strings.Cut(keyAndValue, "=")
+	return bootstrapv1.Taint{Key: key, Value: value, Effect: effect}
+}
+
 // mergeTaints keeps one taint for each key and effect, since the API server refuses a Node with two.
-func mergeTaints(existing []any, added []bootstrapv1.Taint) []string {
+func mergeTaints(existing []string, added []bootstrapv1.Taint) []string {
 	taints := map[string]string{}
-	for _, item := range existing {
-		text := fmt.Sprint(item)
-		keyAndValue, effect, _ := strings.Cut(text, ":")
-		key, _, _ := strings.Cut(keyAndValue, "=")
-		taints[key+":"+effect] = text
+	for _, text := range existing {
+		taint := parseTaint(text)
+		taints[taint.Key+":"+taint.Effect] = text
 	}
 	for _, taint := range added {
 		text := taint.Key

@@ -40,7 +40,9 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	}
 	if described.Configuration.Digest == installed {
 		reportAgent(s, blueprint.HasAgent())
-		markUpToDate(s, described)
+		if err := r.judgeNode(ctx, s, described); err != nil {
+			return err
+		}
 		return r.restoreVersion(ctx, s, version)
 	}
 	mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, driftMessage(s, version.Value))

@@ -10,6 +10,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/internal/problem"
 	"github.com/capkops/capkops/internal/test/teststore"
 )
@@ -59,13 +60,13 @@ func (w *worker) pinVersion(version string) {
 
 // targetDigest is that of the configuration which a new Machine would get.
 func (w *worker) targetDigest(version string) string {
-	var configuration node.Configuration
+	var described *bootstrap.Node
 	w.f.Eventually(func() (err error) {
-		configuration, err = w.f.scheduler.Targets.Configuration(w.f.ctx, w.f.controlPlaneNow(), get[bootstrapv1.KopsConfig](w.f, w.f.namespace, w.Node), version)
+		described, err = w.f.scheduler.Targets.Upgrade(w.f.ctx, w.f.controlPlaneNow(), get[bootstrapv1.KopsConfig](w.f, w.f.namespace, w.Node), version)
 		if known := problem.From(err); err != nil && (known == nil || !known.Waiting) {
 			return StopTrying("there is no configuration").Wrap(err)
 		}
 		return err
 	}, time.Minute).Should(Succeed())
-	return configuration.Digest
+	return described.Configuration.Digest
 }

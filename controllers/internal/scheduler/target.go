@@ -126,7 +126,7 @@ func (ro *round) resolveTarget(ctx context.Context, c *checked) (schedule.Verdic
 	if err != nil {
 		return schedule.Verdict{}, err
 	}
-	configuration, err := ro.Targets.Configuration(ctx, controlPlane, config, version.Value)
+	described, err := ro.Targets.Upgrade(ctx, controlPlane, config, version.Value)
 	// A version that no new Machine could have comes first, since the other refusals advise replacement.
 	tooNew := problem.From(err) != nil && problem.From(err).Reason == bootstrapv1.VersionSkewReason
 	if why := run.VersionRefusal(c.work.Node.Status.NodeInfo.KubeletVersion, version.Value); why != "" && !tooNew {
@@ -135,11 +135,13 @@ func (ro *round) resolveTarget(ctx context.Context, c *checked) (schedule.Verdic
 	if err != nil {
 		return schedule.Verdict{}, err
 	}
-	if schedule.FixesDrift(c.Request) && configuration.Digest == c.machine.Annotations[node.ConfigurationAnnotation] {
-		return schedule.Verdict{Wait: record.Wait{Reason: bootstrapv1.WaitForDriftStatusReason, Message: "the drift is fixed, and the KopsConfig has yet to say so"}}, nil
+	work := c.work
+	work.Configuration, work.VersionManaged, work.Labels, work.Taints = &described.Configuration, version.Managed, described.Labels, described.Taints
+	if wait, err := ro.checkAutomatic(ctx, c, &work); err != nil || !wait.IsZero() {
+		return schedule.Verdict{Wait: wait}, err
 	}
 	if c.HasSlot {
-		c.work.Configuration, c.work.VersionManaged = &configuration, version.Managed
+		c.work = work
 	}
 	return schedule.Verdict{}, nil
 }

@@ -121,22 +121,22 @@ func usable(rendered *bootstrap.Node, err error) (*bootstrap.Node, error) {
 	return rendered, nil
 }
 
-// Configuration returns what an upgrade installs: what a new Machine with this config and version
+// Upgrade returns what an upgrade installs: what a new Machine with this config and version
 // would be created with. It waits while the node could not get its certificates.
-func (r *Resolver) Configuration(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, config *bootstrapv1.KopsConfig, version string) (node.Configuration, error) {
+func (r *Resolver) Upgrade(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, config *bootstrapv1.KopsConfig, version string) (*bootstrap.Node, error) {
 	blueprint, err := r.Blueprint(ctx, controlPlane, config, version)
 	if err != nil {
-		return node.Configuration{}, err
+		return nil, err
 	}
 	described, err := blueprint.Describe()
 	if err != nil {
-		return node.Configuration{}, err
+		return nil, err
 	}
 	if serving := controlPlane.Status.ServingKeypairID; serving != "" && serving != described.SigningCA {
-		return node.Configuration{}, problem.Wait(controlplanev1.WaitingForSignerReason,
+		return nil, problem.Wait(controlplanev1.WaitingForSignerReason,
 			"kops-controller still signs with CA keypair %s and would refuse a request for %s: roll the control plane", serving, described.SigningCA)
 	}
-	return described.Configuration, nil
+	return described, nil
 }
 
 func (r *Resolver) agent(controlPlane *controlplanev1.KopsManagedControlPlane, config *bootstrapv1.KopsConfig) (*bootstrap.Agent, error) {

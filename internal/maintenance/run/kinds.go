@@ -41,9 +41,15 @@ type Kind struct {
 // Work is what the preflight checks have found for a request.
 type Work struct {
 	Node *corev1.Node
-	// Configuration and VersionManaged are for a kind that needs a target.
+	// Configuration, and what follows it here, are for a kind that needs a target.
 	Configuration  *node.Configuration
 	VersionManaged bool
+	Upgrade        node.Upgrade
+	// Labels and Taints are the Configuration's, and OldTaints those of the one that the node has.
+	Labels            map[string]string
+	Taints, OldTaints []bootstrapv1.Taint
+	// RemovesStaticPods says that the node's configuration has a static pod's manifest which the new one lacks.
+	RemovesStaticPods bool
 	// Packages is the node's pending change of packages, and NewNode says that it is the first.
 	Packages *packages.Plan
 	NewNode  bool
@@ -115,7 +121,7 @@ func always(*record.Run) bool { return true }
 
 func planUpgrade(work Work) Plan {
 	return Plan{
-		Body:   node.Body{Configuration: work.Configuration},
+		Body:   node.Body{Configuration: work.Configuration, Upgrade: work.Upgrade},
 		target: bootstrapv1.MaintenanceTarget{Version: work.Configuration.KubernetesVersion, Digest: work.Configuration.Digest, Managed: work.VersionManaged},
 	}
 }

@@ -1,0 +1,28 @@
+package protocol
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/capkops/capkops/api/node"
+)
+
+// The fields of a Body that the first release's agent ignores.
+const (
+	FieldUpgrade      = "upgrade"
+	FieldApplyTimeout = "applyTimeoutSeconds"
+)
+
+// HostStatus returns what a Node's agent says of its host, which is zero if it says nothing.
+func HostStatus(annotations map[string]string) node.HostStatus {
+	var status node.HostStatus
+	if json.Unmarshal([]byte(annotations[node.HostAnnotation]), &status) != nil || status.Agent != annotations[node.ComponentAnnotationPrefix+"agent"] {
+		return node.HostStatus{}
+	}
+	return status
+}
+
+// Understands reports whether a Node's agent says that it acts on a field of a Body.
+func Understands(annotations map[string]string, field string) bool {
+	return slices.Contains(HostStatus(annotations).Understands, field)
+}
