@@ -16,4 +16,6 @@ type HostStatus struct {
 	Modified []string `json:"modified,omitempty"`
 	// MoreModified counts the rest of them.
 	MoreModified int `json:"moreModified,omitempty"`
+	// NodeupUnfinished says that nodeup has not run to its end since the host booted, so that hooks may not have run and volumes may not be mounted.
+	NodeupUnfinished bool `json:"nodeupUnfinished,omitempty"`
 }

@@ -25,6 +25,7 @@ Its units use these:
 
   run       Carry out the plans for this node.
   recover   At boot, undo an upgrade that was interrupted.
+  boot      At boot, have nodeup run to its end before the kubelet starts.
   guard     Before a start, put the old agent back if a new one has failed.
 `
 
@@ -50,6 +51,10 @@ func run(ctx context.Context, args []string) int {
 		err = agent.Run(ctx, agent.Options{Host: h, Timing: agent.DefaultTiming(), Started: notifySystemd})
 	case "recover":
 		err = agent.Recover(ctx, h)
+	case "boot":
+		if err = agent.Boot(ctx, h, agent.DefaultTiming()); err != nil {
+			err = fmt.Errorf("nodeup has not run to its end: %w", err)
+		}
 	case "guard":
 		err = agent.Guard(h)
 	case "version", "--version":

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"github.com/capkops/capkops/internal/agent/baseline"
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/inventory"
 	"github.com/capkops/capkops/internal/agent/job"
@@ -21,13 +22,14 @@ import (
 	"github.com/capkops/capkops/internal/protocol"
 )
 
-// DefaultTiming keeps an upgrade, a new agent's trial and a rollback within 240 s together.
+// DefaultTiming keeps an upgrade, a new agent's trial and a rollback within the 30 minutes that the manager allows by default.
 func DefaultTiming() job.Timing {
 	limits := protocol.DefaultTimeLimits()
 	return job.Timing{
 		Poll: 250 * time.Millisecond, Retry: 2 * time.Second, Resync: time.Minute,
 		Body: 2 * time.Minute, Stall: 30 * time.Second,
 		Prepare: 30 * time.Minute, Apply: limits.Apply, Rollback: limits.Rollback,
+		Upgrade: 15 * time.Minute, Boot: 2 * time.Minute,
 		Outage: 15 * time.Second, Settle: 5 * time.Second, Reboot: 10 * time.Minute,
 	}
 }
@@ -43,6 +45,7 @@ type Options struct {
 type agent struct {
 	*job.Env
 
+	started              time.Time
 	node                 atomic.Pointer[kube.Node]
 	wakePublish, wakeRun signal
 	admission            admission
@@ -55,7 +58,8 @@ type agent struct {
 // Run carries out the node's plans until ctx ends, or until another agent has been installed and should be started.
 func Run(ctx context.Context, options Options) (err error) {
 	a := &agent{
-		Env:         &job.Env{Host: options.Host, Timing: options.Timing, API: &kube.Client{Kubeconfig: options.Host.Path(host.Kubeconfig)}},
+		Env:         newEnv(options.Host, options.Timing),
+		started:     time.Now(),
 		inventory:   inventory.Inventory{Host: options.Host},
 		wakePublish: make(signal, 1),
 		wakeRun:     make(signal, 1),
@@ -77,6 +81,10 @@ func Run(ctx context.Context, options Options) (err error) {
 	loops.Go(func() { a.admitAndPublish(ctx) })
 	a.work(ctx)
 	return nil
+}
+
+func newEnv(h host.Host, timing job.Timing) *job.Env {
+	return &job.Env{Host: h, Timing: timing, API: &kube.Client{Kubeconfig: h.Path(host.Kubeconfig)}, Baseline: &baseline.Store{Disk: h.Disk}}
 }
 
 func (a *agent) journalChanged() {
@@ -131,10 +139,12 @@ func (s signal) send() {
 	}
 }
 
-func (s signal) await(ctx context.Context, limit time.Duration) {
+func (s signal) await(ctx context.Context, limit time.Duration) (early bool) {
 	select {
 	case <-s:
 	case <-ctx.Done():
 	case <-time.After(limit):
+		return false
 	}
+	return true
 }

@@ -38,8 +38,9 @@ var (
 )
 
 type unit struct {
-	active, crashing bool
-	starts           int
+	active, crashing     bool
+	busy, failed, daemon bool
+	starts               int
 	// loaded is the configuration that it read when it started.
 	loaded string
 }
@@ -51,6 +52,17 @@ func (p *process) Sync() {
 	}
 }
 
+// End implements host.System.
+func (p *process) End(string) { p.record("end commands") }
+
+// AwaitPackageManagers implements host.System.
+func (p *process) AwaitPackageManagers(units ...string) bool {
+	for _, unit := range units {
+		p.record("await package managers in " + unit)
+	}
+	return false
+}
+
 // Run implements host.System. A stand-in binary prints its own content when asked for its version.
 func (p *process) Run(ctx context.Context, c host.Command) (host.Output, error) {
 	switch {
@@ -60,6 +72,8 @@ func (p *process) Run(ctx context.Context, c host.Command) (host.Output, error) 
 		return host.Linux{}.Run(ctx, c)
 	case c.Path == "systemctl":
 		return p.systemctl(c.Args)
+	case c.Path == "journalctl" && c.Args[0] == "--unit="+host.NodeupUnit:
+		return host.Output{Stdout: "W1225 07:00:00.000000 9 main.go:1] got error running nodeup (will retry in 30s): " + p.nodeupError}, nil
 	case c.Path == "bash":
 		return p.script(c)
 	case c.Path == "journalctl":
@@ -80,13 +94,7 @@ func (p *process) systemctl(args []string) (out host.Output, err error) {
 	if args[0] == "show" {
 		p.packageUnit(args)
 		p.locked(func() {
-			u, state := p.units[args[2]], "inactive"
-			if u.active && u.crashing {
-				u.starts++
-			} else if u.active {
-				state = "active"
-			}
-			out.Stdout = fmt.Sprintf("ActiveState=%s\nInvocationID=%d\n", state, u.starts)
+			out.Stdout = p.unit(args[2]).show()
 		})
 		return out, nil
 	}
@@ -99,6 +107,10 @@ func (p *process) systemctl(args []string) (out host.Output, err error) {
 	case line == p.refuseToRun:
 		return host.Output{Stderr: "Access denied"}, errors.New("exit status 1")
 	case p.packageUnit(args):
+	case line == "start --no-block "+host.NodeupUnit:
+		p.startNodeupUnit()
+	case args[0] == "start" || args[0] == "daemon-reload" || isHook(args[len(args)-1]):
+		p.otherUnits(args)
 	case args[0] == "stop" && args[1] == host.KubeletUnit:
 		p.locked(func() { p.units[host.KubeletUnit].active = false })
 	case args[0] == "restart":
@@ -110,6 +122,37 @@ func (p *process) systemctl(args []string) (out host.Output, err error) {
 	return out, nil
 }
 
+// unit needs the machine's lock.
+func (m *machine) unit(name string) *unit {
+	if m.units[name] == nil {
+		m.units[name] = &unit{}
+	}
+	return m.units[name]
+}
+
+func (u *unit) show() string {
+	state := "inactive"
+	switch {
+	case u.active && u.crashing:
+		u.starts++
+	case u.active:
+		state = "active"
+	case u.failed:
+		state = "failed"
+	}
+	shown := "ActiveState=" + state + "\n"
+	if u.starts > 0 {
+		shown += fmt.Sprintf("InvocationID=%d\n", u.starts)
+	}
+	if u.active && u.daemon {
+		shown += "SubState=running\n"
+	}
+	if u.busy {
+		shown += "Job=7\n"
+	}
+	return shown
+}
+
 // start starts a unit. The kubelet runs only with a configuration of its own version.
 func (m *machine) start(name string) {
 	m.locked(func() {
@@ -118,6 +161,7 @@ func (m *machine) start(name string) {
 		u.starts++
 		u.crashing = name == host.KubeletUnit && m.read(kubeletPath) != "Kubernetes "+m.read("/etc/sysconfig/kubelet")
 	})
+	m.restartHooksThatRequire(name)
 	m.heartbeat()
 }
 
@@ -133,7 +177,12 @@ func (m *machine) heartbeat() {
 	})
 }
 
-type bootConfig struct{ Version, Kubelet, Containerd string }
+type bootConfig struct {
+	Version, Kubelet, Containerd string
+	ConfigBase                   string `json:",omitempty"`
+	// Files are written as they are, and Hooks as units.
+	Files, Hooks map[string]string `json:",omitempty"`
+}
 
 type writtenFile struct{ path, content string }
 
@@ -164,6 +213,9 @@ func (p *process) nodeup(ctx context.Context, conf string) (host.Output, error) 
 		p.conflicts--
 	})
 	files := []writtenFile{{"/etc/containerd/config.toml", config.Containerd}, {"/etc/containerd/certs.d/new/hosts.toml", "new"}}
+	for path, content := range config.Files {
+		files = append(files, writtenFile{path, content})
+	}
 	if conflict {
 		files = append(files, writtenFile{"/usr/local/bin/.writefile123", "Kuber"})
 	} else {
@@ -181,11 +233,42 @@ func (p *process) nodeup(ctx context.Context, conf string) (host.Output, error) 
 	if conflict {
 		return out, nil
 	}
+	if err := p.installHooks(config.Hooks); err != nil {
+		return fail(err)
+	}
+	if p.lateFailures.Add(-1) >= 0 {
+		return fail(errors.New("a late task failed"))
+	}
 	if _, err := p.systemctl([]string{"restart", host.KubeletUnit, "--no-block"}); err != nil {
 		return fail(err)
 	}
 	out.Stdout += "success"
 	return out, nil
+}
+
+// startNodeupUnit is nodeup's run at a boot. It is no child of the agent, so no fault strikes it.
+func (m *machine) startNodeupUnit() {
+	if m.disk.Exists(holdPath) {
+		return
+	}
+	conflict := isReady(must(admin.CoreV1().Nodes().Get(context.Background(), m.name, metav1.GetOptions{})))
+	m.locked(func() {
+		m.unit(host.NodeupUnit).busy = !conflict && m.nodeupError != ""
+		conflict = conflict || m.conflicts > 0
+		m.conflicts--
+	})
+	if conflict || m.nodeupError != "" {
+		return
+	}
+	config := bootConfig{Containerd: "old"}
+	_ = json.Unmarshal([]byte(m.read(m.disk.BootConfig())), &config) // That of a new machine is not JSON.
+	for _, file := range append(m.issueCertificates(), writtenFile{"/etc/containerd/config.toml", config.Containerd}) {
+		m.put(file.path, file.content)
+	}
+	for name := range config.Hooks {
+		m.startHook(name)
+	}
+	m.record("nodeup ran at boot")
 }
 
 // issueCertificates returns a set that holds one new certificate throughout, so that a mixed set shows.

@@ -146,7 +146,7 @@ func strike(t *testing.T, s scenario, f fault, at int, random *rand.Rand, result
 	m.g.Eventually(m.files).Should(Equal(want), "the run ended as %s", state)
 	m.g.Eventually(m.node).Should(Satisfy(isReady))
 	m.g.Eventually(m.certificate).Should(Satisfy(func(certificate string) bool {
-		return (certificate != oldCertificate) == (state == node.StateSucceeded && body.Configuration != nil)
+		return (certificate != oldCertificate) == (state == node.StateSucceeded && body.Configuration != nil || m.count("nodeup ran at boot") > 0)
 	}))
 	m.locked(func() {
 		for _, files := range m.afterBoot {
@@ -156,6 +156,7 @@ func strike(t *testing.T, s scenario, f fault, at int, random *rand.Rand, result
 	m.g.Expect(m.count("reboot")).To(BeNumerically("<=", 1))
 	if state == node.StateSucceeded && body.Reboot {
 		m.g.Expect(m.read(bootIDPath)).NotTo(HavePrefix("boot-0"))
+		m.g.Expect(m.count("nodeup ran at boot")).NotTo(BeZero())
 	}
 
 	// The agent is still there, on the certificate now in place, and keeps its result.

@@ -83,5 +83,9 @@ func (a *agent) takeOver(ctx context.Context, r journal.Record) error {
 	if err != nil {
 		return err
 	}
-	return a.conclude(ctx, jobFor(a.Env, r.Body))
+	j := jobFor(a.Env, r.Body)
+	if err := job.Run(ctx, j.TakeOver); err != nil {
+		return err
+	}
+	return a.conclude(ctx, j)
 }

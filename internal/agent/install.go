@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/capkops/capkops/internal/agent/host"
@@ -11,12 +12,14 @@ import (
 const (
 	agentUnit    = "capkops-agent.service"
 	recoveryUnit = "capkops-recovery.service"
+	bootUnit     = "capkops-nodeup.service"
 )
 
 // The agent is ordered after neither the network nor the kubelet: a rollback needs neither.
+// What it runs may be a package manager, so systemd kills only the agent, and the next one ends the rest.
 const agentUnitText = `[Unit]
 Description=capkops node agent
-After=` + recoveryUnit + `
+After=` + recoveryUnit + ` ` + bootUnit + `
 RequiresMountsFor=%[1]s ` + host.StateDir + `
 StartLimitIntervalSec=0
 
@@ -27,7 +30,8 @@ ExecStart=%[1]s run
 Restart=always
 RestartSec=1
 TimeoutStartSec=20
-KillMode=mixed
+TimeoutStopSec=30min
+KillMode=process
 
 [Install]
 WantedBy=multi-user.target
@@ -35,6 +39,7 @@ WantedBy=multi-user.target
 
 const recoveryUnitText = `[Unit]
 Description=Undo a capkops upgrade that a power cut interrupted
+Wants=` + bootUnit + `
 Before=` + host.KubeletUnit + ` ` + host.ContainerdUnit + ` ` + host.NodeupUnit + `
 RequiresMountsFor=%[1]s ` + host.StateDir + ` ` + host.NodeupCache + ` ` + host.Kubeconfig + `
 
@@ -48,7 +53,20 @@ TimeoutStartSec=120
 WantedBy=multi-user.target
 `
 
-const nodeupDropIn = `# After an interrupted upgrade, capkops-agent starts nodeup once the node is back.
+// The kubelet is only ordered after this unit, so it starts whatever becomes of it.
+const bootUnitText = `[Unit]
+Description=Have nodeup run to its end before the kubelet starts
+After=` + recoveryUnit + `
+Before=` + host.KubeletUnit + `
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=-%[1]s boot
+TimeoutStartSec=150
+`
+
+const nodeupDropIn = `# At boot, capkops-agent starts nodeup once kops-controller will answer it.
 [Unit]
 ConditionPathExists=!` + holdPath + `
 `
@@ -61,6 +79,9 @@ func Install(ctx context.Context, h host.Host) error {
 	}
 	if !h.Exists(h.Agent()) {
 		return fmt.Errorf("the agent must be at %s before it is installed", h.Agent())
+	}
+	if err := errors.Join(forgetEarlierLife(ctx, h), h.Write(bootedPath, nil, host.Mode(0o600))); err != nil {
+		return err
 	}
 	if err := ensureInstalled(ctx, h); err != nil {
 		return err
@@ -80,6 +101,7 @@ func ensureInstalled(ctx context.Context, h host.Host) error {
 	for _, unit := range []struct{ name, text string }{
 		{agentUnit, fmt.Sprintf(agentUnitText, h.Agent(), h.FallbackAgent())},
 		{recoveryUnit, fmt.Sprintf(recoveryUnitText, h.FallbackAgent())},
+		{bootUnit, fmt.Sprintf(bootUnitText, h.FallbackAgent())},
 		{host.NodeupUnit + ".d/10-capkops.conf", nodeupDropIn},
 	} {
 		wrote, err := h.Ensure(host.UnitDir+unit.name, []byte(unit.text), host.Mode(0o644))

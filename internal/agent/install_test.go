@@ -26,7 +26,15 @@ func TestInstall(t *testing.T) {
 		"ExecStart=/opt/kops/bin/capkops-agent.fallback recover"))
 	m.g.Expect(strings.Split(m.read(host.UnitDir+agentUnit), "\n")).To(ContainElements(
 		"ExecStartPre=-/opt/kops/bin/capkops-agent.fallback guard",
-		"ExecStart=/opt/kops/bin/capkops-agent run"))
+		"ExecStart=/opt/kops/bin/capkops-agent run", "KillMode=process"))
+	m.g.Expect(strings.Split(m.read(host.UnitDir+bootUnit), "\n")).To(ContainElements(
+		"Before=kubelet.service", "ExecStart=-/opt/kops/bin/capkops-agent.fallback boot"))
+	m.g.Expect(m.read(host.UnitDir + recoveryUnit)).To(ContainSubstring("\nWants=" + bootUnit))
+
+	t.Log("At the first boot, nodeup is left alone")
+	m.put(host.Kubeconfig, "")
+	m.g.Expect(Recover(t.Context(), h)).To(Succeed())
+	m.g.Expect(m.disk.Exists(holdPath)).To(BeFalse())
 	m.g.Expect(m.read(m.disk.FallbackAgent())).To(Equal("capkops-agent old"))
 
 	m.put(node.AgentSettingsPath, `{"format":2}`)
@@ -47,10 +55,13 @@ func TestRecoverLeavesARunOfThisBootAlone(t *testing.T) {
 	m.g.Expect(m.read("/etc/added/new.conf")).To(Equal("added"))
 }
 
-func TestUpgradeAndRollbackFitIn240Seconds(t *testing.T) {
+func TestUpgradeAndRollbackFitInTheManagersDefault(t *testing.T) {
 	g, timing := NewWithT(t), DefaultTiming()
 	g.Expect(agentUnitText).To(And(ContainSubstring("\nTimeoutStartSec=20\n"), ContainSubstring("\nRestartSec=1\n")))
 	trial := (20 + 2*1) * time.Second
 	g.Expect(timing.Outage).To(BeNumerically("<", 20*time.Second), "a new agent must give up before systemd does")
-	g.Expect(timing.Apply + trial + timing.Rollback).To(BeNumerically("<", 240*time.Second))
+	// The steps that restore the files have up to twice the time of the check that follows.
+	g.Expect(timing.Upgrade + trial + 3*timing.Rollback).To(BeNumerically("<", 30*time.Minute))
+	g.Expect(bootUnitText).To(ContainSubstring("\nTimeoutStartSec=150\n"))
+	g.Expect(timing.Boot).To(BeNumerically("<", 150*time.Second))
 }

@@ -12,11 +12,12 @@ import (
 
 // jobFor is the one place that tells the kinds of job apart.
 func jobFor(env *job.Env, body node.Body) job.Job {
+	env = env.Allowing(body.ApplyTimeoutSeconds)
 	switch {
 	case body.Configuration != nil && body.Packages != nil:
 		return refusal("a run cannot both upgrade the node and change its packages")
 	case body.Configuration != nil:
-		return upgrade.Job(env, body.Configuration)
+		return upgrade.Job(env, body.Configuration, body.Upgrade)
 	case body.Packages != nil:
 		return packages.Job(env, body.Packages)
 	case body.Reboot:

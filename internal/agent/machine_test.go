@@ -64,6 +64,11 @@ type machine struct {
 	afterBoot   []map[string]string
 	conflicts   int
 	refuseToRun string
+	// nodeupError keeps nodeup's unit trying, and lateFailures fail the agent's nodeup after it has started the hooks.
+	nodeupError  string
+	lateFailures atomic.Int64
+	// held are the hooks whose drop-ins systemd has loaded.
+	held []string
 }
 
 // newMachine returns a node as user data and nodeup leave it, with the agent not yet running.
@@ -76,7 +81,7 @@ func newMachine(t *testing.T) *machine {
 		timing: job.Timing{
 			Poll: 10 * time.Millisecond, Retry: 30 * time.Millisecond, Resync: 200 * time.Millisecond, Settle: 10 * time.Millisecond,
 			Body: time.Minute, Stall: time.Minute, Prepare: time.Minute, Apply: time.Minute, Rollback: time.Minute,
-			Outage: time.Minute, Reboot: time.Minute,
+			Outage: time.Minute, Reboot: time.Minute, Upgrade: time.Minute, Boot: time.Minute,
 		},
 	}
 	m.uid = must(admin.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.name}}, metav1.CreateOptions{})).UID
@@ -171,12 +176,16 @@ func (m *machine) boot(ctx context.Context, p *process, powerCut bool) {
 		m.boots++
 		m.put(bootIDPath, fmt.Sprintf("boot-%d\n", m.boots))
 		for _, u := range m.units {
-			u.active = false
+			u.active, u.busy, u.starts = false, false, 0
 		}
+		m.held = nil
 	})
 	m.g.Expect(os.RemoveAll(m.disk.Path("/run"))).To(Succeed())
 	if err := Recover(ctx, p.host()); err != nil && !p.dead.Load() {
 		m.t.Errorf("recovery failed: %v", err)
+	}
+	if !p.dead.Load() {
+		_ = Boot(ctx, p.host(), m.timing) // The unit ignores its status.
 	}
 	if p.dead.Load() && m.powerCut.Load() {
 		return

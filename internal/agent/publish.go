@@ -27,16 +27,30 @@ func (a *agent) publish(ctx context.Context) error {
 	}
 	owned := isStatus
 	// The inventory waits for a run's result rather than describe a host in mid-change.
-	if !r.Mixed || !r.InProgress() {
-		maps.Copy(want, a.inventory.Annotations(ctx))
+	if !changing(r) {
+		found := a.inventory.Annotations(ctx)
+		if found[node.HostAnnotation], err = a.hostStatus(ctx); err != nil {
+			return err
+		}
+		// A run may have begun meanwhile, and then wakes this loop.
+		if now := a.Journal.Get(); now.Mixed != r.Mixed || !now.Began.Equal(r.Began) {
+			return nil
+		}
+		maps.Copy(want, found)
 		owned = func(key string) bool { return isStatus(key) || isInventory(key) }
 	}
 	changes := annotationChanges(n.Metadata.Annotations, want, owned)
 	if len(changes) == 0 {
 		return nil
 	}
+	// The watch may lag behind an earlier write, and a report must never stand beside an older status.
+	if status, known := want[node.HostAnnotation]; known && changes[node.AppliedAnnotation] != nil {
+		changes[node.HostAnnotation] = &status
+	}
 	return a.API.Annotate(ctx, changes)
 }
+
+func changing(r journal.Record) bool { return r.Mixed && r.InProgress() }
 
 func (a *agent) timeLimit(r journal.Record) time.Duration {
 	if limit := jobFor(a.Env, r.Body).TimeLimit; limit != nil && r.State != node.StatePreparing {

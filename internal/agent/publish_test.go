@@ -12,9 +12,7 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
-	"github.com/capkops/capkops/internal/agent/job"
 	"github.com/capkops/capkops/internal/agent/journal"
-	"github.com/capkops/capkops/internal/agent/kube"
 )
 
 func TestAnnotationsStayTrue(t *testing.T) {
@@ -24,6 +22,7 @@ func TestAnnotationsStayTrue(t *testing.T) {
 	want := map[string]string{
 		"example.com/theirs":                          "kept",
 		node.StateAnnotation:                          "Idle",
+		node.HostAnnotation:                           `{"agent":"dev","understands":["upgrade","applyTimeoutSeconds"]}`,
 		node.ComponentAnnotationPrefix + "agent":      "dev",
 		node.ComponentAnnotationPrefix + "kubelet":    oldVersion,
 		node.ComponentAnnotationPrefix + "containerd": "v2.1.4",
@@ -43,7 +42,7 @@ func TestAnnotationsStayTrue(t *testing.T) {
 	r.send(node.StepPrepare)
 	r.await(node.StatePrepared)
 	want = annotations()
-	for _, key := range []string{node.StateAnnotation, node.ReasonAnnotation, node.AppliedAnnotation, node.ComponentAnnotationPrefix + "made-up"} {
+	for _, key := range []string{node.StateAnnotation, node.ReasonAnnotation, node.AppliedAnnotation, node.HostAnnotation, node.ComponentAnnotationPrefix + "made-up"} {
 		m.annotate(key, new("forged"))
 		m.g.Eventually(annotations).Should(Equal(want))
 	}
@@ -53,8 +52,8 @@ func TestNothingIsWrittenWhenNothingChanged(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	h := m.newProcess(func() {}).host()
-	a := &agent{Env: &job.Env{Host: h, API: &kube.Client{Kubeconfig: h.Path(host.Kubeconfig)}, Journal: must(journal.Open(h.Disk, func() {}))}}
-	a.inventory.Host = h
+	a := &agent{Env: newEnv(h, m.timing)}
+	a.inventory.Host, a.Journal = h, must(journal.Open(h.Disk, func() {}))
 	a.node.Store(must(a.API.Node(t.Context())))
 	m.g.Expect(a.publish(t.Context())).To(Succeed())
 	a.node.Store(must(a.API.Node(t.Context())))

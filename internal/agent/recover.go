@@ -13,12 +13,13 @@ import (
 	"github.com/capkops/capkops/internal/agent/journal"
 )
 
-// holdPath keeps nodeup from running at this boot. See nodeupDropIn.
-const holdPath = "/run/capkops/hold-nodeup"
-
 // Recover runs at boot, before the kubelet, containerd and nodeup. It undoes an upgrade that the
-// last boot left unfinished.
+// last boot left unfinished, and leaves nodeup for Boot to start.
 func Recover(ctx context.Context, h host.Host) error {
+	return errors.Join(undoUpgrade(ctx, h), holdNodeup(h))
+}
+
+func undoUpgrade(ctx context.Context, h host.Host) error {
 	j, err := journal.Open(h.Disk, func() {})
 	if err != nil {
 		return err
@@ -36,9 +37,12 @@ func Recover(ctx context.Context, h host.Host) error {
 		return nil
 	}
 	// A Served node's nodeup would fetch the configuration that is being undone.
-	holdErr := h.Write(holdPath, nil, host.Mode(0o600))
+	holdErr := h.Write(holdPath, []byte("rollback"), host.Mode(0o600))
 	if err := env.RestoreFiles(); err != nil {
 		return errors.Join(holdErr, err)
+	}
+	if isPinned(env) {
+		holdErr = h.Remove(holdPath)
 	}
 	reloadErr := h.Systemctl(ctx, "daemon-reload")
 	j.Note(func(r *journal.Record) {
@@ -50,19 +54,8 @@ func Recover(ctx context.Context, h host.Host) error {
 	return errors.Join(holdErr, reloadErr)
 }
 
-// releaseNodeup lets nodeup have the run at boot that Recover held back. On a Ready node it changes nothing.
-func (a *agent) releaseNodeup(ctx context.Context) error {
-	if !a.Host.Exists(holdPath) {
-		return nil
-	}
-	if err := a.Host.Remove(holdPath); err != nil {
-		return err
-	}
-	return a.Host.Systemctl(ctx, "start", "--no-block", host.NodeupUnit)
-}
-
 // nodeupModules returns those that are loaded among the kernel modules that nodeup may load. Nothing
-// else loads them at boot, and a Served node's nodeup ends before it does if the Node is Ready by then.
+// else loads them at boot, and a Served node's nodeup does not get that far unless kops-controller answers.
 func nodeupModules(disk host.Disk) []string {
 	return slices.DeleteFunc([]string{"br_netfilter", "nfnetlink_queue", "nf_tables", "nf_conntrack", "ip_set"},
 		func(name string) bool { return !disk.Exists("/sys/module/" + name) })

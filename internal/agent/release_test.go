@@ -126,6 +126,9 @@ func TestReleasedUpgradeIsFinished(t *testing.T) {
 		r.await(node.StatePrepared)
 		r.send(node.StepApply) // The mirror has none of the files, and the body's Secret is gone.
 		r.await(node.StateSucceeded)
+		// These two are now written as on a new node.
+		released.After[node.AgentSettingsPath] += "\n"
+		released.After[host.NodeupEnvironment] = "-rw------- AWS_REGION=eu-west-1\n"
 		m.expectFiles(released.After)
 	})
 	t.Run("handed over", func(t *testing.T) {
@@ -133,8 +136,19 @@ func TestReleasedUpgradeIsFinished(t *testing.T) {
 		m.guarded.Store(true)
 		m.powerOn()
 		r.await(node.StateSucceeded)
+		released.After[node.AgentSettingsPath] += "\n"
 		m.expectFiles(released.After)
 		m.g.Expect(m.count("nodeup")).To(BeZero())
+	})
+	t.Run("the new agent records what the released one did not", func(t *testing.T) {
+		m, r, _ := loadRelease(t, "upgrade-handing-over")
+		must(journal.Open(m.disk, func() {})).Note(func(r *journal.Record) { r.Body.Configuration.Digest = "target" })
+		m.guarded.Store(true)
+		m.powerOn()
+		r.await(node.StateSucceeded)
+		m.g.Expect(m.hostStatus().Configuration).To(Equal("target"))
+		m.put(kubeletPath, "edited")
+		m.g.Eventually(m.modified).Should(ConsistOf(kubeletPath))
 	})
 }
 

@@ -31,20 +31,16 @@ func (a *agent) rollBack(ctx context.Context) {
 		end(node.StateBroken, "; this kind of run cannot be undone: check the node, or replace the Machine")
 		return
 	}
-	limited := ctx
-	if rollback.Limit > 0 {
-		var cancel context.CancelFunc
-		limited, cancel = context.WithTimeout(ctx, rollback.Limit)
-		defer cancel()
-	}
 	if r.Mixed {
-		if err := rollback.Restore(limited); err != nil {
+		// An agent that died has left its command running, which would write over the old files.
+		a.Host.End(a.Owner())
+		if err := rollback.Restore(ctx); err != nil {
 			end(node.StateBroken, "; and the old files could not all be restored: %v: fix that and reboot, or replace the Machine", err)
 			return
 		}
 		a.Journal.Note(func(r *journal.Record) { r.Mixed = false })
 	}
-	err := rollback.Verify(limited)
+	err := rollback.Verify(ctx)
 	_, unconfirmed := errors.AsType[job.UnconfirmedError](err)
 	switch {
 	case err == nil:

@@ -11,6 +11,7 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/job"
 	"github.com/capkops/capkops/internal/agent/journal"
+	"github.com/capkops/capkops/internal/agent/kube"
 )
 
 // work does what the journal calls for. It returns when ctx ends or another agent should take over.
@@ -32,7 +33,7 @@ func (a *agent) work(ctx context.Context) {
 			if replaced := a.rest(ctx, r); replaced {
 				return
 			}
-			a.wakeRun.await(ctx, time.Hour)
+			a.idle(ctx, r)
 		}
 	}
 	// Asked to stop in mid-upgrade, the agent does not leave the kubelet down.
@@ -57,6 +58,22 @@ func (a *agent) rest(ctx context.Context, r journal.Record) (replaced bool) {
 		klog.ErrorS(err, "Cannot clean up")
 	}
 	return false
+}
+
+// idle waits for the journal to change, and meanwhile for the host's first boot to end.
+func (a *agent) idle(ctx context.Context, r journal.Record) {
+	for done := r.Mixed; !done; {
+		var err error
+		pause := a.Timing.Retry
+		if done, err = a.recordFirstBoot(ctx); err != nil {
+			klog.ErrorS(err, "Cannot record the managed files; will try again")
+			done, pause = false, a.Timing.Resync
+		}
+		if !done && a.wakeRun.await(ctx, pause) {
+			return
+		}
+	}
+	a.wakeRun.await(ctx, time.Hour)
 }
 
 // expiredError ends a run as Cancelled.
@@ -132,12 +149,24 @@ func (a *agent) begin(ctx context.Context, j job.Job, pending func(journal.Recor
 	if err != nil {
 		return err
 	}
+	var pods journal.StaticPods
+	if err := job.Run(ctx, []job.Step{{Doing: "looking at the static pods", Do: func(ctx context.Context) (err error) {
+		pods, err = a.NoteStaticPods(ctx)
+		return err
+	}}}); err != nil {
+		return err
+	}
 	if len(j.Apply) > 0 {
 		if err := job.Run(ctx, a.beforeApply(j)); err != nil {
 			return err
 		}
 	}
-	if err := a.catchUp(ctx); err != nil {
+	n, err := a.catchUp(ctx)
+	if err != nil {
+		return err
+	}
+	settings, err := a.Settings()
+	if err != nil {
 		return err
 	}
 	return a.Journal.Commit(func(r *journal.Record) error {
@@ -145,6 +174,7 @@ func (a *agent) begin(ctx context.Context, j job.Job, pending func(journal.Recor
 			return errSuperseded
 		}
 		r.Began, r.BootID, r.Modules, r.Mixed = time.Now(), bootID, nodeupModules(a.Host.Disk), j.Rollback != nil
+		r.StaticPods, r.Keeps = pods, journal.Identity{Kubelet: n.Status.NodeInfo.KubeletVersion, Configuration: settings.Configuration}
 		if len(j.Apply) > 0 {
 			r.Enter(node.StateApplying, "")
 		} else {
@@ -163,25 +193,25 @@ func (a *agent) beforeApply(j job.Job) []job.Step {
 }
 
 // catchUp reads the Node again, so that a run does not begin in an outage or on a plan that has been canceled.
-func (a *agent) catchUp(ctx context.Context) error {
+func (a *agent) catchUp(ctx context.Context) (*kube.Node, error) {
 	for {
 		p := a.Journal.Get().Plan
 		n, err := a.API.Node(ctx)
 		if err == nil && n.Metadata.UID != p.NodeUID {
-			return expiredError{errors.New("the Node was deleted and has registered again")}
+			return nil, expiredError{errors.New("the Node was deleted and has registered again")}
 		}
 		if err == nil && n.Metadata.Annotations[node.PlanAnnotation] == "" {
-			return expiredError{errors.New("the plan was removed before it could begin")}
+			return nil, expiredError{errors.New("the plan was removed before it could begin")}
 		}
 		if err == nil {
 			a.consider(ctx, n)
-			return nil
+			return n, nil
 		}
 		if expired := checkStartBy(p); expired != nil {
-			return fmt.Errorf("%w: %w", expired, err)
+			return nil, fmt.Errorf("%w: %w", expired, err)
 		}
 		if job.Sleep(ctx, a.Timing.Retry); ctx.Err() != nil {
-			return err
+			return nil, err
 		}
 	}
 }
@@ -191,11 +221,7 @@ func (a *agent) apply(ctx context.Context, j job.Job) {
 	if len(j.Apply) == 0 {
 		return
 	}
-	limit := a.Timing.Apply
-	if j.ApplyLimit != nil {
-		limit = j.ApplyLimit()
-	}
-	limited, cancel := context.WithTimeout(ctx, limit)
+	limited, cancel := context.WithTimeout(ctx, j.ApplyLimit())
 	defer cancel()
 	err := job.Run(limited, j.Apply)
 	if err == nil {

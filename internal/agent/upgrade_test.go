@@ -39,7 +39,7 @@ func TestUpgrade(t *testing.T) {
 	m.g.Expect(m.files()).To(And(
 		HaveKeyWithValue(m.disk.Agent(), "-rwxr-xr-x capkops-agent new"),
 		HaveKeyWithValue("/etc/added/new.conf", "-rw-r----- added"),
-		HaveKeyWithValue(host.NodeupEnvironment, "-rw------- AWS_REGION=\"eu-west-1\"\nno_proxy=\"*\"\n"),
+		HaveKeyWithValue(host.NodeupEnvironment, "-rw------- AWS_REGION=eu-west-1\n"),
 		HaveKeyWithValue(host.SystemEnvironment, "-rw-r--r-- PATH=/bin\nno_proxy=*\n"),
 		Not(HaveKey("/etc/dropped.conf"))))
 	m.g.Expect(m.settings()).To(Equal(node.AgentSettings{

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -23,7 +24,13 @@ type Command struct {
 	Stdout io.Writer
 	// Log copies the standard error to the agent's.
 	Log bool
+	// Owner is set for a command that may run a package manager. Such a command outlives the agent
+	// until End, and does not end with its context while a package manager runs.
+	Owner string
 }
+
+// outputDelay is how long the output of a command that has ended may take.
+const outputDelay = 2 * time.Second
 
 // Output is the end of what a process wrote.
 type Output struct{ Stdout, Stderr string }
@@ -33,6 +40,10 @@ type System interface {
 	Run(ctx context.Context, command Command) (Output, error)
 	// Sync makes durable what other processes have written.
 	Sync()
+	// End kills what is left of an owner's commands, once no package manager is among it.
+	End(owner string)
+	// AwaitPackageManagers waits until none runs in any of the systemd units, and reports whether one did.
+	AwaitPackageManagers(units ...string) (waited bool)
 }
 
 // Linux is the real System.
@@ -56,12 +67,36 @@ func (Linux) Run(ctx context.Context, command Command) (Output, error) {
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = 2 * time.Second
-	err := cmd.Run()
+	cmd.WaitDelay = outputDelay
+	var err error
+	if command.Owner == "" {
+		err = cmd.Run()
+	} else {
+		err = runOwned(cmd, command.Owner)
+	}
 	if err != nil {
 		err = fmt.Errorf("%s: %w", filepath.Base(command.Path), err)
 	}
 	return Output{Stdout: string(stdout), Stderr: string(stderr)}, err
+}
+
+func runOwned(cmd *exec.Cmd, owner string) error {
+	for _, stream := range []*io.Writer{&cmd.Stdout, &cmd.Stderr} {
+		r, err := startRelay(*stream)
+		if err != nil {
+			return err
+		}
+		defer r.finish()
+		*stream = r.input
+	}
+	mark := owner + "/" + rand.Text()
+	cmd.Env = append(cmd.Env, ownerVariable+mark)
+	cmd.WaitDelay = 0
+	cmd.Cancel = func() error {
+		end(mark, cmd.Process.Pid)
+		return nil
+	}
+	return cmd.Run()
 }
 
 // tail keeps the end of what is written to it.
@@ -92,51 +127,6 @@ type Host struct {
 func (h Host) BootID() (string, error) {
 	id, err := h.Read("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id)), err
-}
-
-// Systemctl runs systemctl.
-func (h Host) Systemctl(ctx context.Context, args ...string) error {
-	out, err := h.Run(ctx, Command{Path: "systemctl", Args: args})
-	if err != nil {
-		return fmt.Errorf("%s: %w: %s", strings.Join(args, " "), err, strings.TrimSpace(out.Stderr))
-	}
-	return nil
-}
-
-// Restart starts a unit again, even if it has hit its start limit.
-func (h Host) Restart(ctx context.Context, unit string) error {
-	_ = h.Systemctl(ctx, "reset-failed", unit) // Fails for a unit that is not loaded, which has no limit to reset.
-	return h.Systemctl(ctx, "restart", unit)
-}
-
-// Unit is the state of a systemd unit.
-type Unit struct {
-	Active bool
-	// Invocation changes each time the unit starts.
-	Invocation string
-}
-
-// Unit returns a unit's state.
-func (h Host) Unit(ctx context.Context, name string) (Unit, error) {
-	out, err := h.Run(ctx, Command{Path: "systemctl", Args: []string{"show", "--property=ActiveState,InvocationID", name}})
-	var unit Unit
-	for line := range strings.Lines(out.Stdout) {
-		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
-		case "ActiveState":
-			unit.Active = value == "active"
-		case "InvocationID":
-			unit.Invocation = value
-		}
-	}
-	return unit, err
-}
-
-// UnitError returns the most telling error that a unit has logged since a time, if any.
-func (h Host) UnitError(ctx context.Context, name string, since time.Time) string {
-	out, _ := h.Run(ctx, Command{Path: "journalctl", Args: []string{
-		"--unit=" + name, fmt.Sprintf("--since=@%d", since.Unix()), "--lines=300", "--output=cat", "--no-pager", "--quiet",
-	}})
-	return ErrorLine(out.Stdout)
 }
 
 // StopSystemContainer ends the kube-system containers of a name. The kubelet starts them again.

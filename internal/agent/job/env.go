@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/backup"
+	"github.com/capkops/capkops/internal/agent/baseline"
 	"github.com/capkops/capkops/internal/agent/fetch"
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/journal"
@@ -19,13 +21,29 @@ const SavedDir = host.StateDir + "/saved"
 
 // Env is what a job works with.
 type Env struct {
-	Host    host.Host
-	Timing  Timing
-	Journal *journal.Journal
-	API     *kube.Client
+	Host     host.Host
+	Timing   Timing
+	Journal  *journal.Journal
+	API      *kube.Client
+	Baseline *baseline.Store
 	// Self is the digest of the agent that is running.
 	Self string
 }
+
+// Allowing returns an Env in which a job has a Body's time for changing the host, if that is set.
+func (e *Env) Allowing(seconds int64) *Env {
+	if seconds <= 0 {
+		return e
+	}
+	const year = 365 * 24 * 60 * 60 // More could overflow.
+	allowed := *e
+	allowed.Timing.Apply = time.Duration(min(seconds, year)) * time.Second
+	allowed.Timing.Upgrade = allowed.Timing.Apply
+	return &allowed
+}
+
+// Owner names the current run as the owner of a host.Command.
+func (e *Env) Owner() string { return e.Journal.Get().Plan.Run }
 
 // Saved holds the files that the run may have to put back.
 func (e *Env) Saved() backup.Store {

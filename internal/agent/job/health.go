@@ -41,19 +41,26 @@ type sample struct {
 func (e *Env) AwaitHealth(ctx context.Context, want Expectation) error {
 	var last sample
 	var healthySince time.Time
-	starts := map[string]bool{}
+	var unhealthyPod error
+	starts, pods := map[string]bool{}, e.watchStaticPods(want)
 	for ; want.AtBoot || len(starts) <= crashLoop; Sleep(ctx, e.Timing.Poll) {
 		now := e.sample(ctx, want)
+		steady := now.problem == nil && last.problem == nil && now.kubelet == last.kubelet && now.containerd == last.containerd
+		podProblem := pods.check(ctx, steady)
 		if ctx.Err() != nil {
 			break // The sample was cut short.
 		}
-		if now.problem != nil || last.problem != nil || now.kubelet != last.kubelet || now.containerd != last.containerd {
-			healthySince = time.Now()
-		}
-		if last = now; now.problem == nil && time.Since(healthySince) >= want.Settle {
-			return nil
+		if last = now; !steady {
+			healthySince, unhealthyPod = time.Now(), nil
+		} else if time.Since(healthySince) >= want.Settle {
+			if unhealthyPod = podProblem; podProblem == nil || pods.hopeless {
+				return podProblem
+			}
 		}
 		starts[now.kubelet.Invocation] = true
+	}
+	if unhealthyPod != nil {
+		return unhealthyPod
 	}
 	if len(starts) > crashLoop && last.culprit != host.ContainerdUnit {
 		last.problem, last.culprit = errors.New("the kubelet keeps restarting"), host.KubeletUnit

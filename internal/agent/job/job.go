@@ -22,12 +22,14 @@ type Job struct {
 	BeforeSave []Step
 	// Apply changes the host. It is never resumed: an interruption counts as a failure.
 	Apply []Step
-	// ApplyLimit, if set, is asked after Prepare, and replaces Timing.Apply.
+	// ApplyLimit bounds Apply, and is asked after Prepare.
 	ApplyLimit func() time.Duration
 	// Rollback undoes Apply. Nil declares that the job has none, so a failure in Apply ends the run as Broken.
 	Rollback *Rollback
 	// TimeLimit, if set, bounds Apply and the Rollback together, for the manager. It needs no earlier step.
 	TimeLimit func(journal.Record) time.Duration
+	// TakeOver is done by a new agent, before it makes the result final, in case the old one left something out.
+	TakeOver []Step
 	// Applied, if set, adds to the record that makes the result final.
 	Applied func(*journal.Record)
 	// Cleanup follows once the result is final. It may fail or be missed.
@@ -41,7 +43,7 @@ type Job struct {
 	AfterReboot []Step
 }
 
-// Rollback is how a job is undone.
+// Rollback is how a job is undone. Restore and Verify bound their own steps.
 type Rollback struct {
 	// Files is asked after Prepare, and covers all that Apply may change.
 	Files func() backup.Set
@@ -49,8 +51,6 @@ type Rollback struct {
 	Restore func(context.Context) error
 	// Verify follows, and says why the node is unhealthy, if it is.
 	Verify func(context.Context) error
-	// Limit bounds Restore and Verify together. It is zero if they bound their own steps.
-	Limit time.Duration
 	// NeedsRunningSystem keeps the files from being restored early in the boot after a power cut.
 	NeedsRunningSystem bool
 }

@@ -15,6 +15,10 @@ type Timing struct {
 	Body, Stall time.Duration
 	// Prepare, Apply and Rollback bound those phases.
 	Prepare, Apply, Rollback time.Duration
+	// Upgrade replaces Apply in an upgrade, where nodeup may install packages. Its wait for a healthy node has Apply.
+	Upgrade time.Duration
+	// Boot is how long the kubelet waits for nodeup at a boot.
+	Boot time.Duration
 	// Outage is how long the API server may be away when a step needs it.
 	Outage time.Duration
 	// Settle is how long the node must stay healthy to count as healthy.

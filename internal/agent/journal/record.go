@@ -38,12 +38,46 @@ type Record struct {
 	Successor        string `json:"successor,omitempty"`
 	SuccessorStarted bool   `json:"successorStarted,omitempty"`
 
+	// StaticPods are as they were before the run. The first release's agent did not look, and left nil.
+	StaticPods StaticPods `json:"staticPods,omitzero"`
+	// Keeps is what a reboot must not change.
+	Keeps Identity `json:"keeps,omitzero"`
+	// Hooks are those that an upgrade names, as they were before it.
+	Hooks []Hook `json:"hooks,omitempty"`
+
 	// Bystanders are the units of other packages that ran when a change of packages began.
 	Bystanders []string `json:"bystanders,omitempty"`
 	// Touched are the packages that a rollback must undo. The others are as in node.Report.
 	Touched         []TouchedPackage `json:"touched,omitempty"`
 	PackagesChanged bool             `json:"packagesChanged,omitempty"`
 	Culprit         string           `json:"culprit,omitempty"`
+}
+
+// StaticPods holds static pods by the paths of their manifests.
+type StaticPods map[string]StaticPod
+
+// StaticPod is a static pod before a run.
+type StaticPod struct {
+	// Name includes the namespace. It is empty if the manifest holds no pod.
+	Name    string `json:"name"`
+	Healthy bool   `json:"healthy"`
+	// Manifest is a digest, and Mirror the UID of the mirror pod.
+	Manifest string    `json:"manifest"`
+	Mirror   types.UID `json:"mirror,omitempty"`
+}
+
+// Identity is the kubelet's version and the digest of the host's configuration.
+type Identity struct {
+	Kubelet       string `json:"kubelet"`
+	Configuration string `json:"configuration"`
+}
+
+// Hook is the unit of one of kOps's hooks.
+type Hook struct {
+	Unit   string `json:"unit"`
+	Active bool   `json:"active,omitempty"`
+	// Restartable says that it has no effect once it is stopped, so that it is meant to be started again.
+	Restartable bool `json:"restartable,omitempty"`
 }
 
 // Waiting reports whether the run can still be withdrawn.
@@ -64,6 +98,7 @@ func (r *Record) Enter(state node.State, reason string) {
 	r.State, r.Reason = state, Sanitize(reason)
 	if !r.Waiting() && !r.InProgress() {
 		r.Body, r.Touched, r.Bystanders = node.Body{ReportKey: r.Body.ReportKey}, nil, nil
+		r.StaticPods, r.Keeps, r.Hooks = nil, Identity{}, nil
 	}
 }
 

@@ -23,6 +23,8 @@ type change struct {
 	before, arriving journal.Packages
 	// resolved maps each path in the body to the one that was checked, which has no link on the way.
 	resolved map[string]string
+	// modified are the managed files that had been changed before the run.
+	modified []string
 }
 
 // Job returns a change of packages. It leaves nodeup running, which on a new node may have work left.
@@ -30,7 +32,7 @@ func Job(env *job.Env, to *node.Packages) job.Job {
 	c := &change{Env: env, to: to}
 	j := job.Job{
 		Prepare:    []job.Step{{Doing: "reading the list of packages", Do: c.readList}},
-		Apply:      []job.Step{{Doing: "noting which units run", Do: c.noteBystanders}},
+		Apply:      []job.Step{{Doing: "noting which units run", Do: c.noteBystanders}, {Doing: "checking the managed files", Do: c.noteModified}},
 		ApplyLimit: c.applyLimit,
 		// The packages' commands need a running system, and their own files.
 		Rollback:  &job.Rollback{Files: c.savedSet, Restore: c.restore, Verify: c.restartOld, NeedsRunningSystem: true},
@@ -54,7 +56,8 @@ func Job(env *job.Env, to *node.Packages) job.Job {
 	if !to.Reboot {
 		j.Apply = append(j.Apply, job.Step{Doing: "starting the units that stopped with the others", Do: c.startBystanders})
 	}
-	j.Apply = append(j.Apply, job.Step{Doing: "watching the result", Do: c.watch}, job.Step{Doing: "writing the list of packages", Do: c.writeList})
+	j.Apply = append(j.Apply, job.Step{Doing: "watching the result", Do: c.watch}, job.Step{Doing: "writing the list of packages", Do: c.writeList},
+		job.Step{Doing: "recording the managed files", Do: func(context.Context) error { return c.Baseline.RecordPackages(c.arriving, c.modified) }})
 	return j
 }
 
@@ -64,6 +67,11 @@ func packageStep(doing, name string, do func(context.Context) error) job.Step {
 
 func describe(p node.Package) journal.Package {
 	return journal.Package{Name: p.Name, Version: p.Version, Digest: p.Digest, Units: p.Start, Install: p.Install, Uninstall: p.Uninstall, Health: p.Health}
+}
+
+func (c *change) noteModified(context.Context) error {
+	c.modified = c.Baseline.Modified()
+	return nil
 }
 
 // touch records, before a package changes, what a rollback must undo.

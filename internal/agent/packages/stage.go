@@ -16,6 +16,7 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/backup"
+	"github.com/capkops/capkops/internal/agent/baseline"
 	"github.com/capkops/capkops/internal/agent/fetch"
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/journal"
@@ -200,7 +201,7 @@ func (c *change) checkNoLinkBetween(dir string, entry archive.Entry) error {
 
 // savedSet covers the files of each package that changes, and the links that enable its units.
 func (c *change) savedSet() backup.Set {
-	patterns := []string{journal.PackagesPath}
+	patterns := []string{journal.PackagesPath, baseline.Path}
 	for _, name := range slices.Concat(c.to.Remove, slices.Sorted(maps.Keys(c.arriving))) {
 		for _, file := range slices.Concat(c.before[name].Files, c.arriving[name].Files) {
 			patterns = append(patterns, host.Literal(file), host.Literal(path.Dir(file))+"/"+host.TempName)

@@ -23,10 +23,11 @@ func (c *change) runScript(ctx context.Context, which string, script node.Script
 	limited, cancel := context.WithTimeout(ctx, script.Timeout)
 	defer cancel()
 	out, err := c.Host.Run(limited, host.Command{
-		Path: "bash",
-		Args: []string{"-euo", "pipefail", "-c", script.Text},
-		Env:  []string{"PACKAGE_VERSION=" + p.Version, "PACKAGE_PREVIOUS_VERSION=" + previousVersion},
-		Log:  true,
+		Path:  "bash",
+		Args:  []string{"-euo", "pipefail", "-c", script.Text},
+		Env:   []string{"PACKAGE_VERSION=" + p.Version, "PACKAGE_PREVIOUS_VERSION=" + previousVersion},
+		Log:   true,
+		Owner: c.Owner(),
 	})
 	switch said := strings.TrimSpace(out.Stderr); {
 	case err == nil:
@@ -64,7 +65,7 @@ func (c *change) stopUnits(ctx context.Context, p journal.Package) error {
 
 // stopUnit does not mind a unit that systemd has not loaded.
 func (c *change) stopUnit(ctx context.Context, unit string) error {
-	err := c.Host.Systemctl(ctx, "stop", unit)
+	err := c.Host.Stop(ctx, unit)
 	_ = c.Host.Systemctl(ctx, "reset-failed", unit) // A failed unit would outlast its file.
 	if state, _ := c.Host.Unit(ctx, unit); state.Active {
 		return err

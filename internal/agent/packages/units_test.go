@@ -15,6 +15,10 @@ import (
 
 func TestPackageCommands(t *testing.T) {
 	g, c := NewWithT(t), &change{Env: &job.Env{Host: host.Host{System: host.Linux{}}}}
+	var err error
+	c.Journal, err = journal.Open(host.Disk{Root: t.TempDir()}, func() {})
+	g.Expect(err).NotTo(HaveOccurred())
+	c.Journal.Note(func(r *journal.Record) { r.Plan.Run = t.Name() })
 	run := func(text string, timeout time.Duration) error {
 		return c.runScript(context.Background(), "install", node.Script{Text: text, Timeout: timeout}, journal.Package{Version: "2.0.0"}, "1.0.0")
 	}

@@ -12,18 +12,26 @@ import (
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
-func proxyVariables(variables []node.Variable) []node.Variable {
-	return slices.DeleteFunc(slices.Clone(variables), func(v node.Variable) bool {
-		return !slices.Contains([]string{"http_proxy", "https_proxy", "no_proxy"}, strings.ToLower(v.Name))
-	})
+var plainValue = regexp.MustCompile(`^[-\w./:+=,@]*$`)
+
+func isProxy(v node.Variable) bool {
+	return slices.Contains([]string{"http_proxy", "https_proxy", "no_proxy"}, strings.ToLower(v.Name))
 }
 
-// environmentFile returns the variables as systemd's EnvironmentFile reads them.
+func proxyVariables(variables []node.Variable) []node.Variable {
+	return slices.DeleteFunc(slices.Clone(variables), func(v node.Variable) bool { return !isProxy(v) })
+}
+
+// environmentFile returns the variables as nodeup writes them on a new node, but for quotes where
+// systemd needs them. The proxy's are in /etc/environment.
 func environmentFile(variables []node.Variable) []byte {
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "`", "\\`")
 	var content []byte
-	for _, v := range variables {
-		content = fmt.Appendf(content, "%s=\"%s\"\n", v.Name, escape.Replace(v.Value))
+	for _, v := range slices.DeleteFunc(slices.Clone(variables), isProxy) {
+		if !plainValue.MatchString(v.Value) {
+			v.Value = `"` + escape.Replace(v.Value) + `"`
+		}
+		content = fmt.Appendf(content, "%s=%s\n", v.Name, v.Value)
 	}
 	return content
 }

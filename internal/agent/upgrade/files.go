@@ -22,20 +22,36 @@ import (
 
 func (u *upgrade) writeSettings(context.Context) error {
 	settings := node.AgentSettings{
-		Format:      node.Format,
-		TrustedKeys: u.to.TrustedKeys,
-		KopsVersion: u.to.KopsVersion,
-		Proxy:       proxyVariables(u.to.Environment),
-		Files:       filePaths(u.to.Files),
+		Format:        node.Format,
+		TrustedKeys:   u.to.TrustedKeys,
+		KopsVersion:   u.to.KopsVersion,
+		Proxy:         proxyVariables(u.to.Environment),
+		Files:         filePaths(u.to.Files),
+		Configuration: u.to.Digest,
+		NodeupPaths:   u.to.NodeupPaths,
 	}
+	// With none, the node could never be reached again.
 	if len(settings.TrustedKeys) == 0 {
-		settings.TrustedKeys = u.from.TrustedKeys // With none, the node could never be reached again.
+		old, err := u.Settings()
+		if err != nil {
+			return err
+		}
+		settings.TrustedKeys = old.TrustedKeys
 	}
 	content, err := json.Marshal(settings)
 	if err != nil {
 		return err
 	}
-	return u.Host.Write(node.AgentSettingsPath, content, host.Mode(0o600))
+	_, err = u.Host.Ensure(node.AgentSettingsPath, append(content, '\n'), host.Mode(0o600))
+	return err
+}
+
+func (u *upgrade) recordFiles(context.Context) error {
+	settings, err := u.Settings()
+	if err != nil {
+		return err
+	}
+	return u.Baseline.RecordConfiguration(settings)
 }
 
 // check finds, while the node is still in service, what would make the upgrade fail later.
@@ -64,14 +80,18 @@ func (u *upgrade) check(context.Context) (err error) {
 			return fmt.Errorf("the file %q: %w", file.Path, err)
 		}
 	}
-	return nil
+	return checkChange(u.change)
+}
+
+func inStateDir(path string) bool {
+	return strings.HasPrefix(filepath.Clean(path)+"/", host.StateDir+"/")
 }
 
 func (u *upgrade) checkFile(file node.File) error {
 	if !filepath.IsAbs(file.Path) {
 		return errors.New("its path must be absolute")
 	}
-	if strings.HasPrefix(filepath.Clean(file.Path)+"/", host.StateDir+"/") {
+	if inStateDir(file.Path) {
 		return fmt.Errorf("%s belongs to the agent", host.StateDir)
 	}
 	if info, err := os.Stat(u.Host.Path(file.Path)); err == nil && info.IsDir() {
@@ -103,7 +123,7 @@ func attributesFor(file node.File) (host.Attributes, error) {
 // installFiles does what user data does before it runs nodeup.
 func (u *upgrade) installFiles(ctx context.Context) error {
 	kept := filePaths(u.to.Files)
-	dropped := slices.DeleteFunc(slices.Clone(u.from.Files), func(path string) bool { return slices.Contains(kept, path) })
+	dropped := slices.DeleteFunc(slices.Concat(u.from.Files, u.change.RemovePaths), func(path string) bool { return slices.Contains(kept, path) })
 	if err := u.Host.RemoveFiles(dropped...); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/backup"
+	"github.com/capkops/capkops/internal/agent/baseline"
 	"github.com/capkops/capkops/internal/agent/host"
 )
 
@@ -24,7 +25,7 @@ func nodeupPaths() []string {
 			"logrotate.service", "logrotate.timer", "update-service.service", "sys-fs-bpf.mount", "run-cilium-cgroupv2.mount"),
 		[]string{
 			// Binaries.
-			"/usr/bin/containerd-*", "/usr/bin/ctr", "/usr/sbin/runc", "/usr/share/doc/containerd/apache.txt",
+			"/usr/bin/containerd-*", "/usr/bin/ctr", "/usr/sbin/runc", host.ContainerdLicense,
 			"/opt/cni/bin", "/opt/kops/bin/iptables-setup", "/opt/kops/bin/cni-iptables-setup",
 			// Certificates and credentials.
 			host.Kubeconfig, "/var/lib/kube-proxy/kubeconfig", "/var/lib/kube-router/kubeconfig",
@@ -47,9 +48,9 @@ func nodeupPaths() []string {
 func (u *upgrade) savedPatterns() []string {
 	// The agent comes first: once a rollback has touched anything, a new agent cannot conclude the run.
 	patterns := []string{u.Host.Agent(), node.AgentSettingsPath, u.Host.Nodeup(), u.Host.InstallDir() + "/conf", host.NodeupEnvironment}
-	patterns = append(patterns, nodeupPaths()...)
+	patterns = slices.Concat(patterns, []string{baseline.Path}, nodeupPaths(), hookPatterns(hookUnits(u.change)))
 	old, _ := u.Settings() // The check of the configuration reports an error.
-	for _, path := range slices.Concat(old.Files, filePaths(u.to.Files), u.to.NodeupPaths) {
+	for _, path := range slices.Concat(old.Files, filePaths(u.to.Files), u.to.NodeupPaths, u.change.RemovePaths) {
 		patterns = append(patterns, host.Literal(filepath.Join("/", path)))
 	}
 	for _, path := range append(filePaths(u.to.Files), u.Host.BootConfig(), host.NodeupEnvironment) {

@@ -19,20 +19,29 @@ func (u *upgrade) restore(ctx context.Context) error {
 			klog.ErrorS(err, "Rolling back regardless")
 		}
 	}
-	limit := u.Timing.Rollback / 9
-	attempt(limit, func(ctx context.Context) error {
-		return u.Host.Systemctl(ctx, "stop", host.KubeletUnit, host.NodeupUnit)
-	})
+	limit, hooks := u.Timing.Rollback/9, hookUnits(u.change)
+	attempt(limit, func(ctx context.Context) error { return u.hold(ctx, u.noted(u.change.HoldHooks, false)) })
+	attempt(limit, func(ctx context.Context) error { return u.stopHooks(ctx, u.change.RunHooks) })
+	attempt(limit, func(ctx context.Context) error { return u.hold(ctx, u.noted(hooks, false)) })
+	attempt(limit, func(ctx context.Context) error { return u.Host.Stop(ctx, host.KubeletUnit, host.NodeupUnit) })
 	err := job.Retry(ctx, u.Timing.Limits().RestoreFiles(), u.Timing.Retry, func(context.Context) error { return u.RestoreFiles() })
 	attempt(limit, func(ctx context.Context) error { return u.Host.Systemctl(ctx, "daemon-reload") })
+	attempt(limit, func(ctx context.Context) error { return u.unhold(ctx, u.noted(hooks, true)) })
 	attempt(limit, func(ctx context.Context) error { return u.Host.Restart(ctx, host.ContainerdUnit) })
 	attempt(limit, u.reloadCredentialUsers)
 	// So that the new kubelet's Ready is not taken for the old one's.
 	attempt(u.Timing.Retry, u.API.MarkNotReady)
+	attempt(limit, func(ctx context.Context) error { return u.resumeHooks(ctx, hooks) })
 	attempt(limit, func(ctx context.Context) error { return u.Host.Restart(ctx, host.KubeletUnit) })
+	attempt(3*limit, func(ctx context.Context) error { return u.unhold(ctx, hooks) })
 	return err
 }
 
 func (u *upgrade) verifyRollback(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, u.Timing.Rollback)
+	defer cancel()
+	if err := u.startHooksAfterPowerCut(ctx); err != nil {
+		klog.ErrorS(err, "Cannot start a hook")
+	}
 	return u.AwaitHealth(ctx, job.Expectation{Since: time.Now(), Settle: u.Timing.Settle})
 }

@@ -122,13 +122,35 @@ func (u *upgrade) installStaged() error {
 	return u.Host.Link(u.Host.StagedNodeup(), u.Host.Nodeup())
 }
 
+// removeOldBinaries removes those that an earlier containerd's archive had and this one's lacks.
+func (u *upgrade) removeOldBinaries(context.Context) error {
+	var old, current []string
+	for _, file := range u.Host.Glob(host.NodeupCache + "/extracted/*/bin/containerd*") {
+		if installed := "/usr/bin/" + path.Base(file); u.isOutdated(path.Dir(path.Dir(file))) {
+			old = append(old, installed)
+		} else {
+			current = append(current, installed)
+		}
+	}
+	// nodeup may unpack an archive and leave containerd to the operating system.
+	if len(current) == 0 || !u.Host.Exists(host.ContainerdLicense) {
+		return nil
+	}
+	return u.Host.RemoveFiles(slices.DeleteFunc(old, func(file string) bool { return slices.Contains(current, file) })...)
+}
+
+// isOutdated reports whether an entry of nodeup's cache is for an asset that the configuration lacks.
+func (u *upgrade) isOutdated(entry string) bool {
+	match := cachedPattern.FindStringSubmatch(path.Base(entry))
+	return match != nil && !slices.ContainsFunc(u.to.Assets, func(a node.Artifact) bool { return a.SHA256 == match[1] })
+}
+
 // pruneCache removes what earlier versions needed. kOps replaces nodes, so nodeup never does.
 func (u *upgrade) pruneCache(context.Context) error {
 	if len(u.to.Assets) == 0 {
 		return nil
 	}
 	return u.Host.Remove(slices.DeleteFunc(u.Host.Glob(host.NodeupCache+"/*", host.NodeupCache+"/extracted/*"), func(file string) bool {
-		match := cachedPattern.FindStringSubmatch(path.Base(file))
-		return match == nil || slices.ContainsFunc(u.to.Assets, func(a node.Artifact) bool { return a.SHA256 == match[1] })
+		return !u.isOutdated(file)
 	})...)
 }

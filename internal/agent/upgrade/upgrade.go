@@ -13,13 +13,15 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/job"
+	"github.com/capkops/capkops/internal/agent/journal"
 )
 
 const nodeupAttempts = 3
 
 type upgrade struct {
 	*job.Env
-	to *node.Configuration
+	to     *node.Configuration
+	change node.Upgrade
 
 	// What earlier steps found.
 	from       node.AgentSettings
@@ -27,8 +29,9 @@ type upgrade struct {
 }
 
 // Job returns the upgrade to a configuration.
-func Job(env *job.Env, to *node.Configuration) job.Job {
-	u := &upgrade{Env: env, to: to}
+func Job(env *job.Env, to *node.Configuration, change node.Upgrade) job.Job {
+	u := &upgrade{Env: env, to: to, change: change}
+	record := []job.Step{{Doing: "writing the agent's settings", Do: u.writeSettings}, {Doing: "recording the managed files", Do: u.recordFiles}}
 	return job.Job{
 		Prepare: []job.Step{
 			{Doing: "checking the configuration", Do: u.check},
@@ -36,27 +39,37 @@ func Job(env *job.Env, to *node.Configuration) job.Job {
 			{Doing: "downloading nodeup", Do: u.stageNodeup},
 			{Doing: "downloading the agent", Do: u.stageAgent},
 			{Doing: "downloading nodeup's assets", Do: u.stageAssets},
+			{Doing: "checking the hooks", Do: u.awaitHeldHooks},
 		},
-		BeforeSave: []job.Step{{Doing: "stopping nodeup", Do: u.stopNodeup}},
-		Apply: []job.Step{
+		BeforeSave: []job.Step{{Doing: "stopping nodeup", Do: u.stopNodeup}, {Doing: "looking at the hooks", Do: u.noteHooks}},
+		// The record comes last, so that plans are checked against the old keys for as long as the run may be undone.
+		Apply: append([]job.Step{
+			{Doing: "stopping the hooks that change", Do: u.retireHooks},
 			{Doing: "stopping the kubelet", Do: u.stopKubelet},
 			{Doing: "installing the configuration", Do: u.installFiles},
 			{Doing: "running nodeup", Do: u.runNodeup},
+			{Doing: "removing the old containerd's binaries", Do: u.removeOldBinaries},
 			{Doing: "restarting containerd", Do: u.refreshContainerd},
 			{Doing: "restarting the users of the node's certificates", Do: func(ctx context.Context) error {
-				// These pods are not the kubelet's health, and a newer manifest may be replacing them already.
+				// A newer manifest may be replacing them already.
 				if err := u.reloadCredentialUsers(ctx); err != nil {
 					klog.ErrorS(err, "A container may still hold the old certificate")
 				}
 				return nil
 			}},
-			{Doing: "waiting for the node", Do: func(ctx context.Context) error {
-				return u.AwaitHealth(ctx, job.Expectation{Version: to.KubernetesVersion, Settle: u.Timing.Settle, Since: u.Journal.Get().Began})
-			}},
-			// Last, so that plans are checked against the old keys for as long as the run may be undone.
-			{Doing: "writing the agent's settings", Do: u.writeSettings},
+			{Doing: "running the hooks", Do: u.runHooks},
+			{Doing: "starting the hooks that stopped with other units", Do: func(ctx context.Context) error { return u.resumeHooks(ctx, change.HoldHooks) }},
+			{Doing: "waiting for the node", Do: u.awaitNode},
+			{Doing: "checking the hooks", Do: u.checkHooks},
+			{Doing: "releasing the hooks", Do: func(ctx context.Context) error { return u.unhold(ctx, hookUnits(change)) }},
+			{Doing: "noting that nodeup has run", Do: u.noteNodeupRan},
+		}, record...),
+		ApplyLimit: func() time.Duration { return u.Timing.Upgrade },
+		TakeOver:   record,
+		Applied: func(r *journal.Record) {
+			r.Keeps = journal.Identity{Kubelet: to.KubernetesVersion, Configuration: to.Digest}
 		},
-		Rollback: &job.Rollback{Files: u.savedSet, Restore: u.restore, Verify: u.verifyRollback, Limit: u.Timing.Rollback},
+		Rollback: &job.Rollback{Files: u.savedSet, Restore: u.restore, Verify: u.verifyRollback},
 		Cleanup: []job.Step{
 			{Doing: "pruning nodeup's cache", Do: u.pruneCache},
 			{Doing: "removing half-written files", Do: func(context.Context) error {
@@ -68,12 +81,29 @@ func Job(env *job.Env, to *node.Configuration) job.Job {
 
 // stopNodeup ends the nodeup that ran at boot, which may still be retrying and would write over the upgrade.
 func (u *upgrade) stopNodeup(ctx context.Context) error {
-	return u.Host.Systemctl(ctx, "stop", host.NodeupUnit)
+	if err := u.Host.FreezeNodeupPending(ctx); err != nil {
+		return err
+	}
+	return u.Host.Stop(ctx, host.NodeupUnit)
+}
+
+// noteNodeupRan makes up for a boot at which nodeup did not finish, unless hooks have been left out.
+func (u *upgrade) noteNodeupRan(context.Context) error {
+	if len(u.change.HoldHooks) > 0 {
+		return nil
+	}
+	return u.Host.NodeupFinished()
+}
+
+func (u *upgrade) awaitNode(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, u.Timing.Apply)
+	defer cancel()
+	return u.AwaitHealth(ctx, job.Expectation{Version: u.to.KubernetesVersion, Settle: u.Timing.Settle, Since: u.Journal.Get().Began})
 }
 
 // stopKubelet also reports the Node not Ready, because kops-controller answers no Ready node.
 func (u *upgrade) stopKubelet(ctx context.Context) error {
-	if err := u.Host.Systemctl(ctx, "stop", host.KubeletUnit); err != nil {
+	if err := u.Host.Stop(ctx, host.KubeletUnit); err != nil {
 		return err
 	}
 	return job.Retry(ctx, u.Timing.Outage, u.Timing.Poll, u.API.MarkNotReady)
@@ -98,18 +128,19 @@ func (u *upgrade) runNodeup(ctx context.Context) (err error) {
 }
 
 // nodeupOnce runs nodeup as the agent's child and not through its unit, which retries forever.
-// If the agent dies, systemd ends nodeup with it, before the next agent restores any file.
+// If the agent dies, the next one ends nodeup before it restores any file.
 func (u *upgrade) nodeupOnce(ctx context.Context) error {
 	started := time.Now()
 	out, err := u.Host.Run(ctx, host.Command{
-		Path: u.Host.Path(u.Host.Nodeup()),
-		Args: []string{"--conf=" + u.Host.BootConfig(), "--cache=" + host.NodeupCache, "--retries=0"},
-		Env:  u.nodeupEnvironment(),
-		Log:  true,
+		Path:  u.Host.Path(u.Host.Nodeup()),
+		Args:  []string{"--conf=" + u.Host.BootConfig(), "--cache=" + host.NodeupCache, "--retries=0"},
+		Env:   u.nodeupEnvironment(),
+		Log:   true,
+		Owner: u.Owner(),
 	})
 	if err != nil {
 		if ctx.Err() != nil {
-			err = fmt.Errorf("it had not finished after %s", time.Since(started).Round(time.Second))
+			err = fmt.Errorf("it had not finished after %s; if it needs longer, raise the policy's time limit for applying", time.Since(started).Round(time.Second))
 		}
 		if said := host.ErrorLine(out.Stderr); said != "" {
 			return fmt.Errorf("%w: %s", err, said)

@@ -1,0 +1,66 @@
+package baseline
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/host"
+)
+
+// configurationFiles are those that an upgrade writes, that stay the same at each boot, and that
+// neither the operating system's packages nor a CNI plugin rewrite. Not all of them need exist.
+func configurationFiles(disk host.Disk, settings node.AgentSettings) []string {
+	paths := slices.Concat(
+		settings.Files, settings.NodeupPaths, containerdFiles(disk),
+		host.InBinDirs("kubelet", "ecr-credential-provider", "gcp-credential-provider"),
+		host.InUnitDirs(host.KubeletUnit, "kubernetes-iptables-setup.service", "cni-iptables-setup.service"),
+		[]string{
+			node.AgentSettingsPath, disk.Nodeup(), disk.BootConfig(), host.NodeupEnvironment,
+			"/etc/sysconfig/kubelet", host.KubeletConfig, "/var/lib/kubelet/credential-provider.conf",
+			"/etc/kubernetes/manifests/kube-proxy.manifest", "/etc/kubernetes/cloud.config",
+			"/srv/kubernetes/ca.crt", "/etc/srv/kubernetes/ca.crt", "/etc/sysctl.d/99-k8s-general.conf",
+			"/opt/kops/bin/iptables-setup", "/opt/kops/bin/cni-iptables-setup",
+		},
+	)
+	// A file has one name, though /lib may lead to /usr/lib.
+	seen := map[string]bool{}
+	return slices.DeleteFunc(paths, func(path string) bool {
+		file := filepath.Join(disk.Resolve(filepath.Dir(path)), filepath.Base(path))
+		again := seen[file]
+		seen[file] = true
+		return again || changesByItself(path)
+	})
+}
+
+// containerdFiles depend on how much of containerd nodeup has set up: all, its configuration, or nothing.
+func containerdFiles(disk host.Disk) []string {
+	const dropIn = host.UnitDir + host.ContainerdUnit + ".d/10-kops.conf"
+	installed := disk.Exists(host.ContainerdLicense)
+	if !installed && !disk.Exists(dropIn) {
+		return nil
+	}
+	paths := []string{dropIn, "/etc/containerd/config.toml", "/etc/containerd/config-cni.template", "/etc/containerd/runsc.toml"}
+	// Others keep registries here too, and do not write them in nodeup's way.
+	for _, path := range disk.Glob("/etc/containerd/certs.d/*/hosts.toml") {
+		if content, _ := disk.Read(path); strings.HasPrefix(string(content), `[host."`) {
+			paths = append(paths, path)
+		}
+	}
+	if !installed {
+		return paths
+	}
+	return slices.Concat(paths, []string{
+		"/usr/bin/containerd", "/usr/bin/containerd-shim-runc-v2", "/usr/bin/ctr", "/usr/sbin/runc", "/etc/sysconfig/containerd", "/etc/crictl.yaml",
+		"/lib/systemd/system/" + host.ContainerdUnit, "/usr/lib/systemd/system/" + host.ContainerdUnit,
+	})
+}
+
+// changesByItself covers what a boot clears, and what the system keeps editing.
+func changesByItself(path string) bool {
+	path = filepath.Clean(path)
+	return slices.Contains([]string{"/etc/hosts", "/etc/resolv.conf"}, path) ||
+		slices.ContainsFunc([]string{"/run/", "/var/run/", "/tmp/", "/var/tmp/", "/var/log/", "/dev/", "/proc/", "/sys/"},
+			func(dir string) bool { return strings.HasPrefix(path, dir) })
+}

@@ -1,0 +1,76 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"path"
+	"time"
+
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/agent/baseline"
+	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/protocol"
+	"github.com/capkops/capkops/internal/version"
+)
+
+const (
+	// User data leaves the script, which the unit runs. It removes itself before the postNodeupCommands.
+	finishScript = "/etc/capkops/finish.sh"
+	finishUnit   = "capkops-bootstrap.service"
+
+	namedFiles = 10
+)
+
+func (a *agent) hostStatus(ctx context.Context) (string, error) {
+	settings, _ := a.Settings() // Damaged settings are a modified file.
+	modified := a.Baseline.Modified()
+	named := min(len(modified), namedFiles)
+	status, err := json.Marshal(node.HostStatus{
+		Agent:         version.Version,
+		Understands:   []string{protocol.FieldUpgrade, protocol.FieldApplyTimeout},
+		Configuration: settings.Configuration,
+		Modified:      modified[:named], MoreModified: len(modified) - named,
+		NodeupUnfinished: a.Host.NodeupPending(ctx),
+	})
+	return string(status), err
+}
+
+// recordFirstBoot takes the baseline once all that sets up a new host has finished. A host of the
+// first release may have been edited since, and gets none.
+func (a *agent) recordFirstBoot(ctx context.Context) (done bool, err error) {
+	settings, err := a.Settings()
+	if err != nil || settings.Configuration == "" || a.Baseline.HasConfiguration() {
+		return true, err
+	}
+	if a.Host.Exists(finishScript) {
+		return false, nil
+	}
+	if finish, err := a.Host.Status(ctx, finishUnit); err != nil || finish.Daemon || finish.Busy || finish.Failed {
+		return false, err
+	}
+	for _, unit := range a.firstBootUnits(settings) {
+		if status, err := a.Host.Status(ctx, unit); err != nil || status.Busy {
+			return false, err
+		}
+	}
+	return true, a.Baseline.RecordConfiguration(settings)
+}
+
+// firstBootUnits includes the hooks for a while only, since one may never end.
+func (a *agent) firstBootUnits(settings node.AgentSettings) []string {
+	units := []string{host.NodeupUnit}
+	for _, file := range settings.NodeupPaths {
+		if name := path.Base(file); path.Ext(name) == ".service" && file == host.UnitDir+name && time.Since(a.started) < a.Timing.Reboot {
+			units = append(units, name)
+		}
+	}
+	return units
+}
+
+// forgetEarlierLife drops the baseline of a host that user data is setting up anew.
+func forgetEarlierLife(ctx context.Context, h host.Host) error {
+	if finish, err := h.Status(ctx, finishUnit); err != nil || !finish.Daemon {
+		return err
+	}
+	return h.Remove(baseline.Path)
+}
