@@ -55,7 +55,14 @@ func TestInstallDir(t *testing.T) {
 	g, disk := NewWithT(t), Disk{Root: t.TempDir()}
 	g.Expect(disk.Agent()).To(Equal("/opt/kops/bin/capkops-agent"))
 	g.Expect(disk.MakeDir("/var/lib/toolbox", 0o755)).To(Succeed())
+	g.Expect(disk.Agent()).To(Equal("/opt/kops/bin/capkops-agent"), "someone has run toolbox")
+	g.Expect(disk.MakeDir("/var/lib/toolbox/kops/bin", 0o755)).To(Succeed())
 	g.Expect(disk.Agent()).To(Equal("/var/lib/toolbox/kops/bin/capkops-agent"))
+	for _, dir := range []string{"/opt/kops", "/var/lib/toolbox/kops"} {
+		unit := "[Service]\nExecStart=" + dir + "/bin/nodeup --conf=" + dir + "/conf/kube_env.yaml --v=8\n"
+		g.Expect(disk.Write(UnitDir+NodeupUnit, []byte(unit), Mode(0o644))).To(Succeed())
+		g.Expect(disk.InstallDir()).To(Equal(dir))
+	}
 }
 
 func TestAttributesGoToTheFileThatWasWritten(t *testing.T) {

@@ -1,5 +1,7 @@
 package host
 
+import "bytes"
+
 // Where kOps keeps things.
 const (
 	Kubeconfig        = "/var/lib/kubelet/kubeconfig"
@@ -20,12 +22,20 @@ const (
 	UnitDir    = "/etc/systemd/system/"
 )
 
-// InstallDir is kOps's install directory, chosen as kOps's script chooses it.
+// InstallDir is the directory that kOps's script chose. The script goes by whether /var/lib/toolbox
+// exists, which on Flatcar changes when someone runs toolbox, so this goes by what the script left.
 func (d Disk) InstallDir() string {
-	if d.Exists("/var/lib/toolbox") {
-		return "/var/lib/toolbox/kops"
+	const usual, toolbox = "/opt/kops", "/var/lib/toolbox/kops"
+	if !d.Exists(toolbox) {
+		return usual
 	}
-	return "/opt/kops"
+	// The first release's agent and user data may have filled both.
+	for _, path := range InUnitDirs(NodeupUnit) {
+		if unit, err := d.Read(path); err == nil && bytes.Contains(unit, []byte("--conf="+usual+"/")) {
+			return usual
+		}
+	}
+	return toolbox
 }
 
 // Nodeup is the path of nodeup.
