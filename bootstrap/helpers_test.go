@@ -26,6 +26,8 @@ type (
 
 const (
 	uninitialized = "node.cluster.x-k8s.io/uninitialized:NoSchedule"
+	// lifecycleHook is the one field that pinning drops.
+	lifecycleHook = "EnableLifecycleHook"
 	// appliedID is the CA keypair of every case in kOps's module.
 	appliedID = "6982820025135291416230495506"
 )

@@ -65,6 +65,7 @@ func TestEveryWorkerGroupOfTheTwoOlderMinors(t *testing.T) {
 					published := parse(must(store.Read(teststore.WorkerConfig(name))))
 					delete(published["CAs"].(fields), "kubernetes-ca")
 					delete(published, "configStore")
+					delete(published, lifecycleHook)
 					g.Expect(cmp.Diff(published, unpin(g, render(t, from, "", spec{InstanceGroup: name}).NodeupConfig))).To(BeEmpty())
 				})
 			}

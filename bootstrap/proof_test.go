@@ -36,7 +36,9 @@ func TestEveryWorkerGroupOfKopsOwnCases(t *testing.T) {
 				g.Expect(node.NodeupConfig).To(Equal(published))
 
 				node = must(group.Render(bootstrap.Request{}))
-				g.Expect(cmp.Diff(parse(published), unpin(g, node.NodeupConfig))).To(BeEmpty())
+				want := parse(published)
+				delete(want, lifecycleHook)
+				g.Expect(cmp.Diff(want, unpin(g, node.NodeupConfig))).To(BeEmpty())
 				largest = max(largest, len(node.UserData))
 			})
 		}

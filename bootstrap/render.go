@@ -115,6 +115,11 @@ func (g *Group) Describe(request Request) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	if spec.ConfigSource != bootstrapv1.ConfigSourceServed {
+		// Only after the digest: the first release left the hook in, and its nodes are none the worse for it.
+		config = nodeconfig.WithoutLifecycleHook(config)
+		configuration.Files[len(configuration.Files)-1].Content = slices.Clone(config)
+	}
 	return &Node{
 		NodeupConfig: slices.Clone(config), InstanceGroup: g.name, Labels: maps.Clone(g.config.Labels), Taints: g.config.TaintsWith(spec.Taints),
 		SigningCA: g.signer, TrustedCAs: slices.Clone(g.trustedCAs),
@@ -141,7 +146,7 @@ func (g *Group) part(spec bootstrapv1.KopsConfigSpec) userdata.Part {
 	return g.pinned
 }
 
-// nodeupInput returns nodeup's configuration, and the files that it needs on the host.
+// nodeupInput returns nodeup's configuration, and the files that it needs on the host, of which a pinned configuration is the last.
 func (g *Group) nodeupInput(spec bootstrapv1.KopsConfigSpec) ([]byte, []node.File, error) {
 	if spec.ConfigSource == bootstrapv1.ConfigSourceServed {
 		return g.config.Content, nil, g.checkServed(spec)

@@ -1,6 +1,7 @@
 package nodeconfig
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"regexp"
@@ -49,6 +50,13 @@ func (c *Config) Pin(caBundle []byte, taints []bootstrapv1.Taint, settings *boot
 		return nil, fmt.Errorf("encoding the pinned configuration: %w", err)
 	}
 	return content, nil
+}
+
+// WithoutLifecycleHook keeps nodeup from ending with the completion of a warm pool's hook, which fails
+// because a Machine's instance is not in kOps's autoscaling group. It takes what Pin has returned,
+// where only a top-level field starts a line, and where the CAs come first.
+func WithoutLifecycleHook(pinned []byte) []byte {
+	return bytes.Replace(pinned, []byte("\nEnableLifecycleHook: true\n"), []byte("\n"), 1)
 }
 
 // TaintsWith returns the group's taints together with a KopsConfig's.
