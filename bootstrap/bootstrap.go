@@ -15,6 +15,7 @@ import (
 	"github.com/capkops/capkops/bootstrap/internal/problem"
 	"github.com/capkops/capkops/bootstrap/internal/release"
 	"github.com/capkops/capkops/bootstrap/internal/store"
+	"github.com/capkops/capkops/bootstrap/internal/userdata"
 )
 
 // Error is a failure that a user can fix. It has a Reason, from the bootstrap API, and a Message
@@ -39,6 +40,10 @@ func CheckVersionSkew(worker, controlPlane string) error {
 	}
 	return release.CheckSkew(workerVersion, controlPlaneVersion)
 }
+
+// RunsOnce reports whether user data, as a bootstrap Secret holds it, leaves a host alone when it runs
+// again. The first release's does not: on Flatcar it takes the node back to its first configuration at each boot.
+func RunsOnce(userData []byte) bool { return userdata.RunsOnce(userData) }
 
 // NewHostKey makes the key with which a bare-metal machine signs in to kops-controller.
 // The public half belongs in the machine's Host.

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/onsi/gomega/gbytes"
@@ -28,18 +29,27 @@ type sandbox struct {
 	root     string
 	mirror   *httptest.Server
 	binaries map[string][]byte
+	env      []string
 }
+
+// nodeupState is the file from which the sandbox's systemctl takes the state of nodeup's unit.
+const nodeupState = "nodeup-state"
 
 func newSandbox(t *testing.T) *sandbox {
 	s := &sandbox{t: t, root: t.TempDir(), binaries: map[string][]byte{}}
-	for _, dir := range []string{"bin", "tmp", "etc/systemd", "etc/apt/apt.conf.d", "var/lib/kubelet"} {
+	for _, dir := range []string{"bin", "tmp", "etc/systemd", "etc/apt/apt.conf.d", "var/lib/kubelet", "var/log"} {
 		check(os.MkdirAll(s.path(dir), 0o755))
 	}
-	for _, name := range []string{"systemctl", "sysctl", "chown", "hostname"} {
+	for _, name := range []string{"sysctl", "chown", "hostname"} {
 		check(os.WriteFile(s.path("bin/"+name), s.recorder(name), 0o755))
 	}
-	move := fmt.Sprintf(`sed -E 's#(/etc/|/opt/|/run/|/var/lib/)#%s\1#g; s#/bin/systemd-machine-id-setup#true#'`, s.root)
+	move := fmt.Sprintf(`sed -E 's#(/etc/|/opt/|/run/|/var/lib/|/var/log/|/sys/class/)#%s\1#g; s#/bin/systemd-machine-id-setup#true#'`, s.root)
+	state := fmt.Sprintf("#!/bin/sh\ncase $* in\n*is-active*) exec cat %[1]s ;;\n*is-failed*) exec grep -q failed %[1]s ;;\nesac\n", s.path(nodeupState))
+	s.write(nodeupState, "inactive")
 	check(
+		os.WriteFile(s.path("bin/systemctl"), append([]byte(state), s.recorder("systemctl")...), 0o755),
+		// The real one would wait for all that other tests have written.
+		os.WriteFile(s.path("bin/sync"), []byte("#!/bin/sh\n"), 0o755),
 		os.WriteFile(s.path("bin/move"), []byte("#!/bin/sh\n"+move+"\n"), 0o755),
 		// Compressed user data shows its paths only once it is unpacked.
 		os.WriteFile(s.path("bin/gzip"), []byte("#!/bin/sh\n"+must(exec.LookPath("gzip"))+" \"$@\" | move\n"), 0o755),
@@ -60,6 +70,10 @@ func (s *sandbox) path(name string) string { return filepath.Join(s.root, name) 
 func (s *sandbox) read(name string) string {
 	content, _ := os.ReadFile(s.path(name))
 	return string(content)
+}
+
+func (s *sandbox) write(name, content string) {
+	check(os.MkdirAll(filepath.Dir(s.path(name)), 0o755), os.WriteFile(s.path(name+".new"), []byte(content), 0o755), os.Rename(s.path(name+".new"), s.path(name)))
 }
 
 func (s *sandbox) recorder(name string) []byte {
@@ -90,7 +104,10 @@ func (s *sandbox) command(script []byte) (*exec.Cmd, *gbytes.Buffer) {
 	check(file.Close())
 	command, log := exec.CommandContext(s.t.Context(), "bash", file.Name()), gbytes.NewBuffer()
 	command.Dir, command.Stdout, command.Stderr = s.root, log, log
-	command.Env = []string{"PATH=" + s.path("bin") + ":" + os.Getenv("PATH"), "TMPDIR=" + s.path("tmp"), "LC_ALL=C.UTF-8"}
+	command.Env = append([]string{"PATH=" + s.path("bin") + ":" + os.Getenv("PATH"), "TMPDIR=" + s.path("tmp"), "LC_ALL=C.UTF-8"}, s.env...)
+	// A script that is still waiting when its test ends leaves no child behind.
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 	return command, log
 }
 
@@ -105,10 +122,15 @@ func (s *sandbox) boot(userData []byte) (string, error) {
 func (s *sandbox) finish() (*gbytes.Buffer, <-chan error) {
 	_, start, _ := strings.Cut(s.read("etc/systemd/system/capkops-bootstrap.service"), "ExecStart=/bin/bash ")
 	script, _, _ := strings.Cut(start, "\n")
-	command, log := s.command(must(os.ReadFile(script)))
+	return s.start(must(os.ReadFile(script)))
+}
+
+func (s *sandbox) start(script []byte) (*gbytes.Buffer, <-chan error) {
+	command, log := s.command(script)
 	check(command.Start())
-	done := make(chan error, 1)
-	go func() { done <- command.Wait() }()
+	done, ended := make(chan error, 1), make(chan struct{})
+	go func() { done <- command.Wait(); close(ended) }()
+	s.t.Cleanup(func() { <-ended })
 	return log, done
 }
 

@@ -32,12 +32,14 @@ import (
 
 const (
 	sentinel = "run/cluster-api/bootstrap-success.complete"
+	bootLog  = "var/log/capkops-bootstrap.log"
 	patience = 2 * time.Minute
 )
 
 var awkward = []string{
 	"'", `"`, "$HOME", "$(touch pwned)", "`touch pwned`", "${x", `\`, `\n`, "\\\n", "\n", "\r\n", "\t", " ", "!!", "%s", "*", "#", "{{ .Name }}", "{% raw %}",
 	"\nEOF\n", "\n__CAPKOPS_END\n", "\nEND.\n", "\n__EOF_KUBE_ENV\n", "\n--MIMEBOUNDARY--\n", "é", "日本語", "\x01", "\x7f", "\xff", "0", "word", "word\n",
+	"$private_ipv4", `\$public_ipv4`, "$public_ipv6\n", "$$private_ipv6\n",
 }
 
 func awkwardText(random *rand.Rand) string {
@@ -80,6 +82,8 @@ func TestAnyTextArrivesByteForByte(t *testing.T) {
 		}
 		userData := must(onlyGroup(t, box.source(store)).Render(request)).UserData
 		g.Expect(string(userData)).To(MatchRegexp(`^[ -~\t\r\n]*$`))
+		g.Expect(string(userData)).NotTo(MatchRegexp(`\$(public|private)_ipv`), "Flatcar would replace it")
+		g.Expect(bootstrap.RunsOnce(userData)).To(BeTrue())
 		g.Expect(bytes.Contains(userData, []byte("| gzip -d"))).To(Equal(limit == 16384))
 
 		log, err := box.boot(firstPart(g, userData))
@@ -134,6 +138,7 @@ func TestAFailingStepIsNamedAndStopsTheBoot(t *testing.T) {
 		log, err := box.boot(render(t, box.source(store), "", config).UserData)
 		g.Expect(err).To(HaveOccurred())
 		g.Expect(log).To(And(ContainSubstring(want), Not(ContainSubstring("hunter2"))))
+		g.Expect(box.read(bootLog)).To(HaveSuffix(want + "\n"))
 		g.Expect(box.path("later")).NotTo(BeAnExistingFile())
 		g.Expect(box.read("calls")).NotTo(ContainSubstring("--install-systemd-unit"))
 	}
@@ -210,13 +215,49 @@ func TestTheBootFinishesOnceTheKubeletHasRegistered(t *testing.T) {
 
 	t.Run("unless a command fails", func(t *testing.T) {
 		g, box := NewWithT(t), newSandbox(t)
-		boot(g, box, bootstrap.Request{Spec: spec{PostNodeupCommands: []string{"exit 4"}}})
+		agent := someAgent()
+		agent.Binaries = []node.Artifact{box.publish("/agent", box.recorder("agent"))}
+		request := bootstrap.Request{Agent: agent, Spec: spec{PostNodeupCommands: []string{"echo first >>ran", "echo second >>ran; test -e fixed || exit 4"}}}
+		annotations := func() map[string]string {
+			return must(nodes.Get(t.Context(), "three", metav1.GetOptions{})).Annotations
+		}
+		boot(g, box, request)
 		giveCredential(box, "three")
 		register("three", bootID)
 		log, done := box.finish()
 		g.Eventually(done, patience).Should(Receive(HaveOccurred()))
-		g.Expect(string(log.Contents())).To(ContainSubstring("postNodeupCommands[0] failed with status 4"))
+		g.Expect(string(log.Contents())).To(ContainSubstring("postNodeupCommands[1] failed with status 4"))
+		g.Expect(annotations()).To(HaveKeyWithValue(node.FirstBootFailedAnnotation, "postNodeupCommands[1] failed with status 4"))
 		g.Expect(box.path(sentinel)).NotTo(BeAnExistingFile())
+
+		// The node is in service all the same, and may be upgraded before its user data runs again.
+		upgraded := upgrade(box)
+		box.write("fixed", "")
+		boot(g, box, request)
+		log, done = box.finish()
+		g.Eventually(done, patience).Should(Receive(Succeed()))
+		g.Expect(box.read("ran")).To(Equal("first\nsecond\nsecond\n"), string(log.Contents()))
+		g.Expect(box.files()).To(ContainElements(upgraded))
+		g.Expect(annotations()).To(BeEmpty())
+		g.Expect(box.path(sentinel)).To(BeAnExistingFile())
+	})
+
+	t.Run("and then user data changes nothing", func(t *testing.T) {
+		register("four", bootID)
+		for _, limit := range []int32{0, 10_000} {
+			g, box, agent := NewWithT(t), newSandbox(t), someAgent()
+			agent.Binaries = []node.Artifact{box.publish("/agent", box.recorder("agent"))}
+			request := bootstrap.Request{Agent: agent, Spec: spec{MaxUserDataBytes: limit, PreNodeupCommands: []string{"echo >>ran"}, PostNodeupCommands: []string{"echo >>ran"}}}
+			boot(g, box, request)
+			giveCredential(box, "four")
+			_, done := box.finish()
+			g.Eventually(done, patience).Should(Receive(Succeed()))
+			upgrade(box)
+			check(os.Remove(box.path(sentinel)))
+			before := box.files()
+			boot(g, box, request)
+			g.Expect(box.files()).To(Equal(before))
+		}
 	})
 }
 

@@ -1,6 +1,8 @@
 package userdata
 
 import (
+	"bytes"
+	"crypto/sha256"
 	_ "embed"
 	"fmt"
 	"strings"
@@ -15,23 +17,53 @@ const (
 	finishPath   = "/etc/capkops/finish.sh"
 	finishUnit   = "capkops-bootstrap.service"
 	sentinelPath = "/run/cluster-api/bootstrap-success.complete"
+	kopsStep     = "kOps's nodeup script"
+
+	shebang = "#!/bin/bash\n"
+	// header starts the user data, compressed or not. The first release's has only the shebang.
+	header = shebang + "# capkops: runs once\n"
 )
+
+// RunsOnce reports whether user data leaves a host alone once its first boot is complete.
+func RunsOnce(userData []byte) bool {
+	// In a MIME archive the script is the first part, so no user's text comes before it.
+	start := bytes.Index(userData, []byte(shebang))
+	return start >= 0 && bytes.HasPrefix(userData[start:], []byte(header))
+}
 
 // These are fragments, which the tests pass through shellcheck once joined. They have no comments
 // because each byte counts against the cloud's limit.
 var (
-	// common starts both scripts. run takes a step's name, and its text on standard input.
+	// common starts both scripts. run takes a step's name, and its text on standard input. The steps
+	// that have succeeded are listed in /etc, so that a host which loses its units there loses the list too.
 	//go:embed common.bash
 	common string
+	// identifyInstance adds to $id what tells this instance from one whose disk it was made from.
+	// Flatcar has no cloud-init, and on AWS the asset tag is the instance's ID. The machine ID comes
+	// last, since an image may carry it and a user's command may change it.
+	//go:embed instance.bash
+	identifyInstance string
+	// once ends the script if the first boot of this $id is complete, and forgets that of any other.
+	//go:embed once.bash
+	once string
+	// runKops is run for kOps's script, which never gives up on a download.
+	//go:embed nodeup.bash
+	runKops string
 	// put takes a path, an owner and a mode. It writes in place, which works for bind mounts
-	// too, and never lets others read a file before it has its mode.
+	// too, and never lets others read a file before it has its mode. Once $step has succeeded it
+	// writes only what is missing: a command may have edited a file, and a reboot empties /tmp.
 	//go:embed put.bash
 	put string
 	// awaitRegistration asks the API server, with the kubelet's credential, for a Node that
-	// reports this boot's ID. An earlier host may have left a Node of the same name.
+	// reports this boot's ID. An earlier host may have left a Node of the same name. It logs only
+	// when something changes, and gives up only if nodeup has, since a late join is still a join.
 	//go:embed registered.bash
 	awaitRegistration string
-	// installAgent takes a digest, a filter that unpacks the download, and mirrors.
+	// reportFailure has die also leave its message in the Node's $annotation.
+	//go:embed report.bash
+	reportFailure string
+	// installAgent takes a digest, a filter that unpacks the download, and mirrors. It downloads
+	// once, since an upgrade may have brought a newer agent by the time that it runs again.
 	//go:embed agent.bash
 	installAgent string
 )
@@ -63,15 +95,28 @@ type Boot struct {
 
 var unameOf = map[string]string{"amd64": "x86_64 | amd64", "arm64": "aarch64 | arm64"}
 
+// script may run at every boot, as it does on Flatcar. It then goes on from the first step that
+// has not succeeded.
 func (b Boot) script() string {
+	steps := b.steps()
+	identity := fmt.Sprintf("id=%.8x\n", sha256.Sum256([]byte(steps)))
+	// A bare-metal Machine's script is its own, by its key. Others share theirs.
+	if b.Hostname == "" {
+		identity += identifyInstance
+	}
+	return header + common + identity + once + steps
+}
+
+func (b Boot) steps() string {
 	var script strings.Builder
 	script.Grow(16 << 10)
-	script.WriteString(common + put + exports(b.Proxy))
+	script.WriteString(put + runKops + exports(b.Proxy))
 	if len(b.Nodeup) == 1 {
 		// kOps's script would try an empty list of URLs forever.
 		architecture := b.Nodeup[0].Architecture
 		fmt.Fprintf(&script, "case $(uname -m) in %s) ;; *) die 'nodeup was given only for %s' ;; esac\n", unameOf[architecture], architecture)
 	}
+	fmt.Fprintf(&script, "if ! did %q; then\nstep=files\n", kopsStep)
 	if b.Hostname != "" {
 		putFile(&script, rootFile("/etc/hostname", 0o644, b.Hostname+"\n"))
 		putFile(&script, rootFile("/etc/cloud/cloud.cfg.d/99-capkops.cfg", 0o644, "preserve_hostname: true\n"))
@@ -80,19 +125,21 @@ func (b Boot) script() string {
 	for _, file := range b.Files {
 		putFile(&script, file)
 	}
+	script.WriteString("mark files\n")
 	runCommands(&script, "preNodeupCommands", b.PreCommands)
-	feed(&script, `run "kOps's nodeup script"`, []byte(b.KopsScript))
+	feed(&script, fmt.Sprintf("nodeup %q", kopsStep), []byte(b.KopsScript))
+	script.WriteString("elif systemctl -q is-failed kops-configuration; then\nsystemctl restart --no-block kops-configuration\nfi\nstep=unit\n")
 	putFile(&script, rootFile(finishPath, 0o600, b.finish()))
 	putFile(&script, rootFile("/etc/systemd/system/"+finishUnit, 0o644, unit))
-	fmt.Fprintf(&script, "systemctl enable --now --no-block %[1]s || die 'cannot start %[1]s'\n", finishUnit)
+	fmt.Fprintf(&script, "mark unit\nsystemctl enable --now --no-block %[1]s || die 'cannot start %[1]s'\n", finishUnit)
 	return script.String()
 }
 
 // finish is what waits for the kubelet. It starts again after a reboot until the kubelet has
-// registered, and then removes itself, so that no command runs twice.
+// registered, and then removes itself, so that a reboot alone repeats no command.
 func (b Boot) finish() string {
 	var script strings.Builder
-	script.WriteString(common + exports(b.Proxy))
+	script.WriteString(shebang + common + exports(b.Proxy))
 	if len(b.Agent) > 0 {
 		script.WriteString(installAgent + "case $(uname -m) in\n")
 		for _, binary := range b.Agent {
@@ -109,8 +156,12 @@ func (b Boot) finish() string {
 		script.WriteString("*) false ;;\nesac || log 'capkops-agent is not installed; the node joins without it' &\n")
 	}
 	script.WriteString(awaitRegistration + "rm " + finishPath + "\n")
-	runCommands(&script, "postNodeupCommands", b.PostCommands)
-	script.WriteString("mkdir -p /run/cluster-api\necho success >" + sentinelPath + "\nlog 'bootstrap complete'\n")
+	if len(b.PostCommands) > 0 {
+		script.WriteString("annotation=" + node.FirstBootFailedAnnotation + "\n" + reportFailure)
+		runCommands(&script, "postNodeupCommands", b.PostCommands)
+		script.WriteString("report null\n")
+	}
+	script.WriteString("mkdir -p /run/cluster-api\necho success >" + sentinelPath + "\nlog 'bootstrap complete'\nwait\nmark everything\n")
 	return script.String()
 }
 

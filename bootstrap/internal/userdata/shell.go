@@ -4,15 +4,19 @@ import (
 	"bytes"
 	"encoding/base64"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/capkops/capkops/api/node"
 )
 
-// All that this file writes is printable ASCII, and no line of it can be a MIME boundary, so it
-// passes through cloud-init and any infrastructure provider unchanged.
+// All that this file writes is printable ASCII, no line of it can be a MIME boundary and it has no
+// placeholder, so it passes through cloud-init and any infrastructure provider unchanged.
 
 const mimeBoundary = "--MIMEBOUNDARY"
+
+// placeholder matches what Flatcar's coreos-cloudinit replaces anywhere in a script.
+var placeholder = regexp.MustCompile(`\$((?:public|private)_ipv[46])`)
 
 func isInert(c rune) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || strings.ContainsRune("%+-./:=@_", c)
@@ -37,7 +41,7 @@ func quote(text string) string {
 			word.WriteByte(c)
 		}
 	}
-	return word.String() + "'"
+	return placeholder.ReplaceAllString(word.String(), `\044$1`) + "'"
 }
 
 func exports(variables []node.Variable) string {
@@ -64,7 +68,7 @@ func isPlainText(content []byte) bool {
 			return false
 		}
 	}
-	return bytes.HasSuffix(content, []byte("\n")) && !bytes.Contains(content, []byte(mimeBoundary))
+	return bytes.HasSuffix(content, []byte("\n")) && !bytes.Contains(content, []byte(mimeBoundary)) && !placeholder.Match(content)
 }
 
 func base64Lines(content []byte) []byte {

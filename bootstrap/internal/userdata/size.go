@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"crypto/sha256"
 	"fmt"
+	"regexp"
 
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/utils/lru"
@@ -27,6 +28,9 @@ var cloudLimits = map[kops.CloudProviderID]int{
 	kops.CloudProviderGCE:       262_144,
 }
 
+// comment matches a line of comment in kOps's script. The boot configuration in it has no such line.
+var comment = regexp.MustCompile(`(?m)^ *#[ #].*\n`)
+
 // packedScripts spares the Machines of one template from compressing the same script again.
 var packedScripts = lru.New(256)
 
@@ -39,12 +43,12 @@ func (k *Kops) UserData(boot Boot, limit int) ([]byte, error) {
 			limit, whose = secretLimit, "a Secret can hold"
 		}
 	}
-	script := boot.script()
-	data, err := k.wrap(script)
+	data, err := k.wrap(boot.script())
 	if err != nil || len(data) <= limit {
 		return data, err
 	}
-	if data, err = k.wrap(pack(script)); err != nil || len(data) <= limit {
+	boot.KopsScript = comment.ReplaceAllString(boot.KopsScript, "")
+	if data, err = k.wrap(pack(boot.script())); err != nil || len(data) <= limit {
 		return data, err
 	}
 	return nil, problem.New(bootstrapv1.UserDataTooLargeReason,
@@ -62,7 +66,7 @@ func pack(script string) string {
 	writer, _ := gzip.NewWriterLevel(&compressed, gzip.BestCompression)
 	_, _ = writer.Write([]byte(script))
 	_ = writer.Close()
-	packed := fmt.Sprintf("#!/bin/bash\nset -o errexit -o pipefail\nscript=$(\n  base64 -d <<'END.' | gzip -d\n%sEND.\n)\neval \"$script\"\n", base64Lines(compressed.Bytes()))
+	packed := header + fmt.Sprintf("set -o errexit -o pipefail\nscript=$(\n  base64 -d <<'END.' | gzip -d\n%sEND.\n)\neval \"$script\"\n", base64Lines(compressed.Bytes()))
 	if len(packed) <= 64<<10 {
 		packedScripts.Add(key, packed)
 	}
