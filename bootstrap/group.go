@@ -48,7 +48,7 @@ func (s *Snapshot) Group(ctx context.Context, name, kubernetesVersion string) (_
 		return nil, err
 	}
 	options := nodeconfig.Options{
-		State: s.state, Group: worker, ReleaseURL: s.settings.ReleaseURL,
+		State: s.stateOf(worker), Group: worker, ReleaseURL: s.settings.ReleaseURL,
 		Files: release.Files{Assets: s.state.Cluster.Spec.Assets, OwnCredentials: s.settings.OwnCredentials},
 	}
 	if kubernetesVersion != "" {
@@ -58,14 +58,14 @@ func (s *Snapshot) Group(ctx context.Context, name, kubernetesVersion string) (_
 		}
 		options.Version = &version
 	}
-	g := &Group{name: worker.Name, state: s.state, signer: s.state.GroupSigner(worker), pinnedConfigs: lru.New(128)}
+	g := &Group{name: worker.Name, state: options.State, signer: s.state.GroupSigner(worker), pinnedConfigs: lru.New(128)}
 	g.trustedCAs, g.caBundle = s.state.CA.Trust(g.signer, s.state.Signer())
 	g.describeSigner()
 	g.warnings = s.warnings(g.signer)
 	if g.config, err = nodeconfig.Build(ctx, options); err != nil {
 		return nil, err
 	}
-	if g.nodeup, err = options.Files.Nodeup(ctx, s.state.Kops, s.settings.Nodeup); err != nil {
+	if g.nodeup, err = options.Files.Nodeup(ctx, g.state.Kops, s.settings.Nodeup); err != nil {
 		return nil, err
 	}
 	if err := g.buildScripts(ctx, worker, s.settings); err != nil {

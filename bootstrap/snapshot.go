@@ -19,6 +19,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/bootstrap/internal/problem"
+	"github.com/capkops/capkops/bootstrap/internal/release"
 	"github.com/capkops/capkops/bootstrap/internal/state"
 	"github.com/capkops/capkops/bootstrap/internal/store"
 )
@@ -28,6 +29,8 @@ type Snapshot struct {
 	settings settings
 	state    *state.State
 	digest   string
+	// held are the worker groups that keep an earlier kOps than the store's.
+	held map[string]release.Kops
 }
 
 // Cluster is a cluster as kOps last applied it.
@@ -107,6 +110,7 @@ func (s *Snapshot) Cluster() Cluster {
 		TLSServerName:     s.state.Cluster.APIInternalName(),
 		BareMetal:         s.state.BareMetal(),
 		CA:                s.ca(),
+		Warnings:          s.heldWarnings(),
 	}
 	cluster.APIHost, cluster.APIPort = s.state.Endpoint(s.settings.APIAddresses)
 	_, cluster.CACertificates = s.state.CA.Trust(cluster.CA.Applied)

@@ -35,3 +35,29 @@ func TestGivenNodeupMustBeOfTheStoresKops(t *testing.T) {
 	f.change(f.controlPlane, func() { f.controlPlane.Spec.NodeupVersion = "v" + teststore.NodeupVersion })
 	f.ready(w)
 }
+
+// kops reconcile cluster applies the workers only once it has rolled the control plane.
+func TestMachinesKeepTheirNodeupUntilTheNewKopsReachesThem(t *testing.T) {
+	const held = "kops.cluster.x-k8s.io/held-groups"
+	f := adopted(t, cloudStore)
+	running := f.plainWorker("running")
+	data := f.boot(running)
+	f.Expect(f.store.Set(teststore.CompletedSpec, "2.9.9", "spec", "containerd", "version")).To(Succeed())
+	f.Expect(f.store.Write(teststore.KopsVersion, []byte("1.37.1"))).To(Succeed())
+	f.Eventually(f.condition(f.controlPlane, controlplanev1.StoreReadableCondition)).
+		Should(is(metav1.ConditionTrue, controlplanev1.StoreReadReason, "kOps 1.37.1 has yet to apply", "nodes"))
+	f.Expect(f.ready(f.plainWorker("new"))).To(Equal(data))
+	f.Eventually(f.condition(running.config, bootstrapv1.UpToDateCondition)).Should(isTrue())
+
+	// After a restart or a move, the annotation is all that a manager knows.
+	f.Eventually(f.latest(f.controlPlane)).Should(HaveField("Annotations", HaveKey(held)))
+	moved := prepareAnother(t, f.store)
+	metav1.SetMetaDataAnnotation(&moved.controlPlane.ObjectMeta, held, f.controlPlane.Annotations[held])
+	moved.adopt()
+	moved.Expect(moved.ready(moved.plainWorker("worker"))).To(ContainSubstring("/kops/" + teststore.NodeupVersion + "/"))
+
+	f.Expect(f.store.Set(teststore.WorkerConfig("nodes"), "2.9.9", "containerdConfig", "version")).To(Succeed())
+	f.Eventually(f.condition(running.config, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason))
+	f.Expect(f.ready(f.plainWorker("newest"))).To(And(ContainSubstring("/kops/1.37.1/"), ContainSubstring("2.9.9")))
+	f.Eventually(f.latest(f.controlPlane)).ShouldNot(HaveField("Annotations", HaveKey(held)))
+}

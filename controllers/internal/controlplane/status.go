@@ -55,6 +55,7 @@ func (r *Reconciler) reportStore(s *scope) {
 		r.markProblem(s, controlplanev1.StoreReadableCondition, problem.From(s.storeErr))
 		return
 	}
+	s.view.NoteHeldGroups(s.controlPlane)
 	s.controlPlane.Status.StoreVersion = s.view.Cluster.KubernetesVersion
 	s.controlPlane.Status.KopsVersion = s.view.Cluster.KopsVersion
 	s.controlPlane.Status.CloudProvider = s.view.Cluster.CloudProvider

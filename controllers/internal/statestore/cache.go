@@ -5,6 +5,7 @@ package statestore
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,6 +28,8 @@ type Cache struct {
 	secrets client.Reader
 	allowed Allowed
 	poller  poll.Poller[request, *View]
+	// earlier holds, by control plane, the publications of its last good read.
+	earlier sync.Map
 }
 
 // NewCache returns a Cache that reads credentials through secrets.
@@ -44,12 +47,14 @@ func NewCache(secrets client.Reader, allowed Allowed, interval time.Duration) *C
 
 // Track reads the control plane's store from now on.
 func (c *Cache) Track(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane) {
+	c.earlier.LoadOrStore(client.ObjectKeyFromObject(controlPlane), notedPublications(controlPlane))
 	c.poller.Track(ctx, client.ObjectKeyFromObject(controlPlane), requestOf(controlPlane.DeepCopy()))
 }
 
 // Forget stops reading a control plane's store.
 func (c *Cache) Forget(controlPlane client.ObjectKey) {
 	c.poller.Forget(controlPlane)
+	c.earlier.Delete(controlPlane)
 	metrics.ForgetStore(controlPlane)
 }
 
@@ -100,6 +105,10 @@ func (c *Cache) read(ctx context.Context, key client.ObjectKey, req request) (_ 
 	snapshot, err := bootstrap.Read(ctx, source)
 	if err != nil {
 		return nil, AsProblem(err, bootstrapv1.StoreUnreachableReason)
+	}
+	if earlier, tracked := c.earlier.Load(key); tracked {
+		snapshot = snapshot.After(earlier.(publications))
+		c.earlier.Store(key, snapshot.Publications())
 	}
 	return newView(snapshot, func() { c.Changes.Announce(key) }), nil
 }

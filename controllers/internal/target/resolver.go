@@ -66,10 +66,11 @@ func (r *Resolver) Blueprint(ctx context.Context, controlPlane *controlplanev1.K
 	if err != nil {
 		return nil, err
 	}
-	if given := strings.TrimPrefix(controlPlane.Spec.NodeupVersion, "v"); given != "" && given != view.Cluster.KopsVersion {
+	applied := view.Snapshot.KopsVersionOf(config.Spec.InstanceGroup)
+	if given := strings.TrimPrefix(controlPlane.Spec.NodeupVersion, "v"); given != "" && given != applied {
 		return nil, problem.New(controlplanev1.NodeupVersionMismatchReason,
-			"KopsManagedControlPlane %s gives the nodeup of kOps %s, but the cluster was applied with kOps %s: update its spec.nodeup and spec.nodeupVersion",
-			controlPlane.Name, given, view.Cluster.KopsVersion)
+			"KopsManagedControlPlane %s gives the nodeup of kOps %s, but the instance group was applied with kOps %s: update its spec.nodeup and spec.nodeupVersion",
+			controlPlane.Name, given, applied)
 	}
 	ceiling, err := controlPlaneVersion(controlPlane, view.Cluster)
 	if err != nil {
