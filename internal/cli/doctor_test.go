@@ -19,6 +19,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
 	"github.com/capkops/capkops/internal/test/testenv"
 )
 
@@ -214,4 +215,67 @@ func TestDoctorFindsWhyAnInstanceDoesNotJoin(t *testing.T) {
 		f.Expect(f.run("doctor")).To(sameName.want)
 		f.Expect(api.Client.Delete(f.ctx, w.node)).To(Succeed())
 	}
+}
+
+func TestDoctorLeadsToTheFirstBootsLogAtOnce(t *testing.T) {
+	f := staged(t)
+	f.kopsController(&atomic.Value{})
+	const logs = `/var/log/capkops-bootstrap.log names the step.*\n.*/var/log/cloud-init-output.log.*coreos-cloudinit.*\n.*journalctl -u kops-configuration`
+	w := f.worker("a", storeVersion, bootstrapv1.KopsConfigSpec{})
+	f.changeStatus(w.machine, func() {
+		w.machine.Status.Addresses = clusterv1.MachineAddresses{{Type: clusterv1.MachineInternalIP, Address: "192.0.2.1"}}
+	})
+	f.Expect(f.run("doctor")).To(exits(2, "BROKEN +Instance", logs))
+	f.boot(w)
+	f.Expect(f.run("doctor")).To(exits(3, "waiting +Join .*\n +Fix: .*"+logs, "get-console-output .*--instance-id "+f.namespace+"-a\n", "if no log has a line from capkops"))
+	f.change(w.machine, func() { w.machine.Spec.ProviderID = "gce://team/us-east1-b/a" })
+	f.Expect(f.run("doctor")).To(exits(3, logs, "get-serial-port-output a --project team --zone us-east1-b\n"))
+
+	f.annotate(f.join(w).node, node.FirstBootFailedAnnotation, "postNodeupCommands[1] failed with status 4"+hostile)
+	f.Expect(f.run("doctor")).To(exits(2, `BROKEN +Node +Machine a: its first boot did not finish: postNodeupCommands\[1\] failed`, "journalctl -u capkops-bootstrap"))
+}
+
+func TestDoctorFailsForAWrongVersionOrABrokenNode(t *testing.T) {
+	f := staged(t)
+	f.kopsController(&atomic.Value{})
+	w := f.joined("a")
+	f.changeStatus(w.node, func() { w.node.Status.NodeInfo.KubeletVersion = storeVersion + "+build" })
+	f.Expect(f.run("doctor")).To(exits(0, "ok +Node"))
+	f.changeStatus(w.node, func() { w.node.Status.NodeInfo.KubeletVersion = "v1.33.4" })
+	f.Expect(f.run("doctor")).To(exits(2, "BROKEN +Node .* runs kubelet v1.33.4, but the Machine's version is "+storeVersion, "Fix: +capkops upgrade"))
+
+	f.annotate(w.machine, bootstrapv1.MaintenanceAnnotation,
+		`{"waiting":{"request":{"kind":"Upgrade","id":"1","source":"InPlaceUpdate"},"message":"no window is open"}}`)
+	f.Expect(f.run("doctor")).To(exits(3, "waiting +Node .* runs kubelet v1.33.4.*no window is open"))
+	f.annotate(w.machine, bootstrapv1.MaintenanceAnnotation, `{"broken":"the rollback failed"}`)
+	f.Expect(f.run("doctor")).To(exits(2, "BROKEN +Node .*out of service: the rollback failed"))
+}
+
+func TestDoctorFailsForAHaltedRollout(t *testing.T) {
+	f := staged(t)
+	f.kopsController(&atomic.Value{})
+	deployment := f.deployment("workers", f.joined("a"))
+	f.joined("other")
+	f.Expect(f.run("doctor")).To(exits(0, "ok +Rollouts"))
+	halted := func(want string) {
+		t.Helper()
+		f.Expect(f.run("doctor")).To(exits(2, "ok +Node", "BROKEN +Rollouts +"+want))
+		f.Expect(f.run("doctor", "machine/a")).To(exits(2, "BROKEN +Rollouts +"+want))
+		f.Expect(f.run("doctor", "machine/other")).To(exits(0, "ok +Rollouts"))
+	}
+	f.annotate(deployment, bootstrapv1.RolloutsAnnotation,
+		`{"Upgrade":{"id":"1","state":"Halted","started":"2026-01-01T00:00:00Z","done":1,"total":3,"message":"halted at Machine gone"}}`)
+	halted("MachineDeployment workers, with 1 of 3 Machines done: halted at Machine gone")
+
+	// Only the slot table knows of the halt of a policy's or a package's rollout.
+	f.annotate(deployment, bootstrapv1.RolloutsAnnotation, "")
+	table, err := schedule.Table{Halts: []schedule.Halt{{
+		Owner: "nightly", Machine: "a", Message: "halted at Machine a: pause and unpause",
+		Request: bootstrapv1.MaintenanceRequest{Kind: bootstrapv1.MaintenanceUpgrade, ID: "1", Source: bootstrapv1.SourcePolicy},
+	}}}.Encode()
+	f.Expect(err).NotTo(HaveOccurred())
+	f.annotate(f.controlPlane, schedule.TableAnnotation, table)
+	halted("halted at Machine a: pause and unpause")
+	f.annotate(f.controlPlane, schedule.TableAnnotation, "{")
+	f.Expect(f.run("doctor")).To(exits(2, "BROKEN +Rollouts .*is damaged"))
 }

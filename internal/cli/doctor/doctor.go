@@ -79,6 +79,7 @@ func (d *doctor) checks() []check {
 		{"Instance", d.each("provisioned", d.checkInstance)},
 		{"Join", d.each("registered", d.checkJoin)},
 		{"Node", d.each("Ready", d.checkNode)},
+		{"Rollouts", d.checkRollouts},
 		{"Agent", d.each("running", d.checkAgent)},
 	}
 }

@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,6 +48,11 @@ func found(v verdict, format string, args ...any) finding {
 func (f finding) fix(format string, args ...any) finding {
 	f.fixes = append(f.fixes, fmt.Sprintf(format, args...))
 	return f
+}
+
+// worstOf returns the first of the worst findings.
+func worstOf(findings ...finding) finding {
+	return slices.MaxFunc(findings, func(a, b finding) int { return cmp.Compare(a.verdict, b.verdict) })
 }
 
 func count(n int, noun string) string {

@@ -26,9 +26,14 @@ func (d *doctor) checkInstance(ctx context.Context, w snapshot.Worker) finding {
 		since = ready.LastTransitionTime
 	}
 	ref := w.Spec.InfrastructureRef
-	return found(d.overdue(since, instanceTimeout), "%s %s has no instance yet: %s", ref.Kind, ref.Name,
+	f := found(d.overdue(since, instanceTimeout), "%s %s has no instance yet: %s", ref.Kind, ref.Name,
 		cmp.Or(snapshot.Condition(w.Machine, clusterv1.MachineInfrastructureReadyCondition).Message, "its provider has not said why")).
 		fix("see that its provider runs and has credentials, and fix what kubectl describe -n %s %s %s shows", d.Cluster.Namespace, strings.ToLower(ref.Kind), ref.Name)
+	// Some providers give a host its ID only once its first boot has succeeded.
+	if bareMetal(w) || len(w.Status.Addresses) > 0 {
+		return withFirstBootLogs(f, w)
+	}
+	return f
 }
 
 // checkLaunch gives the provider's own words, from the manager if it has them, which covers events too.

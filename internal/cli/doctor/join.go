@@ -75,19 +75,23 @@ func (d *doctor) checkJoin(ctx context.Context, w snapshot.Worker) finding {
 	if f := refusal(w, heard); f.verdict != passed {
 		return f
 	}
-	const onHost = "on the host, journalctl -u kops-configuration -u kubelet names the step that fails"
 	switch {
 	case heard != "":
-		return found(late, "kops-controller admitted it, but its kubelet has not registered").
-			fix("let the instance download nodeup's assets and reach the API server on port 443").fix(onHost)
+		return withFirstBootLogs(found(late, "kops-controller admitted it, but its kubelet has not registered"), w).
+			fix("if they show timeouts, let the instance download nodeup's assets and reach the API server on port 443")
 	case log.err != nil:
-		return found(late, "the instance has no Node, and kops-controller's log cannot be read (%v)", log.err).
-			fix("%s", joinHints(w).Identity).fix("let the instance download nodeup and reach kops-controller on port 3988").fix(onHost)
+		return withJoinHints(found(late, "the instance has no Node, and kops-controller's log cannot be read (%v)", log.err), w)
 	}
-	return found(late, "the instance has no Node, and kops-controller has not heard from its addresses lately").
-		fix("%s", joinHints(w).UserData).
-		fix("let the instance download nodeup and reach kops-controller on port 3988: %s", joinHints(w).Network).
-		fix("if a load balancer hides its address, %s", joinHints(w).Identity)
+	return withJoinHints(found(late, "the instance has no Node, and kops-controller has not heard from its addresses lately"), w)
+}
+
+// withJoinHints gives each cause with the sign of it in the host's logs, since nothing else tells them apart.
+func withJoinHints(f finding, w snapshot.Worker) finding {
+	hints := joinHints(w)
+	return withFirstBootLogs(f, w).
+		fix("if no log has a line from capkops, %s", hints.UserData).
+		fix("if a download or kops-controller's port 3988 times out, %s", hints.Network).
+		fix("if kops-controller refuses nodeup, %s", hints.Identity)
 }
 
 // identitiesOf returns the names and addresses that the Machine's Node may have.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/blang/semver/v4"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -40,7 +41,27 @@ func (d *doctor) checkNode(_ context.Context, w snapshot.Worker) finding {
 	case w.Node == nil:
 		return found(broken, "Node %s no longer exists", w.Status.NodeRef.Name).fix("restart the host's kubelet, which registers it again, or delete the Machine")
 	}
-	return d.checkNodeStatus(w)
+	return worstOf(d.checkVersion(w, status), checkPostCommands(w), d.checkNodeStatus(w))
+}
+
+func (d *doctor) checkVersion(w snapshot.Worker, status record.Status) finding {
+	runs := w.Node.Status.NodeInfo.KubeletVersion
+	if w.Spec.Version == "" || runs == "" || sameVersion(runs, w.Spec.Version) {
+		return finding{}
+	}
+	f := found(broken, "Node %s runs kubelet %s, but the Machine's version is %s", w.Node.Name, term.Shorten(runs, maxQuote), w.Spec.Version)
+	// Cluster API's in-place update changes the Machine first.
+	if status.State == record.StateWaiting && status.Request.Kind == bootstrapv1.MaintenanceUpgrade {
+		return found(waiting, "%s, and its %s waits: %s", f.text, record.Describe(status.Request), status.Message)
+	}
+	return f.fix("capkops upgrade -n %s %s, or replace the Machine", d.Cluster.Namespace, w.Name)
+}
+
+// sameVersion overlooks the leading v and a build's metadata.
+func sameVersion(a, b string) bool {
+	first, firstErr := semver.ParseTolerant(a)
+	second, secondErr := semver.ParseTolerant(b)
+	return firstErr == nil && secondErr == nil && first.EQ(second)
 }
 
 const cloudTaint = "node.cloudprovider.kubernetes.io/uninitialized"
