@@ -10,9 +10,16 @@ import (
 	"github.com/capkops/capkops/internal/agent/upgrade"
 )
 
-// jobFor is the one place that tells the kinds of job apart.
 func jobFor(env *job.Env, body node.Body) job.Job {
-	env = env.Allowing(body.ApplyTimeoutSeconds)
+	j := kindOf(env.Allowing(body.ApplyTimeoutSeconds), body)
+	if j.Reboot {
+		j.Prepare = append(j.Prepare, upgrade.CheckBoot(env))
+	}
+	return j
+}
+
+// kindOf is the one place that tells the kinds of job apart.
+func kindOf(env *job.Env, body node.Body) job.Job {
 	switch {
 	case body.Configuration != nil && body.Packages != nil:
 		return refusal("a run cannot both upgrade the node and change its packages")
