@@ -107,6 +107,10 @@ func awaitNodeup(ctx context.Context, env *job.Env, since time.Time) error {
 		if strings.Contains(said, "config hash mismatch") {
 			return errors.New("kops-controller serves another configuration than the one that the node has: upgrade the node")
 		}
+		// This comes after all its tasks, on a Served node of a group with a warm pool. The spelling is nodeup's.
+		if strings.Contains(said, "failed to complete lifecylce action") {
+			return errors.Join(env.Host.NodeupFinished(), env.Host.Stop(ctx, host.NodeupUnit))
+		}
 		if !unit.Busy {
 			return fmt.Errorf("it failed: %s", said)
 		}

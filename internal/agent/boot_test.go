@@ -89,3 +89,23 @@ func TestBootLeavesANodeInServiceAlone(t *testing.T) {
 	m.g.Expect(m.node()).To(Satisfy(isReady))
 	m.g.Expect(m.disk.Glob(host.RunDir + "/*")).To(ConsistOf(bootedPath))
 }
+
+func TestRefusalAfterAFailedTryIsNoEnd(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	h := m.newProcess(nil).host()
+	m.g.Expect(h.ExpectNodeup()).To(Succeed())
+	m.put(host.Kubeconfig, "renewed")
+	m.nodeupError = "a task failed\nkops-controller returned status code 409"
+	m.g.Expect(h.NodeupPending(t.Context())).To(BeTrue())
+	m.nodeupError = ""
+	m.g.Expect(h.NodeupPending(t.Context())).To(BeFalse())
+}
+
+func TestWarmPoolsLifecycleHookDoesNotFailAReboot(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.nodeupError = "failed to complete lifecylce action: no active lifecycle action found"
+	m.powerOn().finish(node.Body{Reboot: true}, node.StateSucceeded)
+	m.g.Expect(m.count("stop " + host.NodeupUnit)).To(Equal(1))
+}

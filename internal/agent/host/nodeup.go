@@ -1,6 +1,9 @@
 package host
 
-import "context"
+import (
+	"context"
+	"strings"
+)
 
 // RunDir holds what is true of this boot only.
 const RunDir = "/run/capkops"
@@ -22,7 +25,7 @@ func (h Host) ExpectNodeup() error {
 }
 
 // NodeupPending reports whether nodeup has yet to run to its end in this boot. Refused with 409 it
-// exits 0 as well, but that is always before it renews the kubelet's credential.
+// exits 0 as well, but that is before it renews the kubelet's credential.
 func (h Host) NodeupPending(ctx context.Context) bool {
 	before, err := h.Read(pendingPath)
 	if err != nil {
@@ -32,6 +35,11 @@ func (h Host) NodeupPending(ctx context.Context) bool {
 		return true
 	}
 	if unit, err := h.Status(ctx, NodeupUnit); err != nil || unit.Busy || unit.Failed {
+		return true
+	}
+	// A try that failed later on may have been followed by one that was refused. systemd adds a few lines.
+	log, _ := h.Run(ctx, Command{Path: "journalctl", Args: []string{"--unit=" + NodeupUnit, "--lines=6", "--output=cat", "--no-pager", "--quiet"}})
+	if strings.Contains(log.Stdout, "kops-controller returned status code 409") {
 		return true
 	}
 	_ = h.NodeupFinished() // The next call comes to the same result.
