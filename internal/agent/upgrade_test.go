@@ -302,3 +302,18 @@ func cachedKubelet(to *node.Configuration) []string {
 	name := to.Assets[0].SHA256 + "_kubelet"
 	return []string{host.NodeupCache + "/sha256:" + name, host.NodeupCache + "/" + name}
 }
+
+func TestNoEmptyRegistryIsLeftBehind(t *testing.T) {
+	const registries = "/etc/containerd/certs.d/"
+	m := startMachine(t)
+	m.put(registries+"old/hosts.toml", "old")
+	for _, c := range []struct {
+		body  node.Body
+		state node.State
+		left  string
+	}{{m.badUpgrade(), node.StateRolledBack, "old"}, {m.goodUpgrade(), node.StateSucceeded, "new"}} {
+		c.body.Upgrade.RemovePaths = []string{registries + "old/hosts.toml"}
+		m.finish(c.body, c.state)
+		m.g.Expect(m.disk.Glob(registries + "*")).To(ConsistOf(registries + c.left))
+	}
+}

@@ -124,7 +124,7 @@ func attributesFor(file node.File) (host.Attributes, error) {
 func (u *upgrade) installFiles(ctx context.Context) error {
 	kept := filePaths(u.to.Files)
 	dropped := slices.DeleteFunc(slices.Concat(u.from.Files, u.change.RemovePaths), func(path string) bool { return slices.Contains(kept, path) })
-	if err := u.Host.RemoveFiles(dropped...); err != nil {
+	if err := errors.Join(u.Host.RemoveFiles(dropped...), u.removeEmptyRegistries()); err != nil {
 		return err
 	}
 	for _, file := range slices.Concat(u.to.Files, []node.File{
@@ -145,6 +145,13 @@ func (u *upgrade) installFiles(ctx context.Context) error {
 	}
 	// The files may be units or drop-ins, and nodeup reloads only for its own.
 	return u.Host.Systemctl(ctx, "daemon-reload")
+}
+
+// removeEmptyRegistries is needed because a registry's directory, even if empty, hides the mirrors for all registries.
+func (u *upgrade) removeEmptyRegistries() error {
+	return u.Host.RemoveEmptyDirs(slices.DeleteFunc(u.Host.Glob("/etc/containerd/certs.d/*"), func(dir string) bool {
+		return u.Host.Exists(dir + "/hosts.toml")
+	})...)
 }
 
 // installProxy keeps the lines current that kOps's script adds to /etc/environment, for containerd and nodeup.

@@ -25,6 +25,7 @@ func (u *upgrade) restore(ctx context.Context) error {
 	attempt(limit, func(ctx context.Context) error { return u.hold(ctx, u.noted(hooks, false)) })
 	attempt(limit, func(ctx context.Context) error { return u.Host.Stop(ctx, host.KubeletUnit, host.NodeupUnit) })
 	err := job.Retry(ctx, u.Timing.Limits().RestoreFiles(), u.Timing.Retry, func(context.Context) error { return u.RestoreFiles() })
+	attempt(limit, func(context.Context) error { return u.removeEmptyRegistries() })
 	attempt(limit, func(ctx context.Context) error { return u.Host.Systemctl(ctx, "daemon-reload") })
 	attempt(limit, func(ctx context.Context) error { return u.unhold(ctx, u.noted(hooks, true)) })
 	attempt(limit, func(ctx context.Context) error { return u.Host.Restart(ctx, host.ContainerdUnit) })
