@@ -32,14 +32,19 @@ func holdNodeup(h host.Host) error {
 	if h.Exists(bootedPath) {
 		return nil
 	}
-	if err := h.Write(bootedPath, nil, host.Mode(0o600)); err != nil || !h.Exists(host.Kubeconfig) {
+	if !h.Exists(host.Kubeconfig) {
+		return markBooted(h)
+	}
+	if err := h.ExpectNodeup(); err != nil {
 		return err
 	}
-	if err := h.ExpectNodeup(); err != nil || h.Exists(holdPath) {
+	if err := markBooted(h); err != nil || h.Exists(holdPath) {
 		return err
 	}
 	return h.Write(holdPath, nil, host.Mode(0o600))
 }
+
+func markBooted(h host.Host) error { return h.Write(bootedPath, nil, host.Mode(0o600)) }
 
 // isPinned reports whether nodeup reads a configuration that came with the host's own files.
 func isPinned(env *job.Env) bool {

@@ -80,7 +80,7 @@ func Install(ctx context.Context, h host.Host) error {
 	if !h.Exists(h.Agent()) {
 		return fmt.Errorf("the agent must be at %s before it is installed", h.Agent())
 	}
-	if err := errors.Join(forgetEarlierLife(ctx, h), h.Write(bootedPath, nil, host.Mode(0o600))); err != nil {
+	if err := errors.Join(forgetEarlierLife(ctx, h), markBooted(h)); err != nil {
 		return err
 	}
 	if err := ensureInstalled(ctx, h); err != nil {

@@ -58,8 +58,9 @@ func (a *agent) comeUp(ctx context.Context, r journal.Record) error {
 
 // finishNodeup tries once more if Boot has not succeeded.
 func (a *agent) finishNodeup(ctx context.Context) error {
-	if !a.Host.Exists(bootedPath) {
-		return fmt.Errorf("%s did not run, so nodeup may have stopped early: enable that unit and reboot again", recoveryUnit)
+	// If Recover has not run, nothing tells how far nodeup got.
+	if err := holdNodeup(a.Host); err != nil {
+		return err
 	}
 	if !a.Host.NodeupPending(ctx) {
 		return nil
