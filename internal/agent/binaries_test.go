@@ -78,8 +78,8 @@ func (p *process) Run(ctx context.Context, c host.Command) (host.Output, error) 
 		return p.script(c)
 	case c.Path == "journalctl":
 		return host.Output{Stdout: `E1225 07:00:00.000000 9 run.go:72] "command failed" err="` + kubeletComplaint + "\"\nkubelet.service: Failed with result 'exit-code'.\n"}, nil
-	case c.Path == "modprobe":
-		p.record("modprobe " + c.Args[0])
+	case c.Path == "modprobe", c.Path == "sysctl":
+		p.record(c.Path + " " + c.Args[0])
 		return host.Output{}, nil
 	case c.Path == "ctr":
 		p.record("ctr " + strings.Join(c.Args[2:], " "))

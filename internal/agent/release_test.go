@@ -126,8 +126,9 @@ func TestReleasedUpgradeIsFinished(t *testing.T) {
 		r.await(node.StatePrepared)
 		r.send(node.StepApply) // The mirror has none of the files, and the body's Secret is gone.
 		r.await(node.StateSucceeded)
-		// These two are now written as on a new node.
+		// These are now written as on a new node.
 		released.After[node.AgentSettingsPath] += "\n"
+		released.After[m.disk.BootConfig()] = strings.Replace(released.After[m.disk.BootConfig()], "-rw-------", "-rw-r--r--", 1) + "\n"
 		released.After[host.NodeupEnvironment] = "-rw------- AWS_REGION=eu-west-1\n"
 		m.expectFiles(released.After)
 	})

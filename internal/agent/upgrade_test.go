@@ -317,3 +317,15 @@ func TestNoEmptyRegistryIsLeftBehind(t *testing.T) {
 		m.g.Expect(m.disk.Glob(registries + "*")).To(ConsistOf(registries + c.left))
 	}
 }
+
+func TestSysctlsAreLoadedWhenTheirFilesChange(t *testing.T) {
+	m := startMachine(t)
+	loads := func(body node.Body, state node.State) int {
+		body.Configuration.Files[0].Path = "/etc/sysctl.d/50-mine.conf"
+		before := m.count("sysctl --system")
+		m.finish(body, state)
+		return m.count("sysctl --system") - before
+	}
+	m.g.Expect([]int{loads(m.badUpgrade(), node.StateRolledBack), loads(m.goodUpgrade(), node.StateSucceeded), loads(m.goodUpgrade(), node.StateSucceeded)}).
+		To(HaveExactElements(2, 1, 0))
+}

@@ -20,7 +20,7 @@ func configurationFiles(disk host.Disk, settings node.AgentSettings) []string {
 			node.AgentSettingsPath, disk.Nodeup(), disk.BootConfig(), host.NodeupEnvironment,
 			"/etc/sysconfig/kubelet", host.KubeletConfig, "/var/lib/kubelet/credential-provider.conf",
 			"/etc/kubernetes/manifests/kube-proxy.manifest", "/etc/kubernetes/cloud.config",
-			"/srv/kubernetes/ca.crt", "/etc/srv/kubernetes/ca.crt", "/etc/sysctl.d/99-k8s-general.conf",
+			"/srv/kubernetes/ca.crt", "/etc/srv/kubernetes/ca.crt", host.NodeupSysctls,
 			"/opt/kops/bin/iptables-setup", "/opt/kops/bin/cni-iptables-setup",
 		},
 	)

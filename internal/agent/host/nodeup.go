@@ -11,6 +11,9 @@ const RunDir = "/run/capkops"
 // ContainerdLicense exists if nodeup installed containerd, and the operating system did not.
 const ContainerdLicense = "/usr/share/doc/containerd/apache.txt"
 
+// NodeupSysctls holds kOps's kernel parameters.
+const NodeupSysctls = "/etc/sysctl.d/99-k8s-general.conf"
+
 // pendingPath exists until nodeup has been seen to run to its end in this boot. It holds the digest
 // that the kubelet's credential had before, or nothing if no run of nodeup's unit can count any more.
 const pendingPath = RunDir + "/nodeup-pending"

@@ -128,7 +128,7 @@ func (u *upgrade) installFiles(ctx context.Context) error {
 		return err
 	}
 	for _, file := range slices.Concat(u.to.Files, []node.File{
-		{Path: u.Host.BootConfig(), Mode: 0o600, Content: u.to.BootConfig},
+		{Path: u.Host.BootConfig(), Mode: 0o644, Content: slices.Concat(u.to.BootConfig, []byte("\n"))}, // As kOps's script writes it.
 		{Path: host.NodeupEnvironment, Mode: 0o600, Content: environmentFile(u.to.Environment)},
 	}) {
 		attributes, err := attributesFor(file)
@@ -145,6 +145,30 @@ func (u *upgrade) installFiles(ctx context.Context) error {
 	}
 	// The files may be units or drop-ins, and nodeup reloads only for its own.
 	return u.Host.Systemctl(ctx, "daemon-reload")
+}
+
+// sysctlsChanged leaves out nodeup's own file, for which nodeup loads them all.
+func (u *upgrade) sysctlsChanged() (bool, error) {
+	old, _ := u.Settings() // The check of the configuration reports an error.
+	return u.Saved().Changed(slices.DeleteFunc(slices.Concat(old.Files, filePaths(u.to.Files), u.to.NodeupPaths, u.change.RemovePaths), func(path string) bool {
+		return path != "/etc/sysctl.conf" && filepath.Base(filepath.Dir(path)) != "sysctl.d"
+	})...)
+}
+
+// refreshSysctls loads the user's, which on a new node nodeup loads along with its own.
+func (u *upgrade) refreshSysctls(ctx context.Context) error {
+	if changed, err := u.sysctlsChanged(); err != nil || !changed {
+		return err
+	}
+	return u.loadSysctls(ctx)
+}
+
+func (u *upgrade) loadSysctls(ctx context.Context) error {
+	out, err := u.Host.Run(ctx, host.Command{Path: "sysctl", Args: []string{"--system"}})
+	if err != nil {
+		return fmt.Errorf("%w: %s", err, host.ErrorLine(out.Stderr))
+	}
+	return nil
 }
 
 // removeEmptyRegistries is needed because a registry's directory, even if empty, hides the mirrors for all registries.

@@ -34,7 +34,7 @@ func nodeupPaths() []string {
 			"/etc/sysconfig/kubelet", "/var/lib/kubelet/kubelet.conf", "/var/lib/kubelet/credential-provider.conf",
 			"/etc/kubernetes/manifests/kube-proxy.manifest", "/etc/kubernetes/*.config", "/etc/crictl.yaml",
 			// The operating system.
-			"/etc/hosts", "/etc/sysctl.d/99-k8s-general.conf", "/etc/chrony.conf", "/etc/chrony/chrony.conf",
+			"/etc/hosts", host.NodeupSysctls, "/etc/chrony.conf", "/etc/chrony/chrony.conf",
 			"/etc/logrotate.d/docker", "/etc/logrotate.d/kube*", "/etc/logrotate.d/etcd*", "/etc/apt/apt.conf.d/20auto-upgrades",
 			"/etc/udev/rules.d/80-azure-disk.rules", "/etc/udev/rules.d/99-vpc-policy-routes.rules",
 			"/etc/udev/rules.d/75-cloud-ifupdown.rules", "/etc/cloud/cloud.cfg.d/99-disable-network-hotplug.cfg",

@@ -24,7 +24,12 @@ func (u *upgrade) restore(ctx context.Context) error {
 	attempt(limit, func(ctx context.Context) error { return u.stopHooks(ctx, u.change.RunHooks) })
 	attempt(limit, func(ctx context.Context) error { return u.hold(ctx, u.noted(hooks, false)) })
 	attempt(limit, func(ctx context.Context) error { return u.Host.Stop(ctx, host.KubeletUnit, host.NodeupUnit) })
+	usersSysctls, _ := u.sysctlsChanged() // Restoring reports the error.
+	nodeupsSysctls, _ := u.Saved().Changed(host.NodeupSysctls)
 	err := job.Retry(ctx, u.Timing.Limits().RestoreFiles(), u.Timing.Retry, func(context.Context) error { return u.RestoreFiles() })
+	if usersSysctls || nodeupsSysctls {
+		attempt(limit, u.loadSysctls)
+	}
 	attempt(limit, func(context.Context) error { return u.removeEmptyRegistries() })
 	attempt(limit, func(ctx context.Context) error { return u.Host.Systemctl(ctx, "daemon-reload") })
 	attempt(limit, func(ctx context.Context) error { return u.unhold(ctx, u.noted(hooks, true)) })

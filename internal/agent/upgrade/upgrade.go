@@ -48,6 +48,7 @@ func Job(env *job.Env, to *node.Configuration, change node.Upgrade) job.Job {
 			{Doing: "stopping the kubelet", Do: u.stopKubelet},
 			{Doing: "installing the configuration", Do: u.installFiles},
 			{Doing: "running nodeup", Do: u.runNodeup},
+			{Doing: "loading sysctls", Do: u.refreshSysctls},
 			{Doing: "removing the old containerd's binaries", Do: u.removeOldBinaries},
 			{Doing: "restarting containerd", Do: u.refreshContainerd},
 			{Doing: "restarting the users of the node's certificates", Do: func(ctx context.Context) error {
