@@ -53,8 +53,8 @@ type Store struct {
 
 // HasConfiguration reports whether the files of the host's configuration have been recorded.
 func (s *Store) HasConfiguration() bool {
-	b, _ := s.load()
-	return b.Configuration != nil
+	b, err := s.load()
+	return err != nil || b.Configuration != nil
 }
 
 // RecordConfiguration takes the files of a configuration as right, now that they have been written.
@@ -67,7 +67,10 @@ func (s *Store) RecordConfiguration(settings node.AgentSettings) error {
 // RecordPackages takes the files of new packages as right, and also what their commands have done to
 // other managed files. Those that were modified before stay so.
 func (s *Store) RecordPackages(arrived journal.Packages, modifiedBefore []string) error {
-	b, _ := s.load() // A damaged one is replaced.
+	b, err := s.load()
+	if err != nil {
+		return nil //nolint:nilerr // A damaged one stays, and is reported, until an upgrade replaces it.
+	}
 	for _, p := range arrived {
 		// What a package's link leads to is not the package's.
 		b.Packages[packageKey(p)] = s.take(slices.DeleteFunc(slices.Clone(p.Files), func(path string) bool {
@@ -136,7 +139,7 @@ func (s *Store) look(path string, known fingerprint) (fingerprint, bool) {
 			return now, true
 		}
 	}
-	if now.SHA256, err = s.Disk.Digest(path); err != nil {
+	if now.SHA256, err = digest(s.Disk, path); err != nil {
 		return fingerprint{}, false
 	}
 	if s.seen == nil {

@@ -1,6 +1,9 @@
 package baseline
 
 import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -8,6 +11,8 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
 )
+
+const credentialProviders = "/var/lib/kubelet/credential-provider.conf"
 
 // configurationFiles are those that an upgrade writes, that stay the same at each boot, and that
 // neither the operating system's packages nor a CNI plugin rewrite. Not all of them need exist.
@@ -18,7 +23,7 @@ func configurationFiles(disk host.Disk, settings node.AgentSettings) []string {
 		host.InUnitDirs(host.KubeletUnit, "kubernetes-iptables-setup.service", "cni-iptables-setup.service"),
 		[]string{
 			node.AgentSettingsPath, disk.Nodeup(), disk.BootConfig(), host.NodeupEnvironment,
-			"/etc/sysconfig/kubelet", host.KubeletConfig, "/var/lib/kubelet/credential-provider.conf",
+			"/etc/sysconfig/kubelet", host.KubeletConfig, credentialProviders,
 			"/etc/kubernetes/manifests/kube-proxy.manifest", "/etc/kubernetes/cloud.config",
 			"/srv/kubernetes/ca.crt", "/etc/srv/kubernetes/ca.crt", host.NodeupSysctls,
 			"/opt/kops/bin/iptables-setup", "/opt/kops/bin/cni-iptables-setup",
@@ -63,4 +68,19 @@ func changesByItself(path string) bool {
 	return slices.Contains([]string{"/etc/hosts", "/etc/resolv.conf"}, path) ||
 		slices.ContainsFunc([]string{"/run/", "/var/run/", "/tmp/", "/var/tmp/", "/var/log/", "/dev/", "/proc/", "/sys/"},
 			func(dir string) bool { return strings.HasPrefix(path, dir) })
+}
+
+// digest ignores the order of words where nodeup writes a Go map, and so another order at each boot:
+// the variables of an execContainer hook, and the registries of the ECR credential provider.
+func digest(disk host.Disk, path string) (string, error) {
+	if path != credentialProviders && filepath.Ext(path) != ".service" {
+		return disk.Digest(path)
+	}
+	content, err := disk.Read(path)
+	if path == credentialProviders || bytes.Contains(content, []byte("ExecStart=/usr/bin/ctr --namespace k8s.io run")) {
+		words := bytes.Fields(content)
+		slices.SortFunc(words, bytes.Compare)
+		content = bytes.Join(words, []byte(" "))
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(content)), err
 }
