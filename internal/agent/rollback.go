@@ -31,9 +31,9 @@ func (a *agent) rollBack(ctx context.Context) {
 		end(node.StateBroken, "; this kind of run cannot be undone: check the node, or replace the Machine")
 		return
 	}
+	// An agent that died has left its command running, which would write over the old files.
+	a.Host.End(a.Owner())
 	if r.Mixed {
-		// An agent that died has left its command running, which would write over the old files.
-		a.Host.End(a.Owner())
 		if err := rollback.Restore(ctx); err != nil {
 			end(node.StateBroken, "; and the old files could not all be restored: %v: fix that and reboot, or replace the Machine", err)
 			return
