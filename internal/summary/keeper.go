@@ -40,7 +40,7 @@ func (k Keeper) Keep(ctx context.Context, cluster string, controlPlane *controlp
 	if err := k.Client.Get(ctx, key, &corev1.Secret{}, client.UnsafeDisableDeepCopy); !apierrors.IsNotFound(err) {
 		return err
 	}
-	sections, err := in.sections()
+	sections, err := in.Summary()
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// Package summary is the manager's account of a node configuration, which capkops diff compares.
+// Package summary is the manager's account of a node configuration, which upgrades and capkops diff compare.
 // It is kept once for each digest, however many Machines share that, and holds no file's content.
 package summary
 
@@ -44,7 +44,8 @@ func Name(cluster, digest string) string {
 	return fmt.Sprintf("%s-configuration-%.16s", cluster, digest)
 }
 
-func (in Input) sections() (map[string][]byte, error) {
+// Summary sums the configuration up.
+func (in Input) Summary() (Summary, error) {
 	c := in.Configuration
 	nodeup, nodeupErr := redactYAML(in.NodeupConfig)
 	boot, bootErr := redactYAML(c.BootConfig)
@@ -52,7 +53,7 @@ func (in Input) sections() (map[string][]byte, error) {
 		// The parser's message may quote the text.
 		return nil, fmt.Errorf("configuration %.12s is not YAML", c.Digest)
 	}
-	sections := map[string][]byte{"nodeup-config": nodeup, "boot-config": boot}
+	sections := Summary{"nodeup-config": nodeup, "boot-config": boot}
 	line := func(section, format string, args ...any) {
 		sections[section] = fmt.Appendf(sections[section], format+"\n", args...)
 	}

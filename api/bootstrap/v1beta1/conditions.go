@@ -25,6 +25,8 @@ const (
 	UpToDateReason             = "UpToDate"
 	DriftedReason              = "Drifted"
 	ConfigurationUnknownReason = "ConfigurationUnknown"
+	// TemplateChangedReason says that the node has what its KopsConfig asks for, and a new one would get another KopsConfig.
+	TemplateChangedReason = "TemplateChanged"
 	// WaitingForLaunchTemplateReason says that a pool would still launch instances with earlier data.
 	WaitingForLaunchTemplateReason = "WaitingForLaunchTemplate"
 )

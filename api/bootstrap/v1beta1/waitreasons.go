@@ -15,6 +15,7 @@ const (
 	WaitNodeNotReportingReason  = "NodeNotReporting"
 	WaitForNodeReason           = "WaitingForNode"
 	WaitForDriftStatusReason    = "WaitingForDriftStatus"
+	WaitReplacementNeededReason = "ReplacementNeeded"
 	WaitForPreflightReason      = "WaitingForPreflight"
 	WaitForPackageCatalogReason = "WaitingForPackageCatalog"
 )

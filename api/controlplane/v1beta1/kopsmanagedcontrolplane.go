@@ -65,6 +65,15 @@ type KopsManagedControlPlaneSpec struct {
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	PackageBundleName string `json:"packageBundleName,omitempty"`
+
+	// repeatableHooks names the kOps hooks that an upgrade may run on a node that is already in use.
+	// An upgrade that would run any other hook is refused. The suffix .service may be left out.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=200
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=255
+	RepeatableHooks []string `json:"repeatableHooks,omitempty"`
 }
 
 // StateStore locates a kOps state store.

@@ -2,6 +2,7 @@ package run
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/blang/semver/v4"
 
@@ -32,4 +33,28 @@ func VersionRefusal(from, to string) string {
 		return fmt.Sprintf("%s to %s skips a minor version: upgrade to v%d.%d first, or replace the Machine", from, to, current.Major, current.Minor+1)
 	}
 	return ""
+}
+
+// OSRefusal says why a node with this OS image can take no run of any kind, or nothing.
+func OSRefusal(osImage string) string {
+	if strings.HasPrefix(osImage, "Container-Optimized OS") {
+		return "Container-Optimized OS loses /etc at each boot, and each run of nodeup there hides the pods' volumes: replace the Machine"
+	}
+	return ""
+}
+
+// RepeatsUserData reports whether a node with this OS image runs its user data at every boot.
+func RepeatsUserData(osImage string) bool { return strings.HasPrefix(osImage, "Flatcar") }
+
+// UserDataRefusal is for such a node, if its user data has no guard against that.
+const UserDataRefusal = "Flatcar runs its user data at every boot, and this node's is not known to do nothing the second time, " +
+	"so a reboot would undo the upgrade: replace the Machine with one that this version of capkops bootstraps"
+
+// RefusedAdvice precedes a refusal in the message of a KopsConfig's condition.
+const RefusedAdvice = "an upgrade would be refused: "
+
+// AdvisedRefusal returns the refusal in such a message, or nothing.
+func AdvisedRefusal(message string) string {
+	_, why, _ := strings.Cut(message, RefusedAdvice)
+	return why
 }

@@ -1,0 +1,39 @@
+package change
+
+import (
+	"cmp"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+)
+
+const (
+	sourceChanges  = "configSource changes, and with it where the node gets its registry credentials"
+	commandsChange = "the commands change, and they run only at a node's first boot"
+	agentGoes      = "capkops-agent is dropped, and it does not remove itself"
+)
+
+// specFields are those of a KopsConfig's spec, whose kubelet has kOps's names.
+var specFields = fields{
+	"instanceGroup":      changesGroup,
+	"configSource":       defaulted(string(bootstrapv1.ConfigSourcePinned), says(sourceChanges)),
+	"agent":              defaulted(string(bootstrapv1.AgentInstall), replaced("an agent can neither install nor remove itself")),
+	"preNodeupCommands":  says(commandsChange),
+	"postNodeupCommands": says(commandsChange),
+	"kubelet":            kubeletFields.compare,
+}.andInPlace(`dockerConfig files maxUserDataBytes taints`)
+
+func says(why string) rule {
+	return func(c *Change, _ string, _, _ any) { c.replace("%s", why) }
+}
+
+// CompareSpecs returns why one KopsConfig's spec cannot follow another in place. It is for a
+// caller that has no state store, and so cannot have the target that Compare takes.
+func CompareSpecs(from, to bootstrapv1.KopsConfigSpec) (needsReplacement []string, err error) {
+	var c Change
+	var before, after map[string]any
+	if err := cmp.Or(convert(from, &before), convert(to, &after)); err != nil {
+		return nil, err
+	}
+	specFields.compare(&c, "", before, after)
+	return c.NeedsReplacement, nil
+}
