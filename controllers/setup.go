@@ -137,7 +137,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Al
 	}
 	perCluster := controller.Options{MaxConcurrentReconciles: options.ClusterConcurrency}
 	if options.RuntimeExtensionPort != 0 {
-		hooks := inplace.Options{Port: options.RuntimeExtensionPort, CertDir: options.RuntimeExtensionCertDir, Clouds: targets}
+		hooks := inplace.Options{Port: options.RuntimeExtensionPort, CertDir: options.RuntimeExtensionCertDir, Targets: targets}
 		if err := inplace.SetupWithManager(mgr, hooks); err != nil {
 			return err
 		}

@@ -52,7 +52,7 @@ func Compare(installed, target summary.Summary) Change {
 		c.replace("the egress proxy changes, which only kOps's first-boot script gives to systemd and the package manager")
 	}
 	if to.served() && to.EnableLifecycleHook {
-		c.replace("with configSource Served and the group's warmPool.enableLifecycleHook, nodeup fails on an instance outside kOps's autoscaling group")
+		c.replace("the group's warmPool.enableLifecycleHook makes nodeup fail outside kOps's autoscaling group, unless configSource is Pinned")
 	}
 	bootFields.compare(&c, "", from.boot, to.boot)
 	configFields.compare(&c, "", from.fields, to.fields)

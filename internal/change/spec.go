@@ -28,12 +28,12 @@ func says(why string) rule {
 
 // CompareSpecs returns why one KopsConfig's spec cannot follow another in place. It is for a
 // caller that has no state store, and so cannot have the target that Compare takes.
-func CompareSpecs(from, to bootstrapv1.KopsConfigSpec) (needsReplacement []string, err error) {
+func CompareSpecs(from, to bootstrapv1.KopsConfigSpec) (needsReplacement []string) {
 	var c Change
 	var before, after map[string]any
 	if err := cmp.Or(convert(from, &before), convert(to, &after)); err != nil {
-		return nil, err
+		return []string{"the specs cannot be compared: " + err.Error()}
 	}
 	specFields.compare(&c, "", before, after)
-	return c.NeedsReplacement, nil
+	return c.NeedsReplacement
 }

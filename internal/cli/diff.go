@@ -9,16 +9,18 @@ import (
 	"github.com/pmezard/go-difflib/difflib"
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/change"
 	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/summary"
 )
 
@@ -27,9 +29,9 @@ func diffCommand() *cobra.Command {
 	return connected(&cobra.Command{
 		Use:   "diff (MACHINE | node/NAME)",
 		Short: "Show what an upgrade would change on a Machine",
-		Long: `Show what an upgrade would change on a Machine. Both sides come from the manager, so no access to the state store is needed.
+		Long: `Show what an upgrade would change on a Machine, or why it needs replacement. Both sides come from the manager, so no access to the state store is needed.
 
-The exit status is 0 if the configuration would stay as it is, 2 if it would change, and 3 if that is not known.`,
+The exit status is 0 if the Machine is up to date, 2 if it is not, and 3 if that is not known.`,
 		Example: `  capkops diff workers-7x2kq-b4m9s
   capkops diff node/i-0abc123def4567890 -n team-a`,
 		Args: cobra.RangeArgs(1, 2),
@@ -65,24 +67,64 @@ func (s *session) diff(ctx context.Context, machine *clusterv1.Machine) error {
 	if rec, err := record.Read(machine); err != nil || rec.Run != nil || rec.Broken != "" {
 		s.errOut.Line(term.Yellow, "Warning: Machine %s is in maintenance or broken, so its host may differ from what was last installed", machine.Name)
 	}
-	if installed == target {
+	upToDate := snapshot.Condition(config, bootstrapv1.UpToDateCondition)
+	switch {
+	case installed == target && upToDate.Status == metav1.ConditionTrue:
 		s.out.Line(term.None, "Machine %s is up to date: an upgrade would install the same configuration and renew its certificates.", machine.Name)
 		return s.out.Err()
+	case installed == target:
+		s.out.Line(term.None, "Machine %s has the configuration that an upgrade would install, and is not up to date: %s", machine.Name, upToDate.Message)
+	default:
+		s.printChange(ctx, machine, config, installed)
 	}
+	return cmp.Or[error](s.out.Err(), &exitError{status: exitBadNews})
+}
 
+func (s *session) printChange(ctx context.Context, machine *clusterv1.Machine, config *bootstrapv1.KopsConfig, installed string) {
+	target, drift := config.Status.TargetConfiguration, snapshot.Condition(config, bootstrapv1.UpToDateCondition).Message
+	// Only the manager sees all that can stand in the way, such as the node's agent.
+	refusal := run.AdvisedRefusal(drift)
 	before, beforeErr := s.summary(ctx, machine, installed)
 	after, afterErr := s.summary(ctx, machine, target)
 	if err := cmp.Or(afterErr, beforeErr); err != nil {
-		s.out.Line(term.None, "Machine %s has drifted: %s", machine.Name, snapshot.Condition(config, bootstrapv1.UpToDateCondition).Message)
+		s.out.Line(term.None, "Machine %s has drifted: %s", machine.Name, drift)
 		if versions := strings.TrimSpace(string(after["versions"])); versions != "" {
-			s.out.Line(term.None, "An upgrade would install %s.", strings.ReplaceAll(versions, "\n", ", "))
+			s.out.Line(term.None, "A new Machine would get %s.", strings.ReplaceAll(versions, "\n", ", "))
 		}
 		s.out.Line(term.Yellow, "The differences cannot be shown: %v", err)
-	} else {
+		return
+	}
+	found := change.Compare(before, after)
+	if refusal == "" && len(found.NeedsReplacement) == 0 {
 		s.out.Line(term.Bold, "An upgrade would take Machine %s from configuration %.12s to %.12s.", machine.Name, installed, target)
 		printDiff(s.out, before, after, config.Spec.ConfigSource)
+		printWork(s.out, found)
+		return
 	}
-	return cmp.Or[error](s.out.Err(), &exitError{status: exitBadNews})
+	s.out.Line(term.Bold, "Machine %s has configuration %.12s, and a new one would get %.12s.", machine.Name, installed, target)
+	printDiff(s.out, before, after, config.Spec.ConfigSource)
+	if len(found.NeedsReplacement) == 0 {
+		s.out.Line(term.Red, "An upgrade would be refused: %s", refusal)
+		return
+	}
+	s.out.Line(term.Red, "The Machine needs replacement. An upgrade would be refused, because:")
+	for _, why := range found.NeedsReplacement {
+		s.out.Line(term.Red, "  %s", why)
+	}
+}
+
+func printWork(out *term.Printer, found change.Change) {
+	for _, work := range []struct {
+		does  string
+		names []string
+	}{
+		{"run the hooks", found.Upgrade.RunHooks}, {"remove the hooks", found.Upgrade.RemoveHooks},
+		{"remove the files", found.Upgrade.RemovePaths}, {"have the package manager install", found.Installs},
+	} {
+		if len(work.names) > 0 {
+			out.Line(term.Yellow, "Note: the upgrade would %s %s.", work.does, strings.Join(work.names, ", "))
+		}
+	}
 }
 
 func whyNoTarget(config *bootstrapv1.KopsConfig) string {
@@ -116,19 +158,14 @@ func (s *session) installed(ctx context.Context, machine *clusterv1.Machine, con
 	return data.Annotations[node.ConfigurationAnnotation], nil
 }
 
-func (s *session) summary(ctx context.Context, machine *clusterv1.Machine, digest string) (map[string][]byte, error) {
+func (s *session) summary(ctx context.Context, machine *clusterv1.Machine, digest string) (summary.Summary, error) {
 	if digest == "" {
 		return nil, fmt.Errorf("the bootstrap Secret of Machine %s cannot be read, and nothing else says what the node was provisioned with", machine.Name)
 	}
-	secret := &corev1.Secret{}
-	err := s.get(ctx, summary.Name(machine.Spec.ClusterName, digest), secret)
-	if apierrors.IsNotFound(err) || err == nil && secret.Annotations[summary.Annotation] != digest {
-		return nil, fmt.Errorf("the manager has no summary of configuration %.12s, and a digest alone does not say what is in it", digest)
-	}
-	return secret.Data, err
+	return summary.Read(ctx, s.client, client.ObjectKey{Namespace: machine.Namespace, Name: machine.Spec.ClusterName}, digest)
 }
 
-func printDiff(out *term.Printer, before, after map[string][]byte, source bootstrapv1.ConfigSource) {
+func printDiff(out *term.Printer, before, after summary.Summary, source bootstrapv1.ConfigSource) {
 	hidden, changed := false, false
 	show := func(sign string, c term.Color, mask string, lines []string) {
 		for _, line := range lines {
@@ -162,9 +199,6 @@ func printDiff(out *term.Printer, before, after map[string][]byte, source bootst
 		out.Line(term.Yellow, "Note: the two differ only in what their summaries leave out, such as the order of fields.")
 	case hidden:
 		out.Line(term.Yellow, "Note: <hidden> replaces contents, commands and credentials. Where two lines look alike, the hidden part changes.")
-	}
-	if string(before["first-boot-commands"]) != string(after["first-boot-commands"]) {
-		out.Line(term.Yellow, "Note: an upgrade does not run commands. Replace the Machine to have them run.")
 	}
 	if source == bootstrapv1.ConfigSourceServed {
 		out.Line(term.Yellow, "Note: kops-controller hands a Served node its dockerconfig, so a change in that is not shown.")

@@ -5,9 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/blang/semver/v4"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	runtimehooksv1 "sigs.k8s.io/cluster-api/api/runtime/hooks/v1alpha1"
@@ -15,12 +15,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/change"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
-// change is what a MachineDeployment's rollout would do to its nodes.
-type change struct {
+// rollout is what a MachineDeployment's rollout would do to its nodes.
+type rollout struct {
 	fromVersion, toVersion string
 	from, to               bootstrapv1.KopsConfigSpec
 	controlPlaneVersion    string
@@ -29,17 +32,10 @@ type change struct {
 
 // beyondAgent says why the change needs new machines, or nothing. What it does not look at, such
 // as the infrastructure template, is not patched, and so Cluster API finds it unclaimed.
-func (c change) beyondAgent() string {
-	// An agent runs no commands, may not change its Node's taints, and cannot move to another
-	// group, which kops-controller reads from the instance. Fields are claimed one by one, so that
-	// a new one means replacement until someone says otherwise.
-	claimed := c.from
-	claimed.Kubelet, claimed.Files, claimed.DockerConfig, claimed.MaxUserDataBytes = c.to.Kubelet, c.to.Files, c.to.DockerConfig, c.to.MaxUserDataBytes
-	switch {
-	case !equality.Semantic.DeepEqual(claimed, c.to):
-		return "of a KopsConfigTemplate, only kubelet, files, dockerConfig and maxUserDataBytes change in place"
-	case cpuManagerPolicy(c.from) != cpuManagerPolicy(c.to):
-		return "a kubelet does not start with the checkpoint of another cpuManagerPolicy"
+func (c rollout) beyondAgent() string {
+	switch why := specRefusal(c.from, c.to); {
+	case why != "":
+		return why
 	case c.from.Agent == bootstrapv1.AgentSkip:
 		return "the nodes have no agent"
 	case c.fromVersion == c.toVersion:
@@ -47,19 +43,16 @@ func (c change) beyondAgent() string {
 	case c.fromVersion == "" || c.toVersion == "":
 		return "the template gains or loses its version"
 	}
-	target, targetErr := semver.ParseTolerant(c.toVersion)
+	wanted, wantedErr := semver.ParseTolerant(c.toVersion)
 	ceiling, ceilingErr := semver.ParseTolerant(c.controlPlaneVersion)
-	if cmp.Or(targetErr, ceilingErr) != nil || target.GT(ceiling) {
+	if cmp.Or(wantedErr, ceilingErr) != nil || wanted.GT(ceiling) {
 		return fmt.Sprintf("the control plane is at %q, not yet at %s", c.controlPlaneVersion, c.toVersion)
 	}
 	return cmp.Or(run.CloudRefusal(c.cloud), run.VersionRefusal(c.fromVersion, c.toVersion))
 }
 
-func cpuManagerPolicy(spec bootstrapv1.KopsConfigSpec) string {
-	if spec.Kubelet == nil {
-		return ""
-	}
-	return spec.Kubelet.CPUManagerPolicy
+func specRefusal(from, to bootstrapv1.KopsConfigSpec) string {
+	return strings.Join(change.CompareSpecs(from, to), "; ")
 }
 
 // canUpdateMachineSet fails when it cannot tell, because Cluster API keeps an answer for a day.
@@ -79,7 +72,7 @@ func (h *hooks) canUpdateMachineSet(ctx context.Context, request *runtimehooksv1
 	}
 }
 
-func (h *hooks) readChange(ctx context.Context, request *runtimehooksv1.CanUpdateMachineSetRequest) (c change, whyNot string, err error) {
+func (h *hooks) readChange(ctx context.Context, request *runtimehooksv1.CanUpdateMachineSetRequest) (c rollout, whyNot string, err error) {
 	current, desired := &request.Current.MachineSet, &request.Desired.MachineSet
 	for _, set := range []*clusterv1.MachineSet{current, desired} {
 		if ref := set.Spec.Template.Spec.Bootstrap.ConfigRef; ref.APIGroup != bootstrapv1.GroupVersion.Group || ref.Kind != "KopsConfigTemplate" {
@@ -90,7 +83,7 @@ func (h *hooks) readChange(ctx context.Context, request *runtimehooksv1.CanUpdat
 	if err := cmp.Or(json.Unmarshal(request.Current.BootstrapConfigTemplate.Raw, &from), json.Unmarshal(request.Desired.BootstrapConfigTemplate.Raw, &to)); err != nil {
 		return c, "", fmt.Errorf("decoding a KopsConfigTemplate: %w", err)
 	}
-	c = change{
+	c = rollout{
 		fromVersion: current.Spec.Template.Spec.Version, toVersion: desired.Spec.Template.Spec.Version,
 		from: from.Spec.Template.Spec, to: to.Spec.Template.Spec,
 	}
@@ -104,30 +97,57 @@ func (h *hooks) readChange(ctx context.Context, request *runtimehooksv1.CanUpdat
 		return c, "the Cluster has no KopsManagedControlPlane", err
 	}
 	c.controlPlaneVersion = controlPlane.Status.Version
-	if c.cloud, err = h.clouds.CloudProvider(ctx, controlPlane); err != nil {
+	if c.cloud, err = h.targets.CloudProvider(ctx, controlPlane); err != nil {
 		return c, "", err
 	}
-	whyNot, err = h.agentless(ctx, current)
+	whyNot, err = h.unfitMachine(ctx, controlPlane, current, c.to)
 	return c, whyNot, err
 }
 
-// agentless names a Machine of the set whose KopsConfig says that it has no agent.
-func (h *hooks) agentless(ctx context.Context, set *clusterv1.MachineSet) (string, error) {
-	configs := &bootstrapv1.KopsConfigList{}
-	if err := h.client.List(ctx, configs, client.InNamespace(set.Namespace), client.MatchingLabels(set.Spec.Selector.MatchLabels)); err != nil {
-		return "", fmt.Errorf("listing KopsConfigs: %w", err)
+// unfitMachine names a Machine of the set that could not be upgraded to the desired spec.
+func (h *hooks) unfitMachine(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, set *clusterv1.MachineSet, desired bootstrapv1.KopsConfigSpec) (string, error) {
+	machines := &clusterv1.MachineList{}
+	if err := h.client.List(ctx, machines, client.InNamespace(set.Namespace), client.MatchingLabels(set.Spec.Selector.MatchLabels)); err != nil {
+		return "", fmt.Errorf("listing Machines: %w", err)
 	}
-	for i := range configs.Items {
-		if config := &configs.Items[i]; meta.IsStatusConditionFalse(config.Status.Conditions, bootstrapv1.AgentConfiguredCondition) {
-			return fmt.Sprintf("KopsConfig %s has no agent", config.Name), nil
+	for i := range machines.Items {
+		machine := &machines.Items[i]
+		if !machine.DeletionTimestamp.IsZero() || capi.KopsConfigName(machine) == "" {
+			continue
+		}
+		if why, err := h.refusal(ctx, target.Subject{ControlPlane: controlPlane, Machine: machine}, desired); err != nil {
+			return "", err
+		} else if why != "" {
+			return fmt.Sprintf("Machine %s: %s", machine.Name, why), nil
 		}
 	}
 	return "", nil
 }
 
+// refusal looks at the Machine's own KopsConfig, which may differ from its template, and at the
+// changes in the store that the same upgrade would bring.
+func (h *hooks) refusal(ctx context.Context, subject target.Subject, desired bootstrapv1.KopsConfigSpec) (why string, err error) {
+	machine, config := subject.Machine, &bootstrapv1.KopsConfig{}
+	if err := h.client.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: capi.KopsConfigName(machine)}, config); err != nil {
+		// A Machine without a KopsConfig must not hold up the rollout that would replace it.
+		return "its KopsConfig is missing", client.IgnoreNotFound(err)
+	}
+	if meta.IsStatusConditionFalse(config.Status.Conditions, bootstrapv1.AgentConfiguredCondition) {
+		return "it has no agent", nil
+	}
+	if why := specRefusal(config.Spec, desired); why != "" || !capi.HasBooted(machine) {
+		return why, nil
+	}
+	if subject.Installed, err = h.targets.Installed(ctx, machine); err != nil {
+		return "", err
+	}
+	judgment, err := h.targets.JudgeStored(ctx, subject, config.Status.TargetConfiguration)
+	return judgment.Refusal, err
+}
+
 // claim patches the current objects into the desired ones. It passes the template's spec on as it
 // came, because Cluster API compares JSON, in which an empty field differs from a missing one.
-func claim(c change, desiredTemplate []byte, response *runtimehooksv1.CanUpdateMachineSetResponse) (err error) {
+func claim(c rollout, desiredTemplate []byte, response *runtimehooksv1.CanUpdateMachineSetResponse) (err error) {
 	var desired struct {
 		Spec struct {
 			Template struct {

@@ -3,7 +3,6 @@
 package inplace
 
 import (
-	"context"
 	"fmt"
 
 	runtimecatalog "sigs.k8s.io/cluster-api/api/runtime/catalog"
@@ -12,13 +11,8 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/target"
 )
-
-// Clouds says which cloud a cluster runs on.
-type Clouds interface {
-	CloudProvider(context.Context, *controlplanev1.KopsManagedControlPlane) (string, error)
-}
 
 // Options say where the hooks are served.
 type Options struct {
@@ -26,7 +20,7 @@ type Options struct {
 	Port int
 	// CertDir holds tls.crt and tls.key.
 	CertDir string
-	Clouds  Clouds
+	Targets *target.Resolver
 }
 
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters,verbs=get;list;watch
@@ -35,9 +29,9 @@ type Options struct {
 // +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kopsmanagedcontrolplanes,verbs=get;list;watch
 
 type hooks struct {
-	client client.Client
-	live   client.Reader
-	clouds Clouds
+	client  client.Client
+	live    client.Reader
+	targets *target.Resolver
 }
 
 // SetupWithManager adds the hooks' server to a manager. It runs on every replica.
@@ -50,7 +44,7 @@ func SetupWithManager(mgr ctrl.Manager, options Options) error {
 	if err != nil {
 		return fmt.Errorf("making the runtime extension's server: %w", err)
 	}
-	h := &hooks{client: mgr.GetClient(), live: mgr.GetAPIReader(), clouds: options.Clouds}
+	h := &hooks{client: mgr.GetClient(), live: mgr.GetAPIReader(), targets: options.Targets}
 	// The failure policy stays Fail: with Ignore, a call that failed would count as a finished update.
 	for _, handler := range []server.ExtensionHandler{
 		{Hook: runtimehooksv1.CanUpdateMachineSet, Name: "can-update-machine-set", HandlerFunc: h.canUpdateMachineSet},

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/problem"
 )
 
@@ -24,7 +27,7 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	installed := cmp.Or(s.machine.Annotations[node.ConfigurationAnnotation], createdWith)
 	if installed == "" {
 		return problem.New(bootstrapv1.ConfigurationUnknownReason,
-			"Secret %s no longer says what the node was created with: %s", s.config.Name, upgradeAdvice(s))
+			"Secret %s no longer says what the node was created with: restore it, or replace the Machine", s.config.Name)
 	}
 	blueprint, version, err := r.blueprint(ctx, s)
 	if err != nil {
@@ -38,15 +41,53 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	if err := r.checkInfrastructure(ctx, s, described.InstanceGroup); err != nil {
 		return err
 	}
-	if described.Configuration.Digest == installed {
-		reportAgent(s, blueprint.HasAgent())
-		if err := r.judgeNode(ctx, s, described); err != nil {
-			return err
-		}
-		return r.restoreVersion(ctx, s, version)
+	subject := target.Subject{ControlPlane: s.controlPlane, Machine: s.machine, Node: s.node, Installed: installed}
+	judgment, err := r.Targets.Judge(ctx, subject, summaryInput(s, described))
+	if err != nil {
+		return err
 	}
-	mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, driftMessage(s, version.Value))
-	return nil
+	s.refusal = judgment.Refusal
+	fromTemplate, err := r.templateDifference(ctx, s, version.Value, described)
+	if err != nil {
+		return err
+	}
+	before := meta.FindStatusCondition(s.config.Status.Conditions, bootstrapv1.UpToDateCondition).DeepCopy()
+	if described.Configuration.Digest != installed {
+		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, driftMessage(s, version.Value))
+		r.reportTemplate(s, before, fromTemplate)
+		return nil
+	}
+	reportAgent(s, blueprint.HasAgent())
+	if err := r.judgeNode(ctx, s, described); err != nil {
+		return err
+	}
+	r.reportTemplate(s, before, fromTemplate)
+	return r.restoreVersion(ctx, s, version)
+}
+
+// reportTemplate adds a difference from the template to what UpToDate now says. It has a reason of
+// its own, since no upgrade ends it and so no policy may ask for one.
+func (r *Reconciler) reportTemplate(s *scope, before *metav1.Condition, difference string) {
+	now := meta.FindStatusCondition(s.config.Status.Conditions, bootstrapv1.UpToDateCondition)
+	wasOnlyTemplate := before != nil && before.Reason == bootstrapv1.TemplateChangedReason
+	switch {
+	case now == nil || now.Reason == bootstrapv1.TemplateChangedReason:
+	case now.Status == metav1.ConditionTrue && difference != "":
+		now.Status, now.Reason, now.Message = metav1.ConditionFalse, bootstrapv1.TemplateChangedReason, difference
+		if wasOnlyTemplate {
+			now.LastTransitionTime = before.LastTransitionTime
+		} else {
+			now.LastTransitionTime = metav1.NewTime(r.Clock.Now()).Rfc3339Copy()
+		}
+	case now.Reason == bootstrapv1.DriftedReason:
+		if difference != "" && !strings.HasPrefix(now.Message, difference) {
+			now.Message = difference + "; besides, " + now.Message
+		}
+		// A policy names its request by the time at which the drift began.
+		if wasOnlyTemplate {
+			now.LastTransitionTime = metav1.NewTime(r.Clock.Now()).Rfc3339Copy()
+		}
+	}
 }
 
 func driftMessage(s *scope, wants string) string {

@@ -64,7 +64,7 @@ func maintenanceResults(stored *record.Record) []bootstrapv1.KopsConfigMaintenan
 // upgradeAdvice says how the node can get what a new one has.
 func upgradeAdvice(s *scope) string {
 	if why := upgradeRefusal(s); why != "" {
-		return "an upgrade would be refused: " + why
+		return run.RefusedAdvice + why
 	}
 	return fmt.Sprintf("annotate the Machine with %s=ID, or replace it", node.UpgradeAnnotation)
 }
@@ -87,7 +87,7 @@ func upgradeRefusal(s *scope) string {
 		}
 	}
 	if kubelet == "" || s.version == nil || s.version.value == "" {
-		return ""
+		return s.refusal
 	}
-	return run.VersionRefusal(kubelet, s.version.value)
+	return cmp.Or(run.VersionRefusal(kubelet, s.version.value), s.refusal)
 }

@@ -37,6 +37,8 @@ type scope struct {
 	wasReady bool
 	// current is what a new node would be, if the running one is just that.
 	current *bootstrap.Node
+	// refusal is why the node cannot be brought to that in place, once it has been compared.
+	refusal string
 
 	// waiting says that there is no data yet, because an input is not ready.
 	waiting      bool

@@ -1,6 +1,7 @@
 package kopsconfig
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -122,7 +123,7 @@ func needsAttention(condition metav1.Condition) bool {
 		return condition.Status == metav1.ConditionFalse
 	case bootstrapv1.UpToDateCondition:
 		// A store that is down is told once, on the control plane, and not on each of its Machines.
-		return condition.Reason == bootstrapv1.DriftedReason || condition.Reason == bootstrapv1.SecretConflictReason
+		return slices.Contains([]string{bootstrapv1.DriftedReason, bootstrapv1.TemplateChangedReason, bootstrapv1.SecretConflictReason}, condition.Reason)
 	}
 	return false
 }

@@ -13,7 +13,7 @@ import (
 // summaryInterval lets the Machines of a burst share one attempt at their summary.
 const summaryInterval = 10 * time.Second
 
-// publishTarget tells capkops diff what an upgrade would install. No node waits for that.
+// publishTarget keeps the summary that upgrades and capkops diff compare. No node waits for that.
 func (r *Reconciler) publishTarget(ctx context.Context, s *scope, target *bootstrap.Node) {
 	if s.machine == nil {
 		return
@@ -23,11 +23,14 @@ func (r *Reconciler) publishTarget(ctx context.Context, s *scope, target *bootst
 	if !r.firstToSummarize(string(s.controlPlane.UID) + digest) {
 		return
 	}
-	input := summary.Input{Configuration: target.Configuration, NodeupConfig: target.NodeupConfig, Spec: s.config.Spec}
-	if err := (summary.Keeper{Client: r.Client, Clock: r.Clock}).Keep(ctx, s.cluster.Name, s.controlPlane, input); err != nil {
+	if err := (summary.Keeper{Client: r.Client, Clock: r.Clock}).Keep(ctx, s.cluster.Name, s.controlPlane, summaryInput(s, target)); err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "Cannot keep the summary of a configuration")
 		s.requeueIn(summaryInterval)
 	}
+}
+
+func summaryInput(s *scope, described *bootstrap.Node) summary.Input {
+	return summary.Input{Configuration: described.Configuration, NodeupConfig: described.NodeupConfig, Spec: s.config.Spec}
 }
 
 func (r *Reconciler) firstToSummarize(key string) bool {

@@ -41,6 +41,7 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Optio
 		Watches(&clusterv1.MachineDeployment{}, handler.EnqueueRequestsFromMapFunc(r.configsOfDeployment), onChange(deploymentChanged)).
 		Watches(&corev1.Secret{}, full(configOfSecret), builder.WithPredicates(notCreation)).
 		Watches(&clusterv1.Machine{}, byEffect(r, configOfOwner, machineEffect)).
+		Watches(&bootstrapv1.KopsConfigTemplate{}, full(r.configsOfTemplate), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&clusterv1.MachinePool{}, full(configOfOwner)).
 		Watches(&clusterv1.Cluster{}, full(r.configsOfCluster), onChange(clusterChanged)).
 		Watches(&controlplanev1.KopsManagedControlPlane{}, full(r.configsOfControlPlane), onChange(controlPlaneChanged)).

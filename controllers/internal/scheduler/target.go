@@ -15,10 +15,12 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/statestore"
+	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 	"github.com/capkops/capkops/internal/problem"
+	"github.com/capkops/capkops/internal/summary"
 )
 
 // quietWait is how long a request may wait for the store before that is worth a write.
@@ -137,13 +139,39 @@ func (ro *round) resolveTarget(ctx context.Context, c *checked) (schedule.Verdic
 	}
 	work := c.work
 	work.Configuration, work.VersionManaged, work.Labels, work.Taints = &described.Configuration, version.Managed, described.Labels, described.Taints
-	if wait, err := ro.checkAutomatic(ctx, c, &work); err != nil || !wait.IsZero() {
+	return ro.checkChange(ctx, c, work, summary.Input{Configuration: described.Configuration, NodeupConfig: described.NodeupConfig, Spec: config.Spec})
+}
+
+// checkChange compares the target with what the node has, and completes the work.
+func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to summary.Input) (schedule.Verdict, error) {
+	judgment, err := ro.judge(ctx, c, to)
+	if err != nil || judgment.Refusal != "" {
+		return schedule.Refuse(c.Request, judgment.Refusal), err
+	}
+	work.Upgrade, work.OldTaints, work.RemovesStaticPods = judgment.Upgrade, judgment.OldTaints, judgment.RemovesStaticPods
+	if wait, err := ro.checkAutomatic(ctx, c, &work); err != nil || !wait.IsZero() || !c.HasSlot {
 		return schedule.Verdict{Wait: wait}, err
 	}
-	if c.HasSlot {
-		c.work = work
+	c.work = work
+	// The node's next upgrade will start from this summary.
+	keeper := summary.Keeper{Client: ro.State.Cached, Clock: ro.State.Clock}
+	return schedule.Verdict{}, keeper.Keep(ctx, c.machine.Spec.ClusterName, ro.scope.ControlPlane, to)
+}
+
+func (ro *round) judge(ctx context.Context, c *checked, to summary.Input) (judgment target.Judgment, err error) {
+	subject := target.Subject{ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node}
+	if subject.Installed, err = ro.Targets.Installed(ctx, c.machine); err != nil {
+		return judgment, err
 	}
-	return schedule.Verdict{}, nil
+	if judgment, err = ro.Targets.Judge(ctx, subject, to); err != nil || judgment.Refusal == "" || !c.fresh {
+		return judgment, err
+	}
+	// Consent to a hook may have been given a moment before the request.
+	subject.ControlPlane = &controlplanev1.KopsManagedControlPlane{}
+	if err := ro.State.Live.Get(ctx, client.ObjectKeyFromObject(ro.scope.ControlPlane), subject.ControlPlane); err != nil {
+		return target.Judgment{}, fmt.Errorf("reading the control plane: %w", err)
+	}
+	return ro.Targets.Judge(ctx, subject, to)
 }
 
 func (ro *round) readConfig(ctx context.Context, c *checked) (*bootstrapv1.KopsConfig, error) {
@@ -166,16 +194,16 @@ func (ro *round) rolloutTarget(ctx context.Context, deployment *clusterv1.Machin
 	}
 	read := ro.storeReadFor(&schedule.Node{Name: name, Group: deployment.Name}, request, false)
 	version, err := ro.rolloutVersion(ctx, deployment, ro.scope.Machines[name], read)
-	target := schedule.Target{Version: version, Wait: ro.waitForStore(err, read)}
+	found := schedule.Target{Version: version, Wait: ro.waitForStore(err, read)}
 	if err == nil && version == "" {
-		target.Wait = schedule.PreflightPending
+		found.Wait = schedule.PreflightPending
 	}
-	if err != nil && target.Wait != schedule.PreflightPending {
+	if err != nil && found.Wait != schedule.PreflightPending {
 		ro.wakeIn(Poll)
 	} else {
 		ro.wakeIn(Soon)
 	}
-	return target
+	return found
 }
 
 // rolloutVersion has none until the cache behind Targets has seen what was asked, and no longer

@@ -25,12 +25,17 @@ type Resolver struct {
 	stores       *statestore.Cache
 	defaultAgent []node.Artifact
 	fileSecrets  *cache.Expiring
+	// changes holds comparisons by digest, and guarded whether a Machine's user data runs only once.
+	changes, guarded *cache.Expiring
 }
 
 // NewResolver returns a Resolver that reads Cluster API's objects from cached, and the Secrets
 // of files from live.
 func NewResolver(cached, live client.Reader, stores *statestore.Cache, defaultAgent []node.Artifact) *Resolver {
-	return &Resolver{client: cached, liveSecrets: live, stores: stores, defaultAgent: defaultAgent, fileSecrets: cache.NewExpiring()}
+	return &Resolver{
+		client: cached, liveSecrets: live, stores: stores, defaultAgent: defaultAgent,
+		fileSecrets: cache.NewExpiring(), changes: cache.NewExpiring(), guarded: cache.NewExpiring(),
+	}
 }
 
 // Cluster returns what the latest read of the store says of the cluster.

@@ -46,6 +46,14 @@ type Verdict struct {
 // Passed reports that nothing stands in the way.
 func (v Verdict) Passed() bool { return v.Refused == "" && v.Wait.IsZero() }
 
+// Refuse answers a request that only a new Machine can meet. One that nobody can make again waits instead.
+func Refuse(request record.Request, why string) Verdict {
+	if request.Source == bootstrapv1.SourcePolicy || request.Source == bootstrapv1.SourceInPlaceUpdate {
+		return Verdict{Wait: record.Waitf(bootstrapv1.WaitReplacementNeededReason, "%s", why)}
+	}
+	return Verdict{Refused: why}
+}
+
 // Verdicts holds the latest for each node.
 type Verdicts map[string]Verdict
 
@@ -154,6 +162,8 @@ func (c *Cluster) fitness(m *member, request record.Request) Verdict {
 		return Verdict{Wait: record.Wait{Reason: bootstrapv1.WaitForNodeReason, Message: "the Machine has no Node"}}
 	case n.Status.NodeInfo.OperatingSystem != "linux":
 		return Verdict{Refused: fmt.Sprintf("the node runs %s and the agent needs Linux: replace the Machine", record.Quote(n.Status.NodeInfo.OperatingSystem))}
+	case run.OSRefusal(n.Status.NodeInfo.OSImage) != "":
+		return Refuse(request, run.OSRefusal(n.Status.NodeInfo.OSImage))
 	case run.HasAgent(n):
 		return Verdict{}
 	case request.Source != bootstrapv1.SourceMachine && c.snapshot.Now.Before(n.CreationTimestamp.Add(agentGrace)):
