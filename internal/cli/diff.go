@@ -162,7 +162,7 @@ func (s *session) summary(ctx context.Context, machine *clusterv1.Machine, diges
 	if digest == "" {
 		return nil, fmt.Errorf("the bootstrap Secret of Machine %s cannot be read, and nothing else says what the node was provisioned with", machine.Name)
 	}
-	return summary.Read(ctx, s.client, client.ObjectKey{Namespace: machine.Namespace, Name: machine.Spec.ClusterName}, digest)
+	return summary.Read(ctx, s.Client, client.ObjectKey{Namespace: machine.Namespace, Name: machine.Spec.ClusterName}, digest)
 }
 
 func printDiff(out *term.Printer, before, after summary.Summary, source bootstrapv1.ConfigSource) {

@@ -64,8 +64,14 @@ func TestDiffBeforeAndAfterAnUpgrade(t *testing.T) {
 	f.Eventually(f.diff(w)).Should(exits(2, `^-  maxPods: 77\n\+  maxPods: 88$`))
 	f.Expect(f.diff(w)().Out).NotTo(ContainSubstring("v1.33.4"))
 
+	hooks := []any{[]any{map[string]any{"name": "tune", "manifest": "ExecStart=/bin/true"}}}
+	f.Expect(f.store.Set(teststore.WorkerConfig("nodes"), hooks, "Hooks")).To(Succeed())
+	f.Eventually(f.diff(w)).Should(exits(2, "a new one would get", "^An upgrade would be refused: .*tune.service.*repeatableHooks"))
+	f.change(f.controlPlane, func() { f.controlPlane.Spec.RepeatableHooks = []string{"tune"} })
+	f.Eventually(f.diff(w)).Should(exits(2, "An upgrade would take", "would run the hooks tune.service"))
+
 	f.Expect(api.Client.Delete(f.ctx, &corev1.Secret{ObjectMeta: f.meta(summary.Name("diff", installed))})).To(Succeed())
-	f.Expect(f.diff(w)()).To(exits(2, "would install kubernetes: v1.34.0", "has no summary of configuration "+installed[:12]))
+	f.Expect(f.diff(w)()).To(exits(2, "would get kubernetes: v1.34.0", "has no summary of configuration "+installed[:12]))
 
 	f.Expect(os.Remove(f.store.Path(teststore.CompletedSpec))).To(Succeed())
 	f.Eventually(f.diff(w)).Should(exits(3, "would install is not known: .*kops update cluster"))
@@ -96,8 +102,8 @@ func TestDiffShowsNoSecret(t *testing.T) {
 	f.change(w.config, func() { w.config.Spec = spec })
 
 	f.Eventually(f.diff(w)).Should(exits(2, `^\+/etc/token root:root 0600 <hidden>$`, `^\+\S+/dockerconfig root:root 0600 <hidden>$`,
-		`^\+.*content: <hidden>$`, `^\+.*manifest: <hidden>$`, `^\+.*https://<hidden>@mirror.example.com/\?<hidden>$`, "an upgrade does not run commands"))
-	f.Expect(f.diff(w)().Out).NotTo(MatchRegexp("sesame|<hidden:"))
+		`^\+.*content: <hidden>$`, `^\+.*manifest: <hidden>$`, `^\+.*https://<hidden>@mirror.example.com/\?<hidden>$`, "needs replacement", "^  the commands change"))
+	f.Expect(f.diff(w)().Out).NotTo(MatchRegexp("sesame|<hidden:|upgrade would take"))
 	f.Expect(f.summaries()).To(HaveEach(Not(MatchRegexp(`sesame|"Data"`))))
 }
 

@@ -4,9 +4,20 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/clock"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/summary"
+	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 func TestWhatIsClaimed(t *testing.T) {
@@ -51,4 +62,34 @@ func TestAFailureIsReportedUntilTheMachineIsFixed(t *testing.T) {
 	g.Expect(progress(stored, request)).Error().To(MatchError(ContainSubstring("RolledBack: why")))
 	stored.Results = append(stored.Results, byHand("after"))
 	g.Expect(progress(stored, request)).To(BeEmpty())
+}
+
+func TestEachMachineMustBeAbleToFollow(t *testing.T) {
+	g, ctx := NewWithT(t), t.Context()
+	cluster, controlPlane := testenv.NewCluster("default", "c", controlplanev1.KopsManagedControlPlaneSpec{})
+	object := metav1.ObjectMeta{Namespace: "default", Name: "w"}
+	machine := &clusterv1.Machine{ObjectMeta: object, Spec: testenv.MachineSpec(cluster, "KopsConfig", testenv.PlaceholderMachine, "w")}
+	machine.Annotations, machine.Spec.Bootstrap.DataSecretName, machine.Spec.ProviderID = map[string]string{node.ConfigurationAnnotation: "installed"}, new("w"), "id"
+	scheme, schemes := runtime.NewScheme(), runtime.NewSchemeBuilder(corev1.AddToScheme, clusterv1.AddToScheme, bootstrapv1.AddToScheme)
+	g.Expect(schemes.AddToScheme(scheme)).To(Succeed())
+
+	for why, edit := range map[string]func(*clusterv1.Machine, *bootstrapv1.KopsConfig){
+		"^$":              func(*clusterv1.Machine, *bootstrapv1.KopsConfig) {},
+		"commands change": func(_ *clusterv1.Machine, c *bootstrapv1.KopsConfig) { c.Spec.PreNodeupCommands = []string{"true"} },
+		"second Node":     func(_ *clusterv1.Machine, c *bootstrapv1.KopsConfig) { c.Status.TargetConfiguration = "renamed" },
+		"is not known":    func(m *clusterv1.Machine, _ *bootstrapv1.KopsConfig) { m.Annotations = nil },
+		"w: Flatcar": func(m *clusterv1.Machine, _ *bootstrapv1.KopsConfig) {
+			m.Status.NodeInfo = &corev1.NodeSystemInfo{OSImage: "Flatcar"}
+		},
+	} {
+		m, config := machine.DeepCopy(), &bootstrapv1.KopsConfig{ObjectMeta: object}
+		edit(m, config)
+		api := fake.NewClientBuilder().WithScheme(scheme).WithObjects(m, config).Build()
+		for digest, text := range map[string]string{"installed": "{}", "renamed": "useIPBasedNodeNames: true"} {
+			in := summary.Input{Configuration: node.Configuration{Digest: digest, BootConfig: []byte("{}")}, NodeupConfig: []byte(text)}
+			g.Expect(summary.Keeper{Client: api, Clock: clock.RealClock{}}.Keep(ctx, "c", controlPlane, in)).To(Succeed())
+		}
+		h := &hooks{client: api, targets: target.NewResolver(api, api, nil, nil)}
+		g.Expect(h.unfitMachine(ctx, controlPlane, &clusterv1.MachineSet{ObjectMeta: object}, bootstrapv1.KopsConfigSpec{})).To(MatchRegexp(why))
+	}
 }

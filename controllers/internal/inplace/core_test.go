@@ -184,9 +184,9 @@ func TestWithClusterAPI(t *testing.T) {
 		"rollout":{"strategy":{"rollingUpdate":{"maxSurge":0,"maxUnavailable":1}}}}}`))).To(Succeed())
 	f.expect("v1.34.3", 1)
 
-	t.Log("a template with a new file")
+	t.Log("a template with a new file and a taint")
 	files := []bootstrapv1.File{{Path: "/etc/motd", Content: "hello"}}
-	f.useTemplate("with-file", bootstrapv1.KopsConfigSpec{Files: files})
+	f.useTemplate("with-file", bootstrapv1.KopsConfigSpec{Files: files, Taints: []bootstrapv1.Taint{{Key: "dedicated", Effect: "NoSchedule"}}})
 	f.expect("v1.34.3", 2)
 
 	t.Log("a reboot, asked for on the Nodes of a cluster at rest")

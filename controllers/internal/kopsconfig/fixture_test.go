@@ -24,10 +24,13 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/controllers/internal/workload"
+	"github.com/capkops/capkops/internal/summary"
+	"github.com/capkops/capkops/internal/test/firstboot"
 	"github.com/capkops/capkops/internal/test/scripted"
 	"github.com/capkops/capkops/internal/test/testenv"
 	"github.com/capkops/capkops/internal/test/teststore"
@@ -72,6 +75,11 @@ func newFixture(t *testing.T) *fixture {
 	f.Expect(err).NotTo(HaveOccurred())
 	cached, stores := f.cache(), statestore.NewCache(nil, allowed, time.Hour)
 	stores.Track(f.ctx, f.controlPlane)
+	source := bootstrap.Source{StateStore: store.URL(), ClusterName: store.ClusterName, KubernetesReleaseURL: releases.URL}
+	installed, err := firstboot.Configuration(f.ctx, source, "v1.33.4", bootstrapv1.KopsConfigSpec{})
+	f.Expect(err).NotTo(HaveOccurred())
+	installed.Configuration.Digest = "old"
+	f.Expect(summary.Keeper{Client: f.api, Clock: f.clock}.Keep(f.ctx, "c", f.controlPlane, installed)).To(Succeed())
 	// There is no live reader, so a live read panics.
 	f.r = &Reconciler{
 		Client: cached, Secrets: secrets.Client{Client: cached}, Stores: stores, Targets: target.NewResolver(cached, nil, stores, nil),

@@ -104,6 +104,7 @@ func (f *fixture) restoreWorker(saved released.Worker, snapshotName string) {
 	metav1.SetMetaDataAnnotation(&machine.ObjectMeta, node.VersionManagedAnnotation, "true")
 	restoreAll(f, machine)
 	restoreAll(f, saved.Config)
+	f.writeFirstBoot(machine.Name)
 	if saved.Secret == nil {
 		return
 	}

@@ -48,6 +48,7 @@ func (f *fixture) worker() *worker {
 	n := scripted.NewNode(name, oldVersion)
 	f.create(machine, &bootstrapv1.KopsConfig{ObjectMeta: object}, n)
 	f.patchStatus(machine, `{"nodeRef":{"name":%q}}`, name)
+	f.writeFirstBoot(name)
 	return f.attachAgent(name)
 }
 

@@ -5,19 +5,22 @@ import (
 	"crypto/rand"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/hack/bench/harness"
+	"github.com/capkops/capkops/internal/summary"
+	"github.com/capkops/capkops/internal/test/firstboot"
 	"github.com/capkops/capkops/internal/test/scripted"
 	"github.com/capkops/capkops/internal/test/testenv"
 )
@@ -69,7 +72,16 @@ func (b *bench) createCluster(ctx context.Context) error {
 	if err := b.API.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}); err != nil {
 		return err
 	}
-	return b.API.CreateProvisioned(ctx, cluster, b.S3.Credentials(namespace, "store"), controlPlane)
+	if err := b.API.CreateProvisioned(ctx, cluster, b.S3.Credentials(namespace, "store"), controlPlane); err != nil {
+		return err
+	}
+	source := bootstrap.Source{StateStore: b.Store.URL(), ClusterName: b.Store.ClusterName, Nodeup: spec.Nodeup}
+	installed, err := firstboot.Configuration(ctx, source, oldVersion, bootstrapv1.KopsConfigSpec{})
+	if err != nil {
+		return err
+	}
+	b.installed = installed.Configuration.Digest
+	return summary.Keeper{Client: b.API.Client, Clock: clock.RealClock{}}.Keep(ctx, clusterName, controlPlane, installed)
 }
 
 func (b *bench) createPolicy(ctx context.Context, deployment string, spec bootstrapv1.KopsMaintenancePolicySpec) error {
@@ -124,7 +136,7 @@ func (b *bench) createMachine(ctx context.Context, set *clusterv1.MachineSet, na
 	}
 	secret := &corev1.Secret{ObjectMeta: named(name), Type: clusterv1.ClusterSecretType, Data: map[string][]byte{"value": userData}}
 	secret.Labels = map[string]string{clusterv1.ClusterNameLabel: clusterName}
-	secret.Annotations = map[string]string{node.ConfigurationAnnotation: strings.Repeat("0", 64), node.LabelsAnnotation: "{}"}
+	secret.Annotations = map[string]string{node.ConfigurationAnnotation: b.installed, node.LabelsAnnotation: "{}"}
 	secret.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(config, bootstrapv1.GroupVersion.WithKind("KopsConfig"))}
 	return b.API.Create(ctx, secret)
 }

@@ -49,7 +49,9 @@ type bench struct {
 	*harness.Servers
 	audit   *auditLog
 	cluster *clusterv1.Cluster
-	process *testenv.Process
+	// installed is the digest of the configuration that each node starts with.
+	installed string
+	process   *testenv.Process
 	// profiler is the address of the manager's pprof server.
 	profiler string
 	// fail ends the benchmark from any goroutine.
