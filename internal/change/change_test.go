@@ -3,6 +3,7 @@ package change_test
 import (
 	"cmp"
 	"crypto/ed25519"
+	"path"
 	"strings"
 	"testing"
 
@@ -31,8 +32,8 @@ type side struct {
 
 func (s side) summary(t *testing.T) summary.Summary {
 	in := summary.Input{NodeupConfig: []byte("{" + s.config + "}"), Configuration: node.Configuration{BootConfig: []byte(cmp.Or(s.boot, pinned))}}
-	for _, path := range s.files {
-		in.Configuration.Files = append(in.Configuration.Files, node.File{Path: path, Owner: "root:root", Mode: 0o644})
+	for _, name := range s.files {
+		in.Configuration.Files = append(in.Configuration.Files, node.File{Path: name, Owner: "root:root", Mode: 0o644})
 	}
 	if s.command != "" {
 		in.Spec.PreNodeupCommands = []string{s.command}
@@ -176,7 +177,7 @@ func TestTheReleasesSummariesOpen(t *testing.T) {
 			g.Expect(found.OldTaints).To(ContainElements(n.Spec.Taints))
 			g.Expect(stored.HasAgent()).To(Equal(len(n.Agent.Binaries) > 0 && n.Spec.Agent != bootstrapv1.AgentSkip))
 			for _, file := range n.Spec.Files {
-				g.Expect(stored.Files()).To(ContainElement(file.Path))
+				g.Expect(stored.Files()).To(ContainElement(path.Clean(file.Path)))
 			}
 		}
 	}
