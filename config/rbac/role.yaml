@@ -67,6 +67,15 @@ rules:
 - apiGroups:
   - bootstrap.cluster.x-k8s.io
   resources:
+  - kopsconfigtemplates
+  - kopspackagebundles
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  resources:
   - kopsmaintenancepolicies
   - kopspackages
   verbs:
@@ -74,14 +83,6 @@ rules:
   - get
   - list
   - patch
-  - watch
-- apiGroups:
-  - bootstrap.cluster.x-k8s.io
-  resources:
-  - kopspackagebundles
-  verbs:
-  - get
-  - list
   - watch
 - apiGroups:
   - cluster.x-k8s.io

@@ -82,7 +82,6 @@ type configuration struct {
 		ConfigOverride  *string
 		RegistryMirrors map[string]any
 		SkipInstall     bool
-		Version         string
 	}
 
 	fields, boot map[string]any

@@ -115,7 +115,7 @@ func TestWhatChangesInPlace(t *testing.T) {
 		{``, `KubeProxy: {proxyMode: nftables}`, installs("nftables")},
 		{`FileAssets: [{name: a}, {name: b, path: /b}, {name: c, path: c}]`, `FileAssets: [{name: renamed, path: /b}]`, removes("/c", "/srv/kubernetes/assets/a")},
 		{`containerdConfig: {registryMirrors: {"*": [a], r: [a]}}`, `containerdConfig: {registryMirrors: {r: [b]}}`, removes("/etc/containerd/certs.d/_default/hosts.toml")},
-		{`containerdConfig: {version: 1.7.30}`, `containerdConfig: {version: 2.1.6}`, removes("/usr/bin/containerd-shim", "/usr/bin/containerd-shim-runc-v1")},
+		{`containerdConfig: {version: 1.7.30}`, `containerdConfig: {version: 2.1.6}`, change.Change{}},
 		{`Assets: {amd64: ["00@https://a/crictl-v1-linux-amd64.tar.gz"]}`, ``, removes("/opt/kops/bin/crictl", "/usr/local/bin/crictl")},
 		{`KubeletConfig: {taints: ["a=b:NoSchedule", "node.cluster.x-k8s.io/uninitialized:NoSchedule"]}`, ``,
 			change.Change{OldTaints: []bootstrapv1.Taint{{Key: "a", Value: "b", Effect: "NoSchedule"}}}},

@@ -37,19 +37,14 @@ func (c *configuration) nodeupPaths() (paths []string) {
 		}
 	}
 	containerd := c.ContainerdConfig
-	if containerd.SkipInstall {
+	if containerd.SkipInstall || containerd.ConfigOverride != nil {
 		return paths
-	}
-	if strings.HasPrefix(containerd.Version, "1.") {
-		paths = append(paths, "/usr/bin/containerd-shim", "/usr/bin/containerd-shim-runc-v1")
 	}
 	for registry := range containerd.RegistryMirrors {
 		if registry == "*" {
 			registry = "_default"
 		}
-		if containerd.ConfigOverride == nil {
-			paths = append(paths, path.Join("/etc/containerd/certs.d", registry, "hosts.toml"))
-		}
+		paths = append(paths, path.Join("/etc/containerd/certs.d", registry, "hosts.toml"))
 	}
 	return paths
 }

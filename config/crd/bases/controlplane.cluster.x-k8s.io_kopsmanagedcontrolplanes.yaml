@@ -203,6 +203,17 @@ spec:
                   this namespace. The manager never changes it.
                 maxLength: 253
                 type: string
+              repeatableHooks:
+                description: |-
+                  repeatableHooks names the kOps hooks that an upgrade may run on a node that is already in use.
+                  An upgrade that would run any other hook is refused. The suffix .service may be left out.
+                items:
+                  maxLength: 255
+                  minLength: 1
+                  type: string
+                maxItems: 200
+                type: array
+                x-kubernetes-list-type: set
               stateStore:
                 description: stateStore is the kOps state store that holds the cluster.
                 properties:
