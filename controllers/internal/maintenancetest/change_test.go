@@ -76,7 +76,7 @@ func TestAChangeThatNeedsReplacementIsRefusedAtTheRequest(t *testing.T) {
 func TestAnAutomaticUpgradeWaitsForReplacement(t *testing.T) {
 	f := newFixture(t)
 	w := f.worker()
-	f.policy("automatic", bootstrapv1.KopsMaintenancePolicySpec{Automatic: bootstrapv1.AutomaticMaintenance{Drift: true}})
+	f.policy("automatic", bootstrapv1.KopsMaintenancePolicySpec{Automatic: bootstrapv1.MaintenanceAutomatic{Drift: true}})
 	f.setInGroup(`"/mnt/containerd"`, "containerdConfig", "root")
 	f.readStore()
 	f.patchStatus(get[bootstrapv1.KopsConfig](f, f.namespace, w.Node), `{"conditions":[{"type":"UpToDate","status":"False","reason":"Drifted","message":"","lastTransitionTime":%q}]}`,
