@@ -20,8 +20,10 @@ import (
 )
 
 // setInGroup stands for an edit of the instance group, and kops update cluster.
-func (f *fixture) setInGroup(value string, path ...string) {
-	f.Expect(f.store.Set(teststore.WorkerConfig("nodes"), json.RawMessage(value), path...)).To(Succeed())
+func (f *fixture) setInGroup(text string, path ...string) {
+	var value any
+	f.Expect(json.Unmarshal([]byte(text), &value)).To(Succeed())
+	f.Expect(f.store.Set(teststore.WorkerConfig("nodes"), value, path...)).To(Succeed())
 }
 
 func (w *worker) dataSecret() *corev1.Secret { return get[corev1.Secret](w.f, w.f.namespace, w.Node) }
