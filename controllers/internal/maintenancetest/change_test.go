@@ -87,17 +87,21 @@ func TestAnAutomaticUpgradeWaitsForReplacement(t *testing.T) {
 	f.after(time.Minute)
 	f.Expect(get[bootstrapv1.KopsMaintenancePolicy](f, f.namespace, "automatic").Status.WaitingReason).To(Equal(bootstrapv1.WaitReplacementNeededReason))
 	f.Expect(f.maintaining().Message).To(ContainSubstring("containerdConfig.root changes"))
-	writes := f.writes
-	f.after(time.Hour)
-	f.Expect(f.writes).To(Equal(writes))
+	f.expectNoWrite()
 	f.Expect(w.record().Results).To(BeEmpty())
 	w.expectUntouched()
+
+	t.Log("The node still gets its packages")
+	f.want("a")
+	f.activate("1.0.0", bootstrapv1.DisruptionDrain)
+	f.settle()
+	f.Expect(f.packageStatus("a").DoneNodes).To(BeEquivalentTo(1))
 
 	t.Log("It goes ahead once the change is taken back")
 	f.setInGroup("null", "containerdConfig", "root")
 	f.readStore()
 	f.after(time.Minute)
-	f.Expect(w.record()).To(ended(bootstrapv1.OutcomeSucceeded, ""))
+	f.Expect(w.machine().Annotations).To(HaveKeyWithValue(node.ConfigurationAnnotation, w.targetDigest(newVersion)))
 }
 
 func TestHooksRunOnlyWithConsent(t *testing.T) {

@@ -81,7 +81,7 @@ func (m *member) firstPackages() bool {
 }
 
 // withPackages adds the change of packages to what is asked of a node. It comes first for a new
-// node, and otherwise last, since an upgrade may change which versions suit.
+// node, and otherwise after what people ask for, since an upgrade may change which versions suit.
 func (m *member) withPackages(requests []record.Request) []record.Request {
 	if !m.packages.Pending() || m.Record.Broken != "" {
 		return requests

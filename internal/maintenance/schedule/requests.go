@@ -30,7 +30,8 @@ func (c *Cluster) requestsOf(m *member) []record.Request {
 	if g := c.groups[m.Group]; g != nil {
 		requests = append(requests, g.Requests...)
 	}
-	return m.withPackages(append(requests, c.automaticRequests(m)...))
+	// An automatic upgrade may wait for the node's whole life, and must not hide its packages.
+	return append(m.withPackages(requests), c.automaticRequests(m)...)
 }
 
 // automaticRequests returns the upgrades that all of the node's policies want. Their IDs name the
