@@ -26,7 +26,7 @@ func TestATemplateThatIsEditedInPlace(t *testing.T) {
 
 	commands := bootstrapv1.KopsConfigSpec{PreNodeupCommands: []string{"true"}}
 	edit(commands)
-	f.Eventually(upToDate).Should(is(metav1.ConditionFalse, bootstrapv1.TemplateChangedReason, template.Name, "the commands change", "replace the Machine"))
+	f.Eventually(upToDate).Should(is(metav1.ConditionFalse, bootstrapv1.TemplateChangedReason, template.Name, "preNodeupCommands changes", "replace the Machine"))
 
 	t.Log("A default that is spelled out is no difference")
 	edit(bootstrapv1.KopsConfigSpec{ConfigSource: bootstrapv1.ConfigSourcePinned})
@@ -40,5 +40,5 @@ func TestATemplateThatIsEditedInPlace(t *testing.T) {
 
 	t.Log("A change that needs replacement stays drift, and says so")
 	f.change(w.config, func() { w.config.Spec = commands })
-	f.Eventually(upToDate).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, template.Name, "an upgrade would be refused: the commands change"))
+	f.Eventually(upToDate).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, template.Name, "an upgrade would be refused: preNodeupCommands changes"))
 }

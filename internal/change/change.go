@@ -40,13 +40,11 @@ func Compare(installed, target summary.Summary) Change {
 	}
 	c := Change{OldTaints: from.taints()}
 	if from.served() != to.served() {
-		c.replace(sourceChanges)
+		changesSource(&c, "configSource", nil, nil)
 	}
-	if installed.Commands() != target.Commands() {
-		c.replace(commandsChange)
-	}
+	specFields.compare(&c, "", installed.Commands(), target.Commands())
 	if installed.HasAgent() && !target.HasAgent() {
-		c.replace(agentGoes)
+		c.replace("capkops-agent is dropped, and it does not remove itself")
 	}
 	if installed.Proxy() != target.Proxy() {
 		c.replace("the egress proxy changes, which only kOps's first-boot script gives to systemd and the package manager")

@@ -85,12 +85,12 @@ func TestFieldsThatNeedReplacement(t *testing.T) {
 func TestTheRestThatNeedsReplacement(t *testing.T) {
 	const hook = `EnableLifecycleHook: true`
 	for why, c := range map[string]struct{ from, to side }{
-		"commands change":          {side{command: "a"}, side{command: "b"}},
-		"InstanceGroupName":        {side{}, side{boot: strings.Replace(pinned, "nodes", "other", 1)}},
-		"configSource changes":     {side{}, side{boot: served}},
-		"capkops-agent is dropped": {side{agent: true}, side{}},
-		"egress proxy":             {side{proxy: "a"}, side{proxy: "b"}},
-		"enableLifecycleHook":      {side{boot: served, config: hook}, side{boot: served, config: hook}},
+		"preNodeupCommands changes": {side{command: "a"}, side{command: "b"}},
+		"InstanceGroupName":         {side{}, side{boot: strings.Replace(pinned, "nodes", "other", 1)}},
+		"configSource changes":      {side{}, side{boot: served}},
+		"capkops-agent is dropped":  {side{agent: true}, side{}},
+		"egress proxy":              {side{proxy: "a"}, side{proxy: "b"}},
+		"enableLifecycleHook":       {side{boot: served, config: hook}, side{boot: served, config: hook}},
 	} {
 		NewWithT(t).Expect(change.Compare(c.from.summary(t), c.to.summary(t)).NeedsReplacement).To(ConsistOf(ContainSubstring(why)))
 	}

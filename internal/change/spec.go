@@ -6,25 +6,20 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 )
 
-const (
-	sourceChanges  = "configSource changes, and with it where the node gets its registry credentials"
-	commandsChange = "the commands change, and they run only at a node's first boot"
-	agentGoes      = "capkops-agent is dropped, and it does not remove itself"
+var (
+	changesSource = replaced("the node may keep the registry credentials of the old one")
+	firstBootOnly = replaced("only a node's first boot runs them")
 )
 
 // specFields are those of a KopsConfig's spec, whose kubelet has kOps's names.
 var specFields = fields{
 	"instanceGroup":      changesGroup,
-	"configSource":       defaulted(string(bootstrapv1.ConfigSourcePinned), says(sourceChanges)),
+	"configSource":       defaulted(string(bootstrapv1.ConfigSourcePinned), changesSource),
 	"agent":              defaulted(string(bootstrapv1.AgentInstall), replaced("an agent can neither install nor remove itself")),
-	"preNodeupCommands":  says(commandsChange),
-	"postNodeupCommands": says(commandsChange),
+	"preNodeupCommands":  firstBootOnly,
+	"postNodeupCommands": firstBootOnly,
 	"kubelet":            kubeletFields.compare,
 }.andInPlace(`dockerConfig files maxUserDataBytes taints`)
-
-func says(why string) rule {
-	return func(c *Change, _ string, _, _ any) { c.replace("%s", why) }
-}
 
 // CompareSpecs returns why one KopsConfig's spec cannot follow another in place. It is for a
 // caller that has no state store, and so cannot have the target that Compare takes.

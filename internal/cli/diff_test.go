@@ -102,7 +102,7 @@ func TestDiffShowsNoSecret(t *testing.T) {
 	f.change(w.config, func() { w.config.Spec = spec })
 
 	f.Eventually(f.diff(w)).Should(exits(2, `^\+/etc/token root:root 0600 <hidden>$`, `^\+\S+/dockerconfig root:root 0600 <hidden>$`,
-		`^\+.*content: <hidden>$`, `^\+.*manifest: <hidden>$`, `^\+.*https://<hidden>@mirror.example.com/\?<hidden>$`, "needs replacement", "^  the commands change"))
+		`^\+.*content: <hidden>$`, `^\+.*manifest: <hidden>$`, `^\+.*https://<hidden>@mirror.example.com/\?<hidden>$`, "needs replacement", "^  preNodeupCommands changes"))
 	f.Expect(f.diff(w)().Out).NotTo(MatchRegexp("sesame|<hidden:|upgrade would take"))
 	f.Expect(f.summaries()).To(HaveEach(Not(MatchRegexp(`sesame|"Data"`))))
 }

@@ -56,8 +56,11 @@ func (s Summary) Files() (paths []string) {
 	return paths
 }
 
-// Commands returns the fingerprints of the first-boot commands.
-func (s Summary) Commands() string { return string(s["first-boot-commands"]) }
+// Commands returns the fingerprints of the first-boot commands, under the names that a KopsConfig has for them.
+func (s Summary) Commands() map[string]any {
+	pre, post, _ := strings.Cut(string(s["first-boot-commands"]), "after nodeup: ")
+	return map[string]any{"preNodeupCommands": pre, "postNodeupCommands": post}
+}
 
 // HasAgent reports whether the configuration includes capkops-agent.
 func (s Summary) HasAgent() bool { return bytes.Contains(s["trust"], []byte("\nplan key ")) }

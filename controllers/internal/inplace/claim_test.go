@@ -74,10 +74,10 @@ func TestEachMachineMustBeAbleToFollow(t *testing.T) {
 	g.Expect(schemes.AddToScheme(scheme)).To(Succeed())
 
 	for why, edit := range map[string]func(*clusterv1.Machine, *bootstrapv1.KopsConfig){
-		"^$":              func(*clusterv1.Machine, *bootstrapv1.KopsConfig) {},
-		"commands change": func(_ *clusterv1.Machine, c *bootstrapv1.KopsConfig) { c.Spec.PreNodeupCommands = []string{"true"} },
-		"second Node":     func(_ *clusterv1.Machine, c *bootstrapv1.KopsConfig) { c.Status.TargetConfiguration = "renamed" },
-		"is not known":    func(m *clusterv1.Machine, _ *bootstrapv1.KopsConfig) { m.Annotations = nil },
+		"^$":                        func(*clusterv1.Machine, *bootstrapv1.KopsConfig) {},
+		"preNodeupCommands changes": func(_ *clusterv1.Machine, c *bootstrapv1.KopsConfig) { c.Spec.PreNodeupCommands = []string{"true"} },
+		"second Node":               func(_ *clusterv1.Machine, c *bootstrapv1.KopsConfig) { c.Status.TargetConfiguration = "renamed" },
+		"is not known":              func(m *clusterv1.Machine, _ *bootstrapv1.KopsConfig) { m.Annotations = nil },
 		"w: Flatcar": func(m *clusterv1.Machine, _ *bootstrapv1.KopsConfig) {
 			m.Status.NodeInfo = &corev1.NodeSystemInfo{OSImage: "Flatcar"}
 		},

@@ -71,7 +71,7 @@ func TestAChangeThatNeedsReplacementIsRefusedAtTheRequest(t *testing.T) {
 
 	f.setInGroup("false", "useIPBasedNodeNames")
 	f.patch(get[bootstrapv1.KopsConfig](f, f.namespace, w.Node), `{"spec":{"postNodeupCommands":["login sesame"]}}`)
-	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "command")).To(And(HavePrefix("Refused: the commands change"), Not(ContainSubstring("sesame"))))
+	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "command")).To(And(HavePrefix("Refused: postNodeupCommands changes"), Not(ContainSubstring("sesame"))))
 	w.expectUntouched()
 }
 
