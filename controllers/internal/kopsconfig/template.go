@@ -11,7 +11,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/bootstrap"
-	"github.com/capkops/capkops/internal/change"
+	configchange "github.com/capkops/capkops/internal/change"
 	"github.com/capkops/capkops/internal/problem"
 )
 
@@ -44,8 +44,8 @@ func (r *Reconciler) templateDifference(ctx context.Context, s *scope, version s
 		return "", err
 	}
 	fix := "copy the template's spec.template.spec into this KopsConfig and upgrade the Machine, or replace the Machine"
-	if reasons := change.CompareSpecs(s.config.Spec, fresh.Spec); len(reasons) > 0 {
-		fix = change.ReplacementAdvice(reasons)
+	if reasons := configchange.CompareSpecs(s.config.Spec, fresh.Spec); len(reasons) > 0 {
+		fix = configchange.ReplacementAdvice(reasons)
 	}
 	return fmt.Sprintf("this KopsConfig differs from KopsConfigTemplate %s, whose edits Cluster API gives only to new Machines: %s", name, fix), nil
 }
