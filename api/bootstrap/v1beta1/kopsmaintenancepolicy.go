@@ -40,6 +40,15 @@ type KopsMaintenancePolicySpec struct {
 	// +optional
 	Drain MaintenanceDrain `json:"drain,omitempty,omitzero"`
 
+	// applyTimeout is how long the agent may take to change a host, and again to roll it back. Raise it where
+	// nodeup installs large packages, such as a GPU driver. A package manager that is at work is never killed.
+	// +optional
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=18
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}[hms]){1,3}$`
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('30s') && duration(self) <= duration('24h')",message="must be from 30s to 24h"
+	ApplyTimeout *metav1.Duration `json:"applyTimeout,omitempty"`
+
 	// settle says what must hold before the next node starts, beside this one being Ready at the target.
 	// +optional
 	Settle MaintenanceSettle `json:"settle,omitempty,omitzero"`
@@ -104,7 +113,14 @@ type MaintenanceDrain struct {
 	// +optional
 	Mode DrainMode `json:"mode,omitempty"`
 
-	// timeout is 15m by default.
+	// loadBalancerDelay is how long the node is excluded from load balancers before its first pod is evicted. The default is 5s.
+	// +optional
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=18
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}[hms]){1,3}$`
+	LoadBalancerDelay *metav1.Duration `json:"loadBalancerDelay,omitempty"`
+
+	// timeout counts from the end of that delay, and is 15m by default.
 	// +optional
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=18
@@ -129,7 +145,7 @@ type MaintenanceSettle struct {
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}[hms]){1,3}$`
 	Soak *metav1.Duration `json:"soak,omitempty"`
 
-	// timeout is how long it may take to become true. The default is 10m.
+	// timeout is how long it may take to become true, and how long renewed DaemonSet pods may take before that. The default is 10m.
 	// +optional
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=18

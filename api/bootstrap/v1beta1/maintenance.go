@@ -69,6 +69,8 @@ const (
 	PhaseUnresponsive MaintenancePhase = "Unresponsive"
 	// PhaseVerifying means that the Node's status must confirm the agent's report.
 	PhaseVerifying MaintenancePhase = "Verifying"
+	// PhaseRenewing means that the upgraded Node gets its labels and taints, and that its outdated DaemonSet pods are replaced.
+	PhaseRenewing MaintenancePhase = "Renewing"
 	// PhaseSettling means that the node is back in service, and holds its slot until its pods are healthy.
 	PhaseSettling MaintenancePhase = "Settling"
 	// PhaseCancelling means that the agent is told to drop what it prepared.
@@ -169,6 +171,8 @@ type MaintenanceRun struct {
 	NodeUID  types.UID `json:"nodeUID"`
 	// Target is set for an upgrade.
 	Target MaintenanceTarget `json:"target,omitzero"`
+	// Renewal is set for an upgrade too.
+	Renewal MaintenanceRenewal `json:"renewal,omitzero"`
 	// Packages is set for a change of packages.
 	Packages *PackageRun `json:"packages,omitempty"`
 	// Step, StartBy and BodySHA256 are those of the latest plan.
@@ -178,9 +182,17 @@ type MaintenanceRun struct {
 	// ApplyTimeoutSeconds is how long the agent may take to change the host. Without it, 30 minutes.
 	ApplyTimeoutSeconds int64 `json:"applyTimeoutSeconds,omitempty"`
 
-	// BootID and Heartbeat are the Node's from before the host changed.
-	BootID    string      `json:"bootID,omitempty"`
-	Heartbeat metav1.Time `json:"heartbeat,omitzero"`
+	// BootID, Heartbeat and KubeletVersion are the Node's from before the host changed.
+	BootID         string      `json:"bootID,omitempty"`
+	Heartbeat      metav1.Time `json:"heartbeat,omitzero"`
+	KubeletVersion string      `json:"kubeletVersion,omitempty"`
+	// ModifiedFiles names, for a message, the managed files that had been changed on the host by then.
+	ModifiedFiles string `json:"modifiedFiles,omitempty"`
+	// ExcludedSince is since when the Node has been excluded from load balancers.
+	ExcludedSince metav1.Time `json:"excludedSince,omitzero"`
+	// StaticPods are those that were healthy. RemovesStaticPods says that the run may take some away.
+	StaticPods        []MaintenanceStaticPod `json:"staticPods,omitempty"`
+	RemovesStaticPods bool                   `json:"removesStaticPods,omitempty"`
 	// Workloads are those that had pods on the node.
 	Workloads []MaintenanceWorkload `json:"workloads,omitempty"`
 	// SoakingSince is since when the node and its pods have been healthy.
@@ -194,6 +206,24 @@ type MaintenanceTarget struct {
 	Digest string `json:"digest"`
 	// Managed says that the manager owns Machine.spec.version.
 	Managed bool `json:"managed,omitempty"`
+}
+
+// MaintenanceRenewal is what a new node would have got by registering, and an upgraded one gets from the manager.
+type MaintenanceRenewal struct {
+	Labels map[string]string `json:"labels,omitempty"`
+	Taints []Taint           `json:"taints,omitempty"`
+	// DroppedTaints are those that only the earlier configuration had.
+	DroppedTaints []Taint `json:"droppedTaints,omitempty"`
+	// DaemonSets are those whose pods on the node are deleted.
+	DaemonSets []MaintenanceWorkload `json:"daemonSets,omitempty"`
+}
+
+// MaintenanceStaticPod is a pod that the kubelet runs from a manifest on the host.
+type MaintenanceStaticPod struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Started is when the latest of its containers did.
+	Started metav1.Time `json:"started,omitzero"`
 }
 
 // MaintenanceWorkload is a controller of pods.

@@ -13,6 +13,7 @@ const (
 	WaitMaxUnavailableReason    = "MaxUnavailableReached"
 	WaitFailureDomainReason     = "FailureDomainLimitReached"
 	WaitNodeNotReportingReason  = "NodeNotReporting"
+	WaitNodeModifiedReason      = "NodeModified"
 	WaitForNodeReason           = "WaitingForNode"
 	WaitForDriftStatusReason    = "WaitingForDriftStatus"
 	WaitReplacementNeededReason = "ReplacementNeeded"
@@ -22,13 +23,14 @@ const (
 
 // Reasons why a run stays in its phase. A request that has not started may have the first two as well.
 const (
-	WaitForAgentReason      = "WaitingForAgent"
-	WaitAPIErrorReason      = "APIError"
-	WaitForCordonReason     = "WaitingForCordon"
-	WaitForPodsReason       = "WaitingForPodsToLeave"
-	WaitEvictionReason      = "EvictionBlocked"
-	WaitForNodeStatusReason = "WaitingForNodeStatus"
-	WaitForWorkloadsReason  = "WaitingForWorkloads"
-	WaitSoakingReason       = "Soaking"
-	WaitForCleanupReason    = "WaitingForCleanup"
+	WaitForAgentReason         = "WaitingForAgent"
+	WaitAPIErrorReason         = "APIError"
+	WaitForCordonReason        = "WaitingForCordon"
+	WaitForLoadBalancersReason = "WaitingForLoadBalancers"
+	WaitForPodsReason          = "WaitingForPodsToLeave"
+	WaitEvictionReason         = "EvictionBlocked"
+	WaitForNodeStatusReason    = "WaitingForNodeStatus"
+	WaitForWorkloadsReason     = "WaitingForWorkloads"
+	WaitSoakingReason          = "Soaking"
+	WaitForCleanupReason       = "WaitingForCleanup"
 )

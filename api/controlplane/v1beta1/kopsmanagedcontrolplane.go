@@ -33,6 +33,15 @@ type KopsManagedControlPlaneSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.all(a, isIP(a))",message="apiAddresses must be IP addresses, without port or prefix length"
 	APIAddresses []string `json:"apiAddresses,omitempty"`
 
+	// startupTaints are the keys of taints that nodes register with and that something removes once the node is ready.
+	// Their absence is not drift, and no upgrade sets them. Keys that end in not-ready, as Cilium's does, need not be listed.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=317
+	StartupTaints []string `json:"startupTaints,omitempty"`
+
 	// nodeup says where nodes get nodeup. By default it is the release in the store's
 	// kops-version.txt, from the cluster's file repository if it has one.
 	// +optional

@@ -124,6 +124,11 @@ func (in *KopsManagedControlPlaneSpec) DeepCopyInto(out *KopsManagedControlPlane
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.StartupTaints != nil {
+		in, out := &in.StartupTaints, &out.StartupTaints
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.Nodeup != nil {
 		in, out := &in.Nodeup, &out.Nodeup
 		*out = make([]Binary, len(*in))

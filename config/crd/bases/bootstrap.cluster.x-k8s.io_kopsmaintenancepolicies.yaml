@@ -79,6 +79,16 @@ spec:
           spec:
             description: spec holds the rules.
             properties:
+              applyTimeout:
+                description: |-
+                  applyTimeout is how long the agent may take to change a host, and again to roll it back. Raise it where
+                  nodeup installs large packages, such as a GPU driver. A package manager that is at work is never killed.
+                maxLength: 18
+                pattern: ^([0-9]{1,5}[hms]){1,3}$
+                type: string
+                x-kubernetes-validations:
+                - message: must be from 30s to 24h
+                  rule: duration(self) >= duration('30s') && duration(self) <= duration('24h')
               automatic:
                 description: automatic says what starts an upgrade without a request.
                   By default nothing does.
@@ -108,6 +118,13 @@ spec:
               drain:
                 description: drain says how pods leave a node.
                 properties:
+                  loadBalancerDelay:
+                    description: loadBalancerDelay is how long the node is excluded
+                      from load balancers before its first pod is evicted. The default
+                      is 5s.
+                    maxLength: 18
+                    pattern: ^([0-9]{1,5}[hms]){1,3}$
+                    type: string
                   mode:
                     description: |-
                       mode is Evict by default. Force deletes the pods that are left at the timeout,
@@ -118,7 +135,8 @@ spec:
                     - Skip
                     type: string
                   timeout:
-                    description: timeout is 15m by default.
+                    description: timeout counts from the end of that delay, and is
+                      15m by default.
                     maxLength: 18
                     pattern: ^([0-9]{1,5}[hms]){1,3}$
                     type: string
@@ -213,8 +231,9 @@ spec:
                     pattern: ^([0-9]{1,5}[hms]){1,3}$
                     type: string
                   timeout:
-                    description: timeout is how long it may take to become true. The
-                      default is 10m.
+                    description: timeout is how long it may take to become true, and
+                      how long renewed DaemonSet pods may take before that. The default
+                      is 10m.
                     maxLength: 18
                     pattern: ^([0-9]{1,5}[hms]){1,3}$
                     type: string

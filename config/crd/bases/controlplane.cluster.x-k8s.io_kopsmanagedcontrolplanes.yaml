@@ -214,6 +214,17 @@ spec:
                 maxItems: 200
                 type: array
                 x-kubernetes-list-type: set
+              startupTaints:
+                description: |-
+                  startupTaints are the keys of taints that nodes register with and that something removes once the node is ready.
+                  Their absence is not drift, and no upgrade sets them. Keys that end in not-ready, as Cilium's does, need not be listed.
+                items:
+                  maxLength: 317
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: set
               stateStore:
                 description: stateStore is the kOps state store that holds the cluster.
                 properties:
