@@ -148,6 +148,8 @@ func TestMachinePoolDataFollowsTheStore(t *testing.T) {
 	f.Expect(api.Client.Patch(f.ctx, placeholder, running)).To(Succeed())
 	f.Expect(api.Client.Status().Patch(f.ctx, placeholder, running)).To(Succeed())
 	f.Eventually(f.latest(node)).Should(HaveField("Labels", HaveKeyWithValue("kops.k8s.io/instancegroup", groupLabel)))
+	f.change(node, func() { node.Annotations["kops.k8s.io/needs-update"] = "" })
+	f.Eventually(f.condition(w.config, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, "kops.k8s.io/needs-update"))
 
 	f.stageCA()
 	f.Eventually(f.data(w.secret)).ShouldNot(Equal(first))

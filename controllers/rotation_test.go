@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,17 +27,26 @@ func TestRotationNamesTheMachinesThatAreBehind(t *testing.T) {
 	f.Eventually(f.latest(f.controlPlane)).ShouldNot(HaveField("Status.ServingKeypairID", BeEmpty()))
 	old := f.controlPlane.Status.ServingKeypairID
 
+	publish := func() []byte {
+		snapshot, err := bootstrap.Read(f.ctx, bootstrap.Source{StateStore: f.store.URL(), ClusterName: f.store.ClusterName})
+		f.Expect(err).NotTo(HaveOccurred())
+		f.Expect(testenv.PublishCAs(f.ctx, api.Client, snapshot.Cluster().CACertificates)).Error().NotTo(HaveOccurred())
+		return snapshot.Cluster().CACertificates
+	}
+	publish()
+	_, cni := f.daemonPod(appsv1.RollingUpdateDaemonSetStrategyType, n)
+	testenv.NextSecond()
+
 	staged, err := f.store.StageCA()
 	f.Expect(err).NotTo(HaveOccurred())
 	f.Eventually(safe).Should(is(metav1.ConditionFalse, controlplanev1.CAStagedReason, "kops update cluster", "veteran"))
 	f.Expect(f.store.ApplyCA()).To(Succeed())
 	f.Eventually(safe).Should(is(metav1.ConditionFalse, controlplanev1.CAStagedReason, "the control plane does not trust it yet"))
-	snapshot, err := bootstrap.Read(f.ctx, bootstrap.Source{StateStore: f.store.URL(), ClusterName: f.store.ClusterName})
-	f.Expect(err).NotTo(HaveOccurred())
-	f.Expect(api.Trust(testenv.StandIn{CACert: snapshot.Cluster().CACertificates})).To(Succeed())
+	f.Expect(api.Trust(testenv.StandIn{CACert: publish()})).To(Succeed())
 	recruit := f.plainWorker("recruit")
 	f.boot(recruit)
-	f.Eventually(safe).Should(HaveField("Message", HaveSuffix("do not promote it yet: these lack the staged CA, so upgrade or replace them: veteran")))
+	const oldPods = "these have DaemonSet pods that started before they could trust it, so upgrade or replace them: veteran"
+	f.Eventually(safe).Should(HaveField("Message", HaveSuffix("do not promote it yet: these lack the staged CA, so upgrade or replace them: veteran; "+oldPods)))
 
 	// The veteran's agent reports what an upgrade has left on the host.
 	var authorities node.Authorities
@@ -45,6 +55,8 @@ func TestRotationNamesTheMachinesThatAreBehind(t *testing.T) {
 	f.change(n, func() {
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, node.AuthoritiesAnnotation, recruit.secret.Annotations[node.AuthoritiesAnnotation])
 	})
+	f.Eventually(safe).Should(HaveField("Message", HaveSuffix("do not promote it yet: "+oldPods)))
+	f.Expect(api.Client.Delete(f.ctx, cni)).To(Succeed())
 	f.Eventually(safe).Should(is(metav1.ConditionTrue, controlplanev1.CAStagedReason, "safe to promote"))
 
 	// This API server keeps the certificate that it has.

@@ -23,6 +23,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/controlplane"
+	"github.com/capkops/capkops/controllers/internal/daemonpods"
 	"github.com/capkops/capkops/controllers/internal/infracluster"
 	"github.com/capkops/capkops/controllers/internal/inplace"
 	"github.com/capkops/capkops/controllers/internal/kopsconfig"
@@ -122,14 +123,15 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Al
 	targets := target.NewResolver(cached, live, stores, version.Agent())
 	recorder := mgr.GetEventRecorder("capkops")
 
+	daemonPods := &daemonpods.Tracker{Clusters: clusters}
 	controlPlanes := &controlplane.Reconciler{
 		Client: cached, Secrets: secretClient, Stores: stores, Recorder: recorder, Clock: clock.RealClock{},
-		Workload:    &workload.Gate{Clusters: clusters, Limit: 1},
+		Workload: &workload.Gate{Clusters: clusters, Limit: 1}, DaemonPods: daemonPods,
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval, KubeconfigLifetime: options.KubeconfigLifetime,
 	}
 	configs := &kopsconfig.Reconciler{
 		Client: cached, Live: live, Secrets: secretClient, Stores: stores, Targets: targets, Recorder: recorder, Clock: clock.RealClock{},
-		Workload:    &workload.Gate{Clusters: clusters, Limit: max(1, options.ConfigConcurrency/4)},
+		Workload: &workload.Gate{Clusters: clusters, Limit: max(1, options.ConfigConcurrency/4)}, DaemonPods: daemonPods,
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval,
 	}
 	nodes := &nodestate.Client{
@@ -149,6 +151,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Al
 		(&scheduler.Reconciler{State: nodes, Stores: stores, Targets: targets}).SetupWithManager(mgr, perCluster),
 		(&noderun.Reconciler{State: nodes}).SetupWithManager(mgr),
 		(&kopspackage.Reconciler{State: nodes}).SetupWithManager(mgr, perCluster),
+		daemonPods.SetupWithManager(mgr, perCluster),
 		controlPlanes.SetupWithManager(ctx, mgr, perCluster),
 		configs.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ConfigConcurrency}),
 	)

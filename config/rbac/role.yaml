@@ -88,6 +88,7 @@ rules:
   - cluster.x-k8s.io
   resources:
   - clusters
+  - machinedrainrules
   - machinesets
   verbs:
   - get

@@ -12,16 +12,26 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # A drain. Only a forced one deletes pods.
+  # A drain. Only a forced one deletes pods, and an upgrade that renews a DaemonSet's.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, delete]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
+  # Which DaemonSet pods are outdated.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list, watch]
   # Whether workloads have recovered.
   - apiGroups: [apps]
     resources: [replicasets, statefulsets]
@@ -48,6 +58,11 @@ rules:
     resources: [configmaps]
     resourceNames: [extension-apiserver-authentication]
     verbs: [get]
+  # Which CAs pods are given, and since when.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [get, list, watch]
   # Only for capkops doctor, which reads why kops-controller refused an instance.
   - apiGroups: [""]
     resources: [pods/log]

@@ -1,25 +1,22 @@
-// Package drain moves pods off a node, and tells when they are healthy again. No call waits for a pod.
+// Package drain moves pods off a node by Cluster API's rules, and tells when they are healthy again.
+// No call waits for a pod.
 package drain
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	capidrain "sigs.k8s.io/cluster-api/core/reconcilers/machine/drain"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
-
-// evictionTimeout cuts short client-go, which sleeps and retries when told to come back later.
-const evictionTimeout = 2 * time.Second
 
 // Pods returns the pods on a node that have not finished, in a fixed order.
 func Pods(ctx context.Context, c client.Reader, nodeName string) ([]corev1.Pod, error) {
@@ -30,78 +27,105 @@ func Pods(ctx context.Context, c client.Reader, nodeName string) ([]corev1.Pod, 
 	pods := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
 		return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 	})
-	slices.SortFunc(pods, func(a, b corev1.Pod) int { return cmp.Compare(Name(&a), Name(&b)) })
+	slices.SortFunc(pods, func(a, b corev1.Pod) int { return cmp.Compare(name(&a), name(&b)) })
 	return pods, nil
 }
 
-// Name is namespace/name.
-func Name(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
+func name(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
 
-// MustLeave returns the pods that a drain waits for. A terminating pod whose grace period ended
-// before giveUp is not among them; the zero time gives up on none.
-func MustLeave(pods []corev1.Pod, giveUp time.Time) []corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool {
-		return stays(&pod) || (pod.DeletionTimestamp != nil && pod.DeletionTimestamp.Time.Before(giveUp))
+// Node is a node to drain.
+type Node struct {
+	Cluster *clusterv1.Cluster
+	Machine *clusterv1.Machine
+	// Pods are as the function of that name returns them.
+	Pods []corev1.Pod
+	// GiveUp leaves out each terminating pod whose grace period ended before then. The zero time gives up on none.
+	GiveUp time.Time
+	// Management has the MachineDrainRules, and Workload the Namespaces and the DaemonSets.
+	Management client.Client
+	Workload   client.Reader
+}
+
+// Remaining are the pods that a drain waits for. Its zero value has none.
+type Remaining struct{ list capidrain.PodDeleteList }
+
+// Remaining sorts out the node's pods by their cluster.x-k8s.io/drain labels and by the MachineDrainRules.
+func (n Node) Remaining(ctx context.Context) (Remaining, error) {
+	pods := slices.DeleteFunc(slices.Clone(n.Pods), func(pod corev1.Pod) bool {
+		return pod.DeletionTimestamp != nil && pod.DeletionTimestamp.Time.Before(n.GiveUp)
 	})
+	helper := capidrain.Helper{Client: n.Management, RemoteClient: listedPods{others: n.Workload, pods: pods}}
+	list, err := helper.GetPodsForEviction(ctx, n.Cluster, n.Machine, "")
+	if err != nil {
+		return Remaining{}, err
+	}
+	return Remaining{list: *list}, nil
 }
 
-func stays(pod *corev1.Pod) bool {
-	return ownerOf(pod).Kind == daemonSet || metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) ||
-		strings.EqualFold(pod.Labels[clusterv1.PodDrainLabel], string(clusterv1.MachineDrainRuleDrainBehaviorSkip))
+// listedPods spares Cluster API's helper a second list of the node's pods. It can only read.
+type listedPods struct {
+	client.Client
+	others client.Reader
+	pods   []corev1.Pod
 }
 
-// Evict asks once for each pod to go, and says of each why it cannot or that it is leaving.
-func Evict(ctx context.Context, c client.Client, pods []corev1.Pod) (blocked, leaving []string) {
-	budgets := budgetFinder{client: c, byNamespace: map[string][]policyv1.PodDisruptionBudget{}}
-	refusing := map[string]bool{}
-	for i := range pods {
-		pod := &pods[i]
-		if pod.DeletionTimestamp != nil {
-			leaving = append(leaving, fmt.Sprintf("pod %s is terminating", Name(pod)))
-			continue
+func (l listedPods) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	return l.others.Get(ctx, key, object, options...)
+}
+
+func (l listedPods) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	if pods, ok := list.(*corev1.PodList); ok {
+		pods.Items = l.pods
+		return nil
+	}
+	return l.others.List(ctx, list, options...)
+}
+
+// Count says how many there are.
+func (r Remaining) Count() int { return len(r.list.Pods()) }
+
+// Evict asks once for each pod to go whose turn it is, and says of each pod why it cannot or what it waits for.
+func (r Remaining) Evict(ctx context.Context, c client.Client) (blocked, leaving []string) {
+	helper := capidrain.Helper{RemoteClient: newEvictor(c)}
+	// The helper logs every call.
+	result := helper.EvictPods(logr.NewContext(ctx, logr.FromContextOrDiscard(ctx).V(4)), &r.list)
+	for _, why := range slices.Sorted(maps.Keys(result.PodsFailedEviction)) {
+		blocked = append(blocked, describe(result.PodsFailedEviction[why], why)...)
+	}
+	return blocked, slices.Concat(
+		describe(result.PodsToWaitCompletedNow, "is left to complete"),
+		describe(result.PodsDeletionTimestampSet, "is terminating"),
+		describe(slices.Concat(result.PodsToTriggerEvictionLater, result.PodsToWaitCompletedLater), "comes later in the order of the MachineDrainRules"))
+}
+
+func describe(pods []*corev1.Pod, state string) (described []string) {
+	for _, pod := range pods {
+		described = append(described, "pod "+name(pod)+" "+state)
+	}
+	return described
+}
+
+// Delete removes them all, whatever their order and their PodDisruptionBudgets say. They still get their grace periods.
+func (r Remaining) Delete(ctx context.Context, c client.Client) (blocked, leaving []string) {
+	for _, pod := range r.list.Pods() {
+		if err := Delete(ctx, c, pod); err != nil {
+			blocked = append(blocked, err.Error())
+		} else {
+			leaving = append(leaving, fmt.Sprintf("pod %s is terminating", name(pod)))
 		}
-		// A PodDisruptionBudget that has refused one ready pod refuses the rest, and each refusal may be slow.
-		var budget string
-		if len(refusing) > 0 {
-			budget = budgets.of(ctx, pod)
-		}
-		if !refusing[budget] || !ready(pod) {
-			err := evict(ctx, c, pod)
-			if err == nil {
-				leaving = append(leaving, fmt.Sprintf("pod %s is terminating", Name(pod)))
-				continue
-			}
-			if budget = budgets.of(ctx, pod); budget == "" || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) {
-				blocked = append(blocked, fmt.Sprintf("pod %s cannot be evicted: %v", Name(pod), err))
-				continue
-			}
-			refusing[budget] = true
-		}
-		blocked = append(blocked, fmt.Sprintf("pod %s is held by PodDisruptionBudget %s", Name(pod), budget))
 	}
 	return blocked, leaving
 }
 
-func evict(ctx context.Context, c client.Client, pod *corev1.Pod) error {
-	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
-	defer cancel()
-	eviction := &policyv1.Eviction{DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}}
-	return ignoreGone(c.SubResource("eviction").Create(ctx, pod, eviction))
-}
-
-// Delete removes pods whatever their PodDisruptionBudgets say. They still get their grace periods.
-func Delete(ctx context.Context, c client.Client, pods []corev1.Pod) (blocked, leaving []string) {
-	for i := range pods {
-		pod := &pods[i]
-		if pod.DeletionTimestamp == nil {
-			if err := ignoreGone(c.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})); err != nil {
-				blocked = append(blocked, fmt.Sprintf("pod %s cannot be deleted: %v", Name(pod), err))
-				continue
-			}
-		}
-		leaving = append(leaving, fmt.Sprintf("pod %s is terminating", Name(pod)))
+// Delete removes a pod, unless it is terminating already.
+func Delete(ctx context.Context, c client.Client, pod *corev1.Pod) error {
+	if pod.DeletionTimestamp != nil {
+		return nil
 	}
-	return blocked, leaving
+	if err := ignoreGone(c.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})); err != nil {
+		return fmt.Errorf("pod %s cannot be deleted: %w", name(pod), err)
+	}
+	return nil
 }
 
 // ignoreGone also ignores a conflict, which means that another pod has taken the name.
@@ -110,34 +134,4 @@ func ignoreGone(err error) error {
 		return nil
 	}
 	return client.IgnoreNotFound(err)
-}
-
-type budgetFinder struct {
-	client      client.Reader
-	byNamespace map[string][]policyv1.PodDisruptionBudget
-}
-
-// of names the PodDisruptionBudgets that cover a pod. It only explains a refusal: the API server decides.
-func (f budgetFinder) of(ctx context.Context, pod *corev1.Pod) string {
-	budgets, listed := f.byNamespace[pod.Namespace]
-	if !listed {
-		list := &policyv1.PodDisruptionBudgetList{}
-		if err := f.client.List(ctx, list, client.InNamespace(pod.Namespace)); err != nil {
-			return ""
-		}
-		budgets, f.byNamespace[pod.Namespace] = list.Items, list.Items
-	}
-	var names []string
-	for _, budget := range budgets {
-		if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err == nil && selector.Matches(labels.Set(pod.Labels)) {
-			names = append(names, budget.Namespace+"/"+budget.Name)
-		}
-	}
-	return strings.Join(names, " and ")
-}
-
-func ready(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
 const daemonSet = "DaemonSet"
@@ -41,7 +42,7 @@ func Workloads(ctx context.Context, c client.Reader, pods []corev1.Pod, known []
 			continue
 		}
 		if owner.Kind == daemonSet {
-			if ready(&pods[i]) {
+			if run.PodReady(&pods[i]) {
 				owner.Ready = 1
 			}
 			workloads = append(workloads, owner)
@@ -64,8 +65,8 @@ func UnreadyDaemonPods(pods []corev1.Pod, before []Workload) []string {
 	var unready []string
 	for i := range pods {
 		owner := ownerOf(&pods[i])
-		if known := find(before, owner); owner.Kind == daemonSet && !ready(&pods[i]) && (known < 0 || before[known].Ready > 0) {
-			unready = append(unready, fmt.Sprintf("DaemonSet pod %s is not ready", Name(&pods[i])))
+		if known := find(before, owner); owner.Kind == daemonSet && !run.PodReady(&pods[i]) && (known < 0 || before[known].Ready > 0) {
+			unready = append(unready, fmt.Sprintf("DaemonSet pod %s is not ready", name(&pods[i])))
 		}
 	}
 	return unready

@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/daemonpods"
 	"github.com/capkops/capkops/controllers/internal/poll"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/controllers/internal/statestore"
@@ -45,12 +46,13 @@ var kind = controlplanev1.GroupVersion.WithKind("KopsManagedControlPlane")
 
 // Reconciler reconciles KopsManagedControlPlanes.
 type Reconciler struct {
-	Client   client.Client
-	Secrets  secrets.Client
-	Stores   *statestore.Cache
-	Workload *workload.Gate
-	Recorder events.EventRecorder
-	Clock    clock.PassiveClock
+	Client     client.Client
+	Secrets    secrets.Client
+	Stores     *statestore.Cache
+	Workload   *workload.Gate
+	DaemonPods *daemonpods.Tracker
+	Recorder   events.EventRecorder
+	Clock      clock.PassiveClock
 
 	WatchFilter        string
 	RefreshInterval    time.Duration
@@ -86,6 +88,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr ctrl.Manager, opt
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(controlPlaneOfCluster)).
 		WatchesRawSource(r.Stores.Changes.Source(itself)).
 		WatchesRawSource(r.probeNews.Source(itself)).
+		WatchesRawSource(r.DaemonPods.ClusterNews.Source(r.controlPlaneOf)).
 		WatchesRawSource(r.Workload.Clusters.GetClusterSource("kopsmanagedcontrolplane", controlPlaneOfCluster)).
 		Complete(r)
 }
@@ -107,6 +110,14 @@ func controlPlaneOfCluster(_ context.Context, cluster client.Object) []ctrl.Requ
 		return []ctrl.Request{{NamespacedName: key}}
 	}
 	return nil
+}
+
+func (r *Reconciler) controlPlaneOf(ctx context.Context, key client.ObjectKey) []ctrl.Request {
+	cluster := &clusterv1.Cluster{}
+	if r.Client.Get(ctx, key, cluster) != nil {
+		return nil
+	}
+	return controlPlaneOfCluster(ctx, cluster)
 }
 
 // scope is what one reconcile knows.

@@ -13,6 +13,8 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 )
 
+const connecting = "the manager is connecting to the workload cluster"
+
 // reportRotation never keeps an old answer, since someone may promote a CA because of it.
 func (r *Reconciler) reportRotation(ctx context.Context, s *scope) {
 	if s.storeErr != nil {
@@ -24,8 +26,17 @@ func (r *Reconciler) reportRotation(ctx context.Context, s *scope) {
 		return
 	}
 	key := client.ObjectKeyFromObject(s.cluster)
+	daemonPods := r.DaemonPods.State(key)
+	if daemonPods == nil {
+		markRotationUnknown(s.controlPlane, connecting)
+		return
+	}
+	if daemonPods.Err != nil {
+		markRotationUnknown(s.controlPlane, fmt.Sprintf("the workers' DaemonSet pods cannot be judged: %v", daemonPods.Err))
+		return
+	}
 	err := r.Workload.Do(ctx, key, func(ctx context.Context, remote client.Client) error {
-		cluster, err := gatherRotation(ctx, r.Client, remote, key, s.view.Cluster.CA)
+		cluster, err := gatherRotation(ctx, r.Client, remote, key, s.view.Cluster.CA, daemonPods)
 		if err == nil {
 			cluster.Serving = s.controlPlane.Status.ServingKeypairID
 			cluster.Accepting = keypairsOf(s.view.Cluster.CA).IDs(s.probe.Value.ClientCAs)
@@ -34,7 +45,7 @@ func (r *Reconciler) reportRotation(ctx context.Context, s *scope) {
 		return err
 	})
 	if errors.Is(err, clustercache.ErrClusterNotConnected) {
-		markRotationUnknown(s.controlPlane, "the manager is connecting to the workload cluster")
+		markRotationUnknown(s.controlPlane, connecting)
 	} else if err != nil {
 		markRotationUnknown(s.controlPlane, fmt.Sprintf("the workers cannot be read (%v): check that the kubeconfig may list and watch Nodes", err))
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/controllers/internal/daemonpods"
+	"github.com/capkops/capkops/internal/drift"
 	"github.com/capkops/capkops/internal/protocol"
 )
 
@@ -46,7 +49,7 @@ func (k keypairIDs) IDs(fingerprints []string) []string {
 }
 
 // gatherRotation reads, from caches, which CAs each of a Cluster's workers has.
-func gatherRotation(ctx context.Context, management, workload client.Reader, cluster client.ObjectKey, ca bootstrap.CA) (rotation, error) {
+func gatherRotation(ctx context.Context, management, workload client.Reader, cluster client.ObjectKey, ca bootstrap.CA, daemonPods *daemonpods.State) (rotation, error) {
 	c := rotation{Primary: ca.Primary, Applied: ca.Applied, AppliedTrust: ca.AppliedTrust}
 	for _, keypair := range ca.Trusted {
 		c.Trusted = append(c.Trusted, keypair.ID)
@@ -69,6 +72,7 @@ func gatherRotation(ctx context.Context, management, workload client.Reader, clu
 	}
 
 	keypairs := keypairsOf(ca)
+	c.Published = keypairs.IDs(daemonPods.CAs)
 	for i := range machines.Items {
 		machine := &machines.Items[i]
 		if !machine.Spec.Bootstrap.ConfigRef.IsDefined() || machine.Spec.Bootstrap.DataSecretName == nil || !machine.DeletionTimestamp.IsZero() {
@@ -79,21 +83,21 @@ func gatherRotation(ctx context.Context, management, workload client.Reader, clu
 		if said == "" && !metav1.HasAnnotation(machine.ObjectMeta, node.ConfigurationAnnotation) {
 			said = provisioned[*machine.Spec.Bootstrap.DataSecretName]
 		}
-		c.Workers = append(c.Workers, keypairs.worker(machine.Name, said))
+		c.Workers = append(c.Workers, keypairs.worker(machine.Name, said, daemonPods.Of(machine.Status.NodeRef.Name)))
 	}
 	for _, pool := range pools.Items {
 		if name := pool.Spec.Template.Spec.Bootstrap.DataSecretName; name != nil {
-			c.Workers = append(c.Workers, keypairs.worker(pool.Name, provisioned[*name]))
+			c.Workers = append(c.Workers, keypairs.worker(pool.Name, provisioned[*name], nil))
 		}
 		for _, ref := range pool.Status.NodeRefs {
-			c.Workers = append(c.Workers, keypairs.worker(pool.Name+"/"+ref.Name, found[ref.Name]))
+			c.Workers = append(c.Workers, keypairs.worker(pool.Name+"/"+ref.Name, found[ref.Name], daemonPods.Of(ref.Name)))
 		}
 	}
 	return c, nil
 }
 
-func (k keypairIDs) worker(name, annotation string) rotationWorker {
-	worker := rotationWorker{Name: name}
+func (k keypairIDs) worker(name, annotation string, outdated []drift.OutdatedPod) rotationWorker {
+	worker := rotationWorker{Name: name, OldPods: slices.ContainsFunc(outdated, func(pod drift.OutdatedPod) bool { return pod.OldCA })}
 	var said node.Authorities
 	if json.Unmarshal([]byte(annotation), &said) != nil || said.Issuer == "" {
 		return worker

@@ -26,6 +26,8 @@ type rotation struct {
 	Serving string
 	// Accepting is what the API server accepts clients of. It is empty if that is not known.
 	Accepting []string
+	// Published is what new pods are given to trust. It is empty if that is not known.
+	Published []string
 	Workers   []rotationWorker
 }
 
@@ -33,6 +35,8 @@ type rotation struct {
 type rotationWorker struct {
 	Name string
 	node.Authorities
+	// OldPods says that it has DaemonSet pods from before the latest change of what is published.
+	OldPods bool
 }
 
 // judgeRotation returns the CARotationSafe condition.
@@ -54,7 +58,7 @@ func judgeRotation(c rotation) metav1.Condition {
 	switch {
 	case rotating && unapplied:
 		obstacles = append(obstacles, "run kops update cluster --yes and roll the control plane")
-	case len(c.Accepting) > 0 && !subset(staged, c.Accepting):
+	case lacks(c.Accepting, staged) || lacks(c.Published, staged):
 		obstacles = append(obstacles, "the control plane does not trust it yet, so run kops update cluster --yes and roll it")
 	case rotating && c.Serving != "" && c.Serving != c.Primary:
 		obstacles = append(obstacles, "the control plane still uses CA "+c.Serving+", so roll it")
@@ -63,19 +67,21 @@ func judgeRotation(c rotation) metav1.Condition {
 	switch {
 	case len(staged) > 0:
 		note("these lack the staged CA, so upgrade or replace them: %s", func(w rotationWorker) bool { return !subset(staged, w.Trusted) })
+		note("these have DaemonSet pods that started before they could trust it, so upgrade or replace them: %s", hasOldPods)
 		return verdict(controlplanev1.CAStagedReason, "CA "+strings.Join(staged, ", ")+" is staged", "promote it", obstacles)
 	case len(old) > 0:
 		note("these lack the promoted CA, so upgrade them before the control plane is rolled, or replace them: %s", func(w rotationWorker) bool {
 			return !slices.Contains(w.Trusted, c.Primary)
 		})
 		note("these still hold certificates from the old CA, so upgrade or replace them: %s", func(w rotationWorker) bool { return slices.Contains(old, w.Issuer) })
+		note("these have DaemonSet pods that may trust only the old CA, so upgrade or replace them: %s", hasOldPods)
 		return verdict(controlplanev1.CAPromotedReason, "CA "+c.Primary+" is promoted", "distrust the old one", obstacles)
 	}
 	if len(obstacles) > 0 {
 		return verdict(controlplanev1.CADistrustedReason, "the old CA is distrusted", "roll the control plane", obstacles)
 	}
 	condition := metav1.Condition{Type: controlplanev1.CARotationSafeCondition, Status: metav1.ConditionTrue, Reason: controlplanev1.CADistrustedReason}
-	switch lingering := c.names(func(w rotationWorker) bool { return !subset(w.Trusted, c.Trusted) }); {
+	switch lingering := c.names(func(w rotationWorker) bool { return !subset(w.Trusted, c.Trusted) || w.OldPods }); {
 	case unapplied:
 		condition.Message = "the old CA is distrusted: run kops update cluster --yes and roll the control plane"
 	case lingering != "":
@@ -109,6 +115,11 @@ func (c rotation) names(is func(rotationWorker) bool) string {
 	}
 	return strings.Join(names, ", ")
 }
+
+func hasOldPods(w rotationWorker) bool { return w.OldPods }
+
+// lacks is false of what is not known.
+func lacks(known, wanted []string) bool { return len(known) > 0 && !subset(wanted, known) }
 
 func subset(some, all []string) bool {
 	return !slices.ContainsFunc(some, func(id string) bool { return !slices.Contains(all, id) })

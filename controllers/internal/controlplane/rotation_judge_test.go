@@ -17,6 +17,8 @@ func TestJudgeRotation(t *testing.T) {
 	cluster := func(trusted []string, primary string, appliedTrust []string, applied, serving string, workers []rotationWorker) rotation {
 		return rotation{Trusted: trusted, Primary: primary, AppliedTrust: appliedTrust, Applied: applied, Serving: serving, Workers: workers}
 	}
+	withOldPods := func(c rotation) rotation { c.Workers[0].OldPods = true; return c }
+	publishing := func(published []string, c rotation) rotation { c.Published = published; return c }
 	for name, c := range map[string]struct {
 		cluster      rotation
 		safe         bool
@@ -27,6 +29,10 @@ func TestJudgeRotation(t *testing.T) {
 		"staged, not applied":      {cluster(both, "1", old, "1", "1", nil), false, "Staged", "kops update cluster"},
 		"staged, node behind":      {cluster(both, "1", both, "1", "1", worker("1", old)), false, "Staged", "lack the staged CA, so upgrade or replace them: w"},
 		"staged, node unknown":     {cluster(both, "1", both, "1", "1", worker("", nil)), false, "Staged", ": w"},
+		"staged, not published":    {publishing(old, cluster(both, "1", both, "1", "1", worker("1", both))), false, "Staged", "does not trust it yet"},
+		"staged, pods behind":      {withOldPods(cluster(both, "1", both, "1", "1", worker("1", both))), false, "Staged", "DaemonSet pods"},
+		"promoted, pods behind":    {withOldPods(cluster(both, "2", both, "2", "2", worker("2", both))), false, "Promoted", "DaemonSet pods"},
+		"distrusted, pods linger":  {withOldPods(cluster(next, "2", next, "2", "2", worker("2", next))), true, "Distrusted", "still trust it"},
 		"staged, done":             {cluster(both, "1", both, "1", "1", worker("1", both)), true, "Staged", "safe to promote"},
 		"promoted, not applied":    {cluster(both, "2", both, "1", "1", nil), false, "Promoted", "kops update cluster"},
 		"promoted, not rolled":     {cluster(both, "2", both, "2", "1", nil), false, "Promoted", "still uses CA 1"},

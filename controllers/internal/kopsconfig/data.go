@@ -87,6 +87,7 @@ func (r *Reconciler) keepCurrent(ctx context.Context, s *scope) error {
 	markReady(s, s.secret.Name)
 	if behind.isZero() {
 		markUpToDate(s, rendered)
+		r.judgePoolNodes(ctx, s)
 	} else {
 		markPoolBehind(s, behind)
 	}

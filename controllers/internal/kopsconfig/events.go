@@ -4,6 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -17,6 +19,8 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/drift"
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
@@ -33,7 +37,7 @@ func machineEffect(before, after *clusterv1.Machine) effect {
 		return effect{full: before.Generation != after.Generation || capi.HasBooted(before) ||
 			!maps.Equal(before.Annotations, after.Annotations) || !equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences)}
 	}
-	changed := annotationChanged(before, after, node.ConfigurationAnnotation, node.VersionManagedAnnotation)
+	changed := annotationChanged(before, after, node.ConfigurationAnnotation, node.VersionManagedAnnotation) || !lastUpgrade(before).Equal(lastUpgrade(after))
 	return effect{
 		full: changed || before.Generation != after.Generation || !capi.HasBooted(before) || before.Status.NodeRef != after.Status.NodeRef ||
 			!equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences),
@@ -41,13 +45,29 @@ func machineEffect(before, after *clusterv1.Machine) effect {
 	}
 }
 
+func lastUpgrade(machine *clusterv1.Machine) time.Time {
+	past, _ := record.Read(machine)
+	return drift.LastUpgrade(&past)
+}
+
 func nodeEffect(before, after *corev1.Node) effect {
-	upgraded := before.Status.NodeInfo.KubeletVersion != after.Status.NodeInfo.KubeletVersion ||
-		annotationChanged(before, after, node.CertificatesExpireAnnotation)
+	changed := before.Status.NodeInfo.KubeletVersion != after.Status.NodeInfo.KubeletVersion ||
+		annotationChanged(before, after, node.CertificatesExpireAnnotation, node.HostAnnotation, run.AgentAnnotation, drift.NeedsUpdateAnnotation) ||
+		!slices.Equal(othersTaints(before), othersTaints(after))
 	return effect{
-		full:    upgraded || run.HasAgent(before) != run.HasAgent(after) || annotationChanged(before, after, clusterv1.MachineAnnotation, node.LabelsAnnotation),
-		delayed: upgraded,
+		full:    changed || run.HasAgent(before) != run.HasAgent(after) || annotationChanged(before, after, clusterv1.MachineAnnotation, node.LabelsAnnotation),
+		delayed: changed,
 	}
+}
+
+// othersTaints leaves out those that come and go with each run.
+func othersTaints(n *corev1.Node) (taints []string) {
+	for _, taint := range n.Spec.Taints {
+		if taint.Key != run.ScheduledTaint.Key && !strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
+			taints = append(taints, taint.ToString())
+		}
+	}
+	return taints
 }
 
 func annotationChanged(before, after client.Object, keys ...string) bool {

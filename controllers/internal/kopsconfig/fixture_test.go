@@ -6,6 +6,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,6 +26,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/controllers/internal/daemonpods"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
@@ -86,6 +88,8 @@ func newFixture(t *testing.T) *fixture {
 		Workload: &workload.Gate{Clusters: oneCluster{remote: f.api}, Limit: 1}, Recorder: &events.FakeRecorder{}, Clock: f.clock,
 		summarized: cache.NewExpiring(), unpaused: cache.NewExpiring(),
 	}
+	f.r.DaemonPods = &daemonpods.Tracker{Clusters: f.r.Workload.Clusters}
+	f.Expect(f.r.DaemonPods.Reconcile(f.ctx, ctrl.Request{NamespacedName: client.ObjectKey{Namespace: "default", Name: "c"}})).To(BeZero())
 	for _, version := range []string{"v1.33.4", "v1.34.0"} {
 		f.Eventually(func() error {
 			_, err := f.r.Targets.Blueprint(f.ctx, f.controlPlane, f.config, version)
@@ -114,7 +118,7 @@ func (f *fixture) createObjects(spec controlplanev1.KopsManagedControlPlaneSpec)
 	f.node = scripted.NewNode("w", "v1.33.4")
 
 	scheme := runtime.NewScheme()
-	schemes := runtime.NewSchemeBuilder(corev1.AddToScheme, clusterv1.AddToScheme, bootstrapv1.AddToScheme, controlplanev1.AddToScheme)
+	schemes := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, clusterv1.AddToScheme, bootstrapv1.AddToScheme, controlplanev1.AddToScheme)
 	f.Expect(schemes.AddToScheme(scheme)).To(Succeed())
 	f.api = fake.NewClientBuilder().WithScheme(scheme).WithStatusSubresource(f.config).
 		WithObjects(cluster, f.controlPlane, f.deployment, &clusterv1.MachineSet{ObjectMeta: ownedBy("MachineDeployment")}, f.machine, f.config, f.node).Build()
@@ -150,6 +154,14 @@ type oneCluster struct {
 }
 
 func (c oneCluster) GetClient(context.Context, client.ObjectKey) (client.Client, error) {
+	return c.remote, nil
+}
+
+func (c oneCluster) GetUncachedClient(context.Context, client.ObjectKey) (client.Client, error) {
+	return c.remote, nil
+}
+
+func (c oneCluster) GetReader(context.Context, client.ObjectKey) (client.Reader, error) {
 	return c.remote, nil
 }
 

@@ -2,18 +2,16 @@ package kopsconfig
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/drift"
 	"github.com/capkops/capkops/internal/protocol"
 )
 
@@ -58,19 +56,10 @@ func (r *Reconciler) reconcileNode(ctx context.Context, s *scope, name string) e
 		reportCertificates(s, expiry, r.Clock.Now())
 	}
 
-	recorded := decodeLabels(before.Annotations)
-	wanted := wantedLabels(s, recorded)
-	labels := relabel(before.Labels, recorded, wanted)
-	if maps.Equal(wanted, recorded) && maps.Equal(labels, before.Labels) {
+	after := before.DeepCopy()
+	if drift.SetLabels(after, wantedLabels(s, drift.RecordedLabels(before.Annotations))); maps.Equal(after.Annotations, before.Annotations) {
 		return nil
 	}
-	record, err := json.Marshal(wanted)
-	if err != nil {
-		return fmt.Errorf("encoding labels: %w", err)
-	}
-	after := before.DeepCopy()
-	after.Labels = labels
-	metav1.SetMetaDataAnnotation(&after.ObjectMeta, node.LabelsAnnotation, string(record))
 	if err := r.Workload.Do(ctx, s.clusterKey(), func(ctx context.Context, remote client.Client) error {
 		return remote.Patch(ctx, after, client.MergeFrom(before))
 	}); err != nil {
@@ -86,33 +75,7 @@ func wantedLabels(s *scope, recorded map[string]string) map[string]string {
 	case s.machine != nil && s.current != nil:
 		return s.current.Labels
 	case recorded == nil && s.secret != nil:
-		return decodeLabels(s.secret.Annotations)
+		return drift.RecordedLabels(s.secret.Annotations)
 	}
 	return recorded
-}
-
-func decodeLabels(annotations map[string]string) map[string]string {
-	var labels map[string]string
-	if json.Unmarshal([]byte(annotations[node.LabelsAnnotation]), &labels) != nil {
-		return nil
-	}
-	return labels
-}
-
-// relabel sets each label once, when it is new or has changed, and removes what is no longer wanted.
-// Putting labels back would fight kops-controller, which enforces the instance's tags.
-func relabel(has, recorded, wanted map[string]string) map[string]string {
-	labels := map[string]string{}
-	maps.Copy(labels, has)
-	for key, value := range recorded {
-		if _, keep := wanted[key]; !keep && labels[key] == value {
-			delete(labels, key)
-		}
-	}
-	for key, value := range wanted {
-		if old, ok := recorded[key]; !ok || old != value {
-			labels[key] = value
-		}
-	}
-	return labels
 }

@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/daemonpods"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
@@ -48,14 +49,15 @@ var kind = bootstrapv1.GroupVersion.WithKind("KopsConfig")
 
 // Reconciler reconciles KopsConfigs.
 type Reconciler struct {
-	Client   client.Client
-	Live     client.Reader
-	Secrets  secrets.Client
-	Stores   *statestore.Cache
-	Targets  *target.Resolver
-	Workload *workload.Gate
-	Recorder events.EventRecorder
-	Clock    clock.PassiveClock
+	Client     client.Client
+	Live       client.Reader
+	Secrets    secrets.Client
+	Stores     *statestore.Cache
+	Targets    *target.Resolver
+	Workload   *workload.Gate
+	DaemonPods *daemonpods.Tracker
+	Recorder   events.EventRecorder
+	Clock      clock.PassiveClock
 
 	WatchFilter     string
 	RefreshInterval time.Duration

@@ -54,10 +54,12 @@ func TestAnUpgradeTakesFourWrites(t *testing.T) {
 	f.Expect(f.config).To(maintaining(metav1.ConditionTrue, "Applying"))
 	f.Expect(f.comparisons).To(Equal(1))
 
+	f.node.Status.NodeInfo.KubeletVersion = "v1.34.0"
+	f.Expect(f.api.Status().Update(f.ctx, f.node)).To(Succeed())
 	f.annotateNode(node.CertificatesExpireAnnotation, f.clock.Now().AddDate(1, 0, 0).Format(time.RFC3339))
 	f.annotateMachine(bootstrapv1.MaintenanceAnnotation, running("Verifying", ""))
 	f.annotateMachine(node.ConfigurationAnnotation, f.config.Status.TargetConfiguration)
-	for _, phase := range []string{"Settling", "Ending"} {
+	for _, phase := range []string{"Renewing", "Settling", "Ending"} {
 		f.annotateMachine(bootstrapv1.MaintenanceAnnotation, running(phase, ""))
 		f.elapse(quietTime / 2)
 	}

@@ -35,7 +35,7 @@ type scope struct {
 	secret *corev1.Secret
 	// wasReady says that the stored status already names a Secret.
 	wasReady bool
-	// current is what a new node would be, if the running one is just that.
+	// current is what a new node would be, if the running one is recorded to have that configuration.
 	current *bootstrap.Node
 	// refusal is why the node cannot be brought to that in place, once it has been compared.
 	refusal string

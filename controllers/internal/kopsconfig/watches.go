@@ -46,6 +46,8 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Optio
 		Watches(&clusterv1.Cluster{}, full(r.configsOfCluster), onChange(clusterChanged)).
 		Watches(&controlplanev1.KopsManagedControlPlane{}, full(r.configsOfControlPlane), onChange(controlPlaneChanged)).
 		WatchesRawSource(r.Stores.Changes.Source(inFull(r, r.configsOfStore))).
+		WatchesRawSource(r.DaemonPods.ClusterNews.Source(inFull(r, r.configsIn))).
+		WatchesRawSource(r.DaemonPods.MachineNews.Source(inFull(r, r.configOfMachine))).
 		WatchesRawSource(r.Workload.Clusters.GetClusterSource("kopsconfig", inFull(r, r.configsOfCluster))).
 		Build(r)
 	return err
@@ -102,6 +104,14 @@ func configOfOwner(_ context.Context, owner client.Object) []ctrl.Request {
 		return nil
 	}
 	return request(owner.GetNamespace(), ref.Name)
+}
+
+func (r *Reconciler) configOfMachine(ctx context.Context, key client.ObjectKey) []ctrl.Request {
+	machine := &clusterv1.Machine{}
+	if r.Client.Get(ctx, key, machine) != nil {
+		return nil
+	}
+	return configOfOwner(ctx, machine)
 }
 
 func (r *Reconciler) configsOfCluster(ctx context.Context, cluster client.Object) []ctrl.Request {
@@ -171,11 +181,7 @@ func (r *Reconciler) watchNodes(ctx context.Context, cluster client.ObjectKey) e
 		Watcher: r.controller,
 		Kind:    &corev1.Node{},
 		EventHandler: byEffect(r, func(ctx context.Context, n client.Object) []ctrl.Request {
-			machine := &clusterv1.Machine{}
-			if r.Client.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: n.GetAnnotations()[clusterv1.MachineAnnotation]}, machine) != nil {
-				return nil
-			}
-			return configOfOwner(ctx, machine)
+			return r.configOfMachine(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: n.GetAnnotations()[clusterv1.MachineAnnotation]})
 		}, nodeEffect),
 	}))
 }

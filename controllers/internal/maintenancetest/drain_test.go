@@ -1,6 +1,7 @@
 package maintenancetest
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
 func blockedDrain(t *testing.T, drain bootstrapv1.MaintenanceDrain) (*fixture, *worker) {
@@ -155,5 +157,93 @@ func TestWindowIsCheckedAgainAfterTheDrain(t *testing.T) {
 	w.expectInService()
 
 	f.after(23*time.Hour + 55*time.Minute)
+	f.Expect(w.record()).To(ended(bootstrapv1.OutcomeSucceeded, ""))
+}
+
+func TestDrainFollowsClusterAPIsLabelsAndRules(t *testing.T) {
+	f := newFixture(t)
+	w := f.worker()
+	rule := func(app string, drain clusterv1.MachineDrainRuleDrainConfig) *clusterv1.MachineDrainRule {
+		w.pod(app, "")
+		return &clusterv1.MachineDrainRule{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: app}, Spec: clusterv1.MachineDrainRuleSpec{
+			Drain: drain, Pods: []clusterv1.MachineDrainRulePodSelector{{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}}},
+		}}
+	}
+	ofOtherMachines := rule("web", clusterv1.MachineDrainRuleDrainConfig{Behavior: clusterv1.MachineDrainRuleDrainBehaviorSkip})
+	ofOtherMachines.Spec.Machines = []clusterv1.MachineDrainRuleMachineSelector{{Selector: new(inPool("other"))}}
+	f.create(ofOtherMachines,
+		rule("monitor", clusterv1.MachineDrainRuleDrainConfig{Behavior: clusterv1.MachineDrainRuleDrainBehaviorSkip}),
+		rule("storage", clusterv1.MachineDrainRuleDrainConfig{Behavior: clusterv1.MachineDrainRuleDrainBehaviorDrain, Order: new(int32(10))}))
+	job := w.pod("job", "Job")
+	f.patch(job, `{"metadata":{"labels":{%q:"wait-completed"}}}`, clusterv1.PodDrainLabel)
+	f.annotate(w.node(), node.RebootAnnotation, "one")
+	f.settle()
+	f.Expect(f.pods()).To(ConsistOf("job", "monitor", "storage"))
+	f.Expect(w.record().Run.Message).To(MatchRegexp(`/job is left to complete; pod \w+/storage comes later`))
+
+	f.patchStatus(job, `{"phase":"Succeeded"}`)
+	f.settle()
+	f.Expect(f.pods()).To(ConsistOf("job", "monitor"))
+	f.Expect(w.record()).To(ended(bootstrapv1.OutcomeSucceeded, ""))
+}
+
+func TestANodeLeavesItsLoadBalancersFirst(t *testing.T) {
+	f := newFixture(t)
+	deployment := f.deployment(2)
+	ours, theirs := f.workers[0], f.workers[1]
+	f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{Drain: bootstrapv1.MaintenanceDrain{LoadBalancerDelay: &metav1.Duration{Duration: time.Minute}}})
+	f.patch(theirs.node(), `{"metadata":{"labels":{%q:""}}}`, corev1.LabelNodeExcludeBalancers)
+	ours.pod("web", "")
+	f.annotate(deployment, node.RebootAnnotation, "one")
+	f.settle()
+	f.after(50 * time.Second)
+	f.Expect(ours.node().Labels).To(HaveKey(corev1.LabelNodeExcludeBalancers))
+	f.Expect(ours.record().Run.Reason).To(Equal(bootstrapv1.WaitForLoadBalancersReason))
+	f.Expect(f.pods()).To(ConsistOf("web"))
+
+	f.after(10 * time.Second)
+	f.Expect(f.pods()).To(BeEmpty())
+	ours.expectInService()
+	f.after(time.Minute)
+	f.Expect(theirs.record()).To(ended(bootstrapv1.OutcomeSucceeded, ""))
+	f.Expect(theirs.node().Labels).To(HaveKeyWithValue(corev1.LabelNodeExcludeBalancers, ""))
+}
+
+func TestNodesStillToGoHaveASoftTaint(t *testing.T) {
+	f := newFixture(t)
+	deployment := f.deployment(3)
+	policy := f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{})
+	kOpsOwn := corev1.Taint{Key: "kops.k8s.io/scheduled-for-update", Effect: corev1.TaintEffectPreferNoSchedule}
+	f.patch(f.workers[2].node(), `{"spec":{"taints":[{"key":%q,"effect":%q}]}}`, kOpsOwn.Key, kOpsOwn.Effect)
+	tainted := func() (all []bool) {
+		f.settle()
+		for _, w := range f.workers {
+			all = append(all, slices.Contains(w.node().Spec.Taints, run.ScheduledTaint))
+		}
+		return all
+	}
+	f.holdAll(node.StateApplying)
+	f.annotate(deployment, node.RebootAnnotation, "one")
+	f.Expect(tainted()).To(Equal([]bool{false, true, true}))
+	f.patch(policy, `{"spec":{"paused":true}}`)
+	f.Expect(tainted()).To(Equal([]bool{false, false, false}))
+	f.patch(policy, `{"spec":{"paused":false}}`)
+	f.workers[0].HoldAt = ""
+	f.Expect(tainted()).To(Equal([]bool{false, false, true}))
+	f.workers[1].HoldAt, f.workers[1].Ending = "", node.StateRolledBack
+	f.Expect(tainted()).To(Equal([]bool{false, false, false}), "a halt may last")
+	f.Expect(f.workers[2].node().Spec.Taints).To(ContainElement(kOpsOwn))
+}
+
+func TestAKubeconfigForAnEarlierReleaseStopsARunBeforeTheCordon(t *testing.T) {
+	f := newFixture(t)
+	w := f.worker()
+	f.allowAllBut("namespaces", "daemonsets", "controllerrevisions")
+	f.annotate(w.node(), node.RebootAnnotation, "one")
+	f.settle()
+	f.Expect(w.record()).To(failing(bootstrapv1.PhasePreparing, `cannot list resource "namespaces"`))
+	f.Expect(w.cordoned()).To(BeFalse())
+	f.connect(supplied)
+	f.settle()
 	f.Expect(w.record()).To(ended(bootstrapv1.OutcomeSucceeded, ""))
 }

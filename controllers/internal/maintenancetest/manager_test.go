@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/kopspackage"
 	"github.com/capkops/capkops/controllers/internal/noderun"
@@ -130,14 +131,27 @@ func (f *fixture) reconcile(r reconcile.Reconciler, name string) ctrl.Result {
 	return result
 }
 
-// reconcileAll gives each controller one turn. It returns the scheduler's result, or AtOnce if a run can go on.
+const defaultLoadBalancerDelay = 5 * time.Second
+
+func (w *worker) leavesLoadBalancers() bool {
+	current := w.record().Run
+	return current != nil && current.Reason == bootstrapv1.WaitForLoadBalancersReason
+}
+
+// reconcileAll gives each controller one turn, and lets the default delay for load balancers pass. It
+// returns the scheduler's result, or AtOnce if a run can go on.
 func (f *fixture) reconcileAll() ctrl.Result {
 	f.t.Helper()
 	f.reconcile(f.packages, f.cluster.Name)
 	result := f.reconcile(f.scheduler, f.cluster.Name)
 	for _, w := range f.workers {
-		if step := f.reconcile(f.runs, w.Node); step.RequeueAfter == noderun.AtOnce {
+		step := f.reconcile(f.runs, w.Node)
+		if step.RequeueAfter == noderun.AtOnce {
 			result = step
+		}
+		if step.RequeueAfter > 0 && step.RequeueAfter <= defaultLoadBalancerDelay && w.leavesLoadBalancers() {
+			f.clock.Step(step.RequeueAfter)
+			result.RequeueAfter = noderun.AtOnce
 		}
 	}
 	if f.killAfter == 0 {

@@ -39,7 +39,7 @@ func TestUpgradeByNodeAnnotation(t *testing.T) {
 	w.expectInService()
 	f.expectIdle()
 
-	reasons := []string{"UpgradePreparing", "UpgradeDraining", "UpgradeApplying", "UpgradeVerifying", "UpgradeSettling", "UpgradeSucceeded"}
+	reasons := []string{"UpgradePreparing", "UpgradeDraining", "UpgradeApplying", "UpgradeVerifying", "UpgradeRenewing", "UpgradeSettling", "UpgradeSucceeded"}
 	f.Expect(w.events()).To(ConsistOf(reasons))
 	for _, reason := range reasons {
 		f.Expect(f.recorder.Events).To(Receive(ContainSubstring(reason)))

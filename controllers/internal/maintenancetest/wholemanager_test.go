@@ -57,6 +57,7 @@ func TestTheWholeManagerWithTheListedPermissions(t *testing.T) {
 	soaking := m.soakEleven()
 	m.waitForOtherControllers()
 	m.forceADrain()
+	m.renewAPod()
 	m.keepAnothersCordon()
 	m.installAPackage()
 	halted := m.haltARollout()
@@ -133,6 +134,18 @@ func (m *wholeManager) forceADrain() {
 	m.annotate(w.machine(), node.RebootAnnotation, "one")
 	m.await(w, ended(bootstrapv1.OutcomeSucceeded, ""))
 	m.Expect(m.pods()).NotTo(ContainElement("forced"))
+}
+
+func (m *wholeManager) renewAPod() {
+	m.t.Log("An upgrade renews the pod of an OnDelete DaemonSet")
+	w := m.workerIn("quick")
+	cni := w.outdatedCNI()
+	m.annotate(w.machine(), node.UpgradeAnnotation, "one")
+	m.await(w, running("has no new pod on the node"))
+	renewed := w.start(cni, "cni-new")
+	m.setPodReady(renewed, corev1.ConditionTrue)
+	m.await(w, ended(bootstrapv1.OutcomeSucceeded, ""))
+	m.delete(renewed)
 }
 
 func (m *wholeManager) keepAnothersCordon() {
@@ -262,6 +275,7 @@ func inPool(pool string) metav1.LabelSelector {
 
 func (m *wholeManager) poolPolicy(pool string, spec bootstrapv1.KopsMaintenancePolicySpec) {
 	spec.Selector, spec.MaxUnavailable = inPool(pool), new(intstr.FromInt(20))
+	spec.Drain.LoadBalancerDelay = &metav1.Duration{}
 	m.policy(pool, spec)
 }
 

@@ -59,6 +59,7 @@ func (f *fixture) attachAgent(name string) *worker {
 	w := &worker{f: f, Agent: scripted.Agent{Client: workloadAPI.Client, Node: name, Trusted: f.trusted, Now: f.clock.Now}}
 	w.OnApply = func(n *corev1.Node) {
 		f.Expect(n.Spec.Unschedulable).To(BeTrue(), "the host changed without a cordon")
+		f.Expect(n.Labels).To(HaveKey(corev1.LabelNodeExcludeBalancers))
 		f.Expect(n.Annotations).To(HaveKeyWithValue(run.ScaleDownDisabledAnnotation, "true"))
 		f.Expect(w.machine().Annotations).To(HaveKey(clusterv1.MachineSkipRemediationAnnotation))
 		f.Expect(f.controlPlaneNow().Annotations).To(HaveKey(blockMoveAnnotation))
@@ -129,6 +130,7 @@ func (w *worker) expectInService() {
 	w.f.t.Helper()
 	w.f.Expect(w.cordoned()).To(BeFalse())
 	w.f.Expect(w.node().Annotations).NotTo(Or(HaveKey(node.PlanAnnotation), HaveKey(run.ScaleDownDisabledAnnotation)))
+	w.f.Expect(run.MarksAtRestOf(w.node())).To(BeZero())
 	w.f.Expect(w.machine().Annotations).NotTo(HaveKey(clusterv1.MachineSkipRemediationAnnotation))
 	w.f.Expect(w.bodies()).To(BeEmpty())
 	w.f.Expect(w.record().Owns).To(BeZero())
@@ -143,12 +145,21 @@ func (w *worker) events() (reasons []string) {
 	return reasons
 }
 
-// pod runs a ready pod on the node. With no grace period it needs no kubelet to end.
-func (w *worker) pod(name, ownerKind string) *corev1.Pod {
-	pod := &corev1.Pod{
+// newPod has no grace period, so it needs no kubelet to end.
+func (w *worker) newPod(name string) *corev1.Pod {
+	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: w.f.namespace, Name: name, Labels: map[string]string{"app": name}},
 		Spec:       corev1.PodSpec{NodeName: w.Node, TerminationGracePeriodSeconds: new(int64(0)), Containers: []corev1.Container{{Name: "c", Image: "i"}}},
 	}
+}
+
+// pod runs a ready pod on the node.
+func (w *worker) pod(name, ownerKind string) *corev1.Pod {
+	if ownerKind == "DaemonSet" {
+		_, pod := w.daemon(name, appsv1.RollingUpdateDaemonSetStrategyType)
+		return pod
+	}
+	pod := w.newPod(name)
 	if ownerKind != "" {
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: ownerKind, Name: name, UID: "1", Controller: new(true)}}
 	}

@@ -2,10 +2,11 @@ package noderun
 
 import (
 	"context"
-	"crypto/ed25519"
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -21,12 +22,14 @@ import (
 func (s *step) carryOut(ctx context.Context, stored *record.Record, seen *observation) (record.Wait, error) {
 	ctx, cancel := context.WithTimeout(ctx, workloadTimeout)
 	defer cancel()
-	if err := s.markNode(ctx, stored, seen.signingKey); err != nil {
+	if err := s.markNode(ctx, stored, seen); err != nil {
 		return record.Wait{}, err
 	}
 	switch phase := stored.Run.Phase; {
-	case phase == bootstrapv1.PhaseDraining && len(seen.leaving) > 0:
+	case seen.Remaining > 0 && run.MayEvict(stored.Run, seen.Rules, seen.Now):
 		return s.evict(ctx, seen)
+	case phase == bootstrapv1.PhaseRenewing:
+		return record.Wait{}, s.renew(ctx, seen.PodsToRenew(stored.Run))
 	case phase == bootstrapv1.PhaseEnding && !s.bodyDeleted:
 		err := s.scope.DeleteBody(ctx, s.runID)
 		s.bodyDeleted = err == nil
@@ -35,13 +38,14 @@ func (s *step) carryOut(ctx context.Context, stored *record.Record, seen *observ
 	return record.Wait{}, nil
 }
 
-// markNode gives the Node the cordon, the protection and the plan that the stored record calls for.
-func (s *step) markNode(ctx context.Context, stored *record.Record, key ed25519.PrivateKey) error {
+// markNode gives the Node the marks, the labels, the taints and the plan that the stored record calls for.
+func (s *step) markNode(ctx context.Context, stored *record.Record, seen *observation) error {
 	current, n := stored.Run, s.node.DeepCopy()
 	run.MarkNode(n, stored)
+	seen.RenewNode(n, current)
 	if !run.HasPlan(current) {
 		delete(n.Annotations, node.PlanAnnotation)
-	} else if key != nil {
+	} else if key := seen.signingKey; key != nil {
 		signed, err := protocol.Sign(node.Plan{
 			Format: node.Format, NodeName: current.NodeName, NodeUID: current.NodeUID,
 			Sequence: stored.Sequence, Run: current.ID, Step: current.Step, StartBy: current.StartBy.UTC(), Body: nodestate.BodyOf(current),
@@ -51,7 +55,8 @@ func (s *step) markNode(ctx context.Context, stored *record.Record, key ed25519.
 		}
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, node.PlanAnnotation, signed)
 	}
-	if n.Spec.Unschedulable == s.node.Spec.Unschedulable && maps.Equal(n.Annotations, s.node.Annotations) {
+	if n.Spec.Unschedulable == s.node.Spec.Unschedulable && maps.Equal(n.Annotations, s.node.Annotations) &&
+		maps.Equal(n.Labels, s.node.Labels) && equality.Semantic.DeepEqual(n.Spec.Taints, s.node.Spec.Taints) {
 		return nil
 	}
 	if err := s.scope.PatchNode(ctx, n, s.node); err != nil {
@@ -66,14 +71,22 @@ func (s *step) evict(ctx context.Context, seen *observation) (record.Wait, error
 	if err != nil {
 		return record.Wait{}, err
 	}
-	remove := drain.Evict
+	remove := seen.leaving.Evict
 	if seen.Forcing() {
-		remove = drain.Delete
+		remove = seen.leaving.Delete
 	}
-	blocked, leaving := remove(ctx, workload, seen.leaving)
+	blocked, leaving := remove(ctx, workload)
 	reason := bootstrapv1.WaitForPodsReason
 	if len(blocked) > 0 {
 		reason = bootstrapv1.WaitEvictionReason
 	}
 	return record.Waitf(reason, "%s", record.Summarize(slices.Concat(blocked, leaving))), nil
+}
+
+func (s *step) renew(ctx context.Context, pods []corev1.Pod) error {
+	workload, err := s.scope.Workload(ctx)
+	for i := 0; err == nil && i < len(pods); i++ {
+		err = drain.Delete(ctx, workload, &pods[i])
+	}
+	return nodestate.Explain(err)
 }

@@ -1,9 +1,9 @@
 package noderun
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -27,7 +27,7 @@ type observation struct {
 	signingKey ed25519.PrivateKey
 	// leaving are the pods that have yet to leave. They were listed after the Node was read, so if
 	// that was cordoned, none can have come since.
-	leaving []corev1.Pod
+	leaving drain.Remaining
 }
 
 // observe fails only for the management cluster. An error of the workload cluster is an observation.
@@ -87,10 +87,10 @@ func (s *step) observeNode(ctx context.Context, seen *observation) (err error) {
 	}
 	switch phase := seen.Record.Run.Phase; {
 	case seen.NeedsRoom():
-		return s.scope.AddRoom(ctx, &seen.Input)
+		return cmp.Or(nodestate.Explain(s.checkPermissions(ctx, seen)), s.scope.AddRoom(ctx, &seen.Input))
 	case phase == bootstrapv1.PhaseDraining:
 		return nodestate.Explain(s.observeDrain(ctx, seen))
-	case phase == bootstrapv1.PhaseSettling:
+	case phase == bootstrapv1.PhaseVerifying || phase == bootstrapv1.PhaseRenewing || phase == bootstrapv1.PhaseSettling:
 		return nodestate.Explain(s.observeRecovery(ctx, seen))
 	}
 	return nil
@@ -116,49 +116,4 @@ func (s *step) readReport(ctx context.Context, current *record.Run, signingKey e
 	}
 	open(s.storedReportKey)
 	return report, err
-}
-
-func (s *step) observeDrain(ctx context.Context, seen *observation) error {
-	live, controllers, err := workload.Readers(ctx, s.State.Clusters, s.cluster)
-	if err != nil {
-		return err
-	}
-	pods, err := s.podLists.list(ctx, live, s.cluster, s.nodeName)
-	if err != nil {
-		return err
-	}
-	if seen.Workloads, err = drain.Workloads(ctx, controllers, pods, seen.Record.Run.Workloads); err != nil {
-		return err
-	}
-	if seen.Rules.Drain != bootstrapv1.DrainSkip {
-		// Only a kubelet ends a terminating pod, and a forced drain waits for no finalizer.
-		var giveUp time.Time
-		if !run.Ready(s.node) || seen.Forcing() {
-			giveUp = seen.Now
-		}
-		seen.leaving = drain.MustLeave(pods, giveUp)
-	}
-	seen.Remaining = len(seen.leaving)
-	return nil
-}
-
-func (s *step) observeRecovery(ctx context.Context, seen *observation) error {
-	live, controllers, err := workload.Readers(ctx, s.State.Clusters, s.cluster)
-	if err != nil {
-		return err
-	}
-	before := seen.Record.Run.Workloads
-	if seen.Rules.Workloads {
-		if seen.Unhealthy, err = drain.UnreadyWorkloads(ctx, controllers, before); err != nil {
-			return err
-		}
-	}
-	if seen.Rules.DaemonSets {
-		pods, err := s.podLists.list(ctx, live, s.cluster, s.nodeName)
-		if err != nil {
-			return err
-		}
-		seen.Unhealthy = append(seen.Unhealthy, drain.UnreadyDaemonPods(pods, before)...)
-	}
-	return nil
 }

@@ -172,15 +172,22 @@ func (s *step) store(ctx context.Context, next record.Record) (err error) {
 
 // polls reports that the run has just looked at its pods, and must wait for them.
 func polls(before, now *record.Run) bool {
-	return before.Phase == now.Phase && (now.Reason == bootstrapv1.WaitForWorkloadsReason || now.Reason == bootstrapv1.WaitSoakingReason)
+	return before.Phase == now.Phase &&
+		(now.Reason == bootstrapv1.WaitForWorkloadsReason || now.Reason == bootstrapv1.WaitSoakingReason || now.Reason == bootstrapv1.WaitForLoadBalancersReason)
 }
 
 func pollDelay(current *record.Run, seen *observation) time.Duration {
-	if current.Phase != bootstrapv1.PhaseDraining && current.Phase != bootstrapv1.PhaseSettling {
+	until := func(then time.Time) time.Duration { return max(AtOnce, min(maxPodPoll, then.Sub(seen.Now))) }
+	since := current.Since.Time
+	switch {
+	case current.Reason == bootstrapv1.WaitForLoadBalancersReason:
+		return until(run.EvictionsBegin(current, seen.Rules))
+	case current.Phase == bootstrapv1.PhaseDraining:
+		since = since.Add(seen.Rules.LoadBalancerDelay)
+	case current.Phase != bootstrapv1.PhaseSettling && current.Reason != bootstrapv1.WaitForWorkloadsReason:
 		return timeoutPoll
+	case !current.SoakingSince.IsZero():
+		return until(current.SoakingSince.Add(seen.Rules.Soak))
 	}
-	if !current.SoakingSince.IsZero() {
-		return max(AtOnce, min(maxPodPoll, current.SoakingSince.Add(seen.Rules.Soak).Sub(seen.Now)))
-	}
-	return max(minPodPoll, min(maxPodPoll, seen.Now.Sub(current.Since.Time)/4))
+	return max(minPodPoll, min(maxPodPoll, seen.Now.Sub(since)/4))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,6 +35,21 @@ func (ro *round) update(ctx context.Context, update schedule.Update) error {
 		ro.scope.Event(machine, record.Event{Warning: true, Reason: "AdmissionFailed", Message: record.Truncate(err.Error())})
 	}
 	return err
+}
+
+// markNodes leaves what is over maxMarks to the next round, so that a large rollout does not hold this one up.
+func (ro *round) markNodes(ctx context.Context) []error {
+	const maxMarks = 100
+	changes := ro.decision.NodeMarks()
+	if len(changes) > maxMarks {
+		changes = changes[:maxMarks]
+		ro.wakeIn(time.Second)
+	}
+	return forEach(ctx, changes, func(ctx context.Context, change schedule.NodeMarks) error {
+		updated := change.Node.DeepCopy()
+		change.Marks.Apply(updated)
+		return ro.scope.PatchNode(ctx, updated, change.Node)
+	})
 }
 
 // admit lets workloads onto a new node. The Machine's mark goes first: a Node whose taint is gone

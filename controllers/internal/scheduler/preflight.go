@@ -39,7 +39,9 @@ func (ro *round) preflight(ctx context.Context, candidates []schedule.Candidate,
 	}
 	all := make([]*checked, len(candidates))
 	for i, c := range candidates {
-		all[i] = &checked{Candidate: c, machine: ro.scope.Machines[c.Name], work: run.Work{Node: c.Object, Packages: c.Packages, NewNode: c.NewNode}}
+		all[i] = &checked{Candidate: c, machine: ro.scope.Machines[c.Name], work: run.Work{
+			Node: c.Object, Packages: c.Packages, NewNode: c.NewNode, StartupTaints: ro.scope.ControlPlane.Spec.StartupTaints,
+		}}
 	}
 	forEach(ctx, all, func(ctx context.Context, c *checked) error {
 		c.verdict = ro.check(ctx, c, c.HasSlot || c.Unfit != "")

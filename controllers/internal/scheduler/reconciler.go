@@ -186,7 +186,7 @@ func (ro *round) act(ctx context.Context) error {
 	}
 	ro.scope.KeepRoom(d.Room(), ro.snapshot.Now)
 	startErrs := forEach(ctx, d.Starts, ro.begin)
-	errs := slices.Concat(startErrs, forEach(ctx, d.Updates(), ro.update))
+	errs := slices.Concat(startErrs, forEach(ctx, d.Updates(), ro.update), ro.markNodes(ctx))
 	if errors.Join(startErrs...) == nil {
 		errs = append(errs, ro.report(ctx, rollouts)...)
 	} else {

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -24,6 +25,18 @@ func dropBulk(object any) (any, error) {
 	switch o := object.(type) {
 	case *corev1.Node:
 		o.ManagedFields, o.Status.Images = cordonOwners(o), nil
+	case *corev1.Namespace:
+		o.ManagedFields, o.Annotations = nil, nil
+	case *corev1.Pod:
+		meta := identity(&o.ObjectMeta)
+		meta.CreationTimestamp, meta.OwnerReferences = o.CreationTimestamp, o.OwnerReferences
+		meta.Labels = map[string]string{daemonPodLabel: o.Labels[daemonPodLabel], daemonRevisionLabel: o.Labels[daemonRevisionLabel]}
+		*o = corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{NodeName: o.Spec.NodeName}}
+	case *appsv1.ControllerRevision:
+		o.ManagedFields, o.Annotations, o.Data = nil, nil, runtime.RawExtension{}
+	case *appsv1.DaemonSet:
+		pod := &o.Spec.Template.Spec
+		o.ManagedFields, o.Annotations, *pod = nil, nil, corev1.PodSpec{NodeSelector: pod.NodeSelector, Affinity: pod.Affinity, Tolerations: pod.Tolerations}
 	case *appsv1.ReplicaSet:
 		*o = appsv1.ReplicaSet{ObjectMeta: identity(&o.ObjectMeta), Spec: appsv1.ReplicaSetSpec{Replicas: o.Spec.Replicas}, Status: appsv1.ReplicaSetStatus{ReadyReplicas: o.Status.ReadyReplicas}}
 	case *appsv1.StatefulSet:
@@ -56,8 +69,8 @@ func CordonedByOthers(n *corev1.Node, fieldOwner string) bool {
 	return slices.ContainsFunc(cordonOwners(n), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != fieldOwner })
 }
 
-// Readers returns a reader without a cache, and one for the controllers of pods, which a run reads
-// many of. The second is for one goroutine and one reconcile.
+// Readers returns a reader without a cache, and one for Namespaces and the controllers of pods, which a run
+// reads many of. The second is for one goroutine and one reconcile, and has no pods but those of DaemonSets.
 func Readers(ctx context.Context, clusters clustercache.ClusterCache, cluster client.ObjectKey) (live, controllers client.Reader, err error) {
 	if live, err = clusters.GetUncachedClient(ctx, cluster); err != nil {
 		return nil, nil, err
@@ -78,10 +91,18 @@ type cacheFirst struct {
 }
 
 func (c *cacheFirst) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	return c.read(ctx, func(ctx context.Context, from client.Reader) error { return from.Get(ctx, key, object, options...) })
+}
+
+func (c *cacheFirst) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	return c.read(ctx, func(ctx context.Context, from client.Reader) error { return from.List(ctx, list, options...) })
+}
+
+func (c *cacheFirst) read(ctx context.Context, read func(context.Context, client.Reader) error) error {
 	if c.cached != nil {
 		brief, cancel := context.WithTimeout(ctx, cacheTimeout)
 		defer cancel()
-		err := c.cached.Get(brief, key, object, options...)
+		err := read(brief, c.cached)
 		if err == nil {
 			return nil
 		}
@@ -89,5 +110,5 @@ func (c *cacheFirst) Get(ctx context.Context, key client.ObjectKey, object clien
 			c.cached = nil
 		}
 	}
-	return c.Reader.Get(ctx, key, object, options...)
+	return read(ctx, c.Reader)
 }

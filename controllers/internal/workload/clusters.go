@@ -25,15 +25,15 @@ const (
 	requestTimeout = 10 * time.Second
 )
 
-// Connect keeps a connection to each adopted cluster. Of its objects it caches Nodes and, from its
-// first drain on, the counts of ReplicaSets and StatefulSets.
+// Connect keeps a connection to each adopted cluster. Of its objects it caches Nodes, a little of each
+// DaemonSet and its pods and, from its first drain on, Namespaces and the counts of ReplicaSets and StatefulSets.
 func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurrency int) (clustercache.ClusterCache, error) {
 	admitted := &admission{kubeconfigs: checkedKubeconfigs{mgr.GetClient()}, watchFilter: watchFilter}
 	clusters, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
 		SecretClient:     admitted.kubeconfigs,
 		WatchFilterValue: watchFilter,
 		ClusterFilter:    func(cluster *clusterv1.Cluster) bool { return admitted.admits(ctx, cluster) },
-		Cache:            clustercache.CacheOptions{DefaultTransform: dropBulk},
+		Cache:            clustercache.CacheOptions{DefaultTransform: dropBulk, ByObject: cacheFilters()},
 		Client: clustercache.ClientOptions{
 			UserAgent: userAgent,
 			Timeout:   requestTimeout,

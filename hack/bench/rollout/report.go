@@ -66,7 +66,8 @@ func (o options) reportRequests(table *tabwriter.Writer, requests []request) {
 
 func describePhases(seconds map[bootstrapv1.MaintenancePhase]float64) string {
 	usual := []bootstrapv1.MaintenancePhase{
-		bootstrapv1.PhasePreparing, bootstrapv1.PhaseDraining, bootstrapv1.PhaseApplying, bootstrapv1.PhaseVerifying, bootstrapv1.PhaseSettling, bootstrapv1.PhaseEnding,
+		bootstrapv1.PhasePreparing, bootstrapv1.PhaseDraining, bootstrapv1.PhaseApplying, bootstrapv1.PhaseVerifying, bootstrapv1.PhaseRenewing,
+		bootstrapv1.PhaseSettling, bootstrapv1.PhaseEnding,
 	}
 	others := slices.DeleteFunc(slices.Sorted(maps.Keys(seconds)), func(phase bootstrapv1.MaintenancePhase) bool { return slices.Contains(usual, phase) })
 	var parts []string

@@ -37,7 +37,7 @@ var (
 	}
 	phases = []bootstrapv1.MaintenancePhase{
 		bootstrapv1.PhasePreparing, bootstrapv1.PhaseDraining, bootstrapv1.PhaseApplying, bootstrapv1.PhaseUnresponsive,
-		bootstrapv1.PhaseVerifying, bootstrapv1.PhaseSettling, bootstrapv1.PhaseCancelling, bootstrapv1.PhaseEnding,
+		bootstrapv1.PhaseVerifying, bootstrapv1.PhaseRenewing, bootstrapv1.PhaseSettling, bootstrapv1.PhaseCancelling, bootstrapv1.PhaseEnding,
 	}
 	outcomes = []Outcome{
 		bootstrapv1.OutcomeSucceeded, bootstrapv1.OutcomeRefused, bootstrapv1.OutcomeFailed, bootstrapv1.OutcomeRolledBack, bootstrapv1.OutcomeUnsettled,

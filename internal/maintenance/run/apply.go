@@ -1,12 +1,9 @@
 package run
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
@@ -63,68 +60,4 @@ func (s *step) awaitAgent() {
 		s.run.Outcome, s.run.Message = outcome, why
 		s.issue(node.StepCancel)
 	}
-}
-
-func (s *step) verify() {
-	rolledBack := s.run.Outcome == bootstrapv1.OutcomeRolledBack
-	switch doubt := s.doubt(); {
-	case rolledBack && s.readyEnough():
-		s.end(bootstrapv1.OutcomeRolledBack, s.run.Message)
-	case !rolledBack && doubt == "":
-		s.Record.Broken = ""
-		s.enter(bootstrapv1.PhaseSettling)
-	case s.overdue(verifyTimeout) && rolledBack:
-		s.end(bootstrapv1.OutcomeBroken, doubt+" although "+s.run.Message)
-	case s.overdue(verifyTimeout):
-		s.end(bootstrapv1.OutcomeBroken, "the agent reported success, but "+doubt)
-	case !rolledBack:
-		s.wait(bootstrapv1.WaitForNodeStatusReason, "the agent is done, but "+doubt)
-	}
-}
-
-// doubt says why the node does not pass for one on which the run succeeded, or nothing.
-func (s *step) doubt() string {
-	switch {
-	case s.ReadError != "":
-		return "the node could not be checked (" + s.ReadError + ")"
-	case !s.readyEnough():
-		return "the Node is not Ready"
-	}
-	return s.kind.verify(s.run, s.Node)
-}
-
-// readyEnough lets a run end on a Node that was not Ready before it, as one that has no network yet.
-func (s *step) readyEnough() bool {
-	return s.Node != nil && (Ready(s.Node) || (s.run.Packages != nil && !s.run.Packages.KeepReady))
-}
-
-func (s *step) settle() {
-	overdue := s.overdue(s.Rules.SettleTimeout + s.Rules.Soak)
-	if s.Record.Owns.Cordon || s.ReadError != "" {
-		if overdue && s.keepsFailing() {
-			s.end(bootstrapv1.OutcomeUnsettled, "the work is done, but the node's return to service could not be confirmed: "+s.run.Error)
-		}
-		return
-	}
-	doubt := s.doubt()
-	if unhealthy := cmp.Or(doubt, record.Summarize(s.Unhealthy)); unhealthy != "" {
-		s.run.SoakingSince = metav1.Time{}
-		switch {
-		case overdue:
-			s.end(bootstrapv1.OutcomeUnsettled, "the work is done, but "+unhealthy)
-		case doubt != "":
-			s.wait(bootstrapv1.WaitForNodeStatusReason, unhealthy)
-		default:
-			s.wait(bootstrapv1.WaitForWorkloadsReason, unhealthy)
-		}
-		return
-	}
-	if s.run.SoakingSince.IsZero() {
-		s.run.SoakingSince = record.Timestamp(s.Now)
-	}
-	if until := s.run.SoakingSince.Add(s.Rules.Soak); s.Now.Before(until) {
-		s.wait(bootstrapv1.WaitSoakingReason, "soaking until "+until.UTC().Format(time.RFC3339))
-		return
-	}
-	s.end(bootstrapv1.OutcomeSucceeded, s.kind.succeeded(s.Node))
 }

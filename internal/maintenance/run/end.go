@@ -13,7 +13,9 @@ import (
 var (
 	finalStates = []node.State{node.StateSucceeded, node.StateCancelled, node.StateFailed, node.StateRolledBack, node.StateBroken}
 	// hostChangedPhases are those in which the run may be the cause of what happens to the node.
-	hostChangedPhases = []bootstrapv1.MaintenancePhase{bootstrapv1.PhaseApplying, bootstrapv1.PhaseUnresponsive, bootstrapv1.PhaseVerifying, bootstrapv1.PhaseSettling}
+	hostChangedPhases = []bootstrapv1.MaintenancePhase{
+		bootstrapv1.PhaseApplying, bootstrapv1.PhaseUnresponsive, bootstrapv1.PhaseVerifying, bootstrapv1.PhaseRenewing, bootstrapv1.PhaseSettling,
+	}
 )
 
 func (s *step) end(outcome record.Outcome, message string) {
@@ -39,7 +41,7 @@ func (s *step) cleanUp() {
 	switch {
 	case s.HaltPending || s.Node == nil || metav1.HasAnnotation(s.Node.ObjectMeta, node.PlanAnnotation):
 	case owns.ScaleDownDisabled || owns.SkipRemediation:
-	case want.Cordon && !s.Node.Spec.Unschedulable, !want.Cordon && owns.Cordon:
+	case want.Cordon && !s.Node.Spec.Unschedulable, !want.Cordon && (owns.Cordon || excludedByManager(s.Node)):
 	case s.BodyDeleted:
 		s.Record.LastRunID = s.run.ID
 		s.finish()

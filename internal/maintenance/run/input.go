@@ -7,6 +7,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/drift"
 	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
@@ -27,8 +28,11 @@ type Input struct {
 
 // Rules are the strictest of what a node's policies say about a run.
 type Rules struct {
-	Drain                 bootstrapv1.DrainMode
-	DrainTimeout          time.Duration
+	Drain             bootstrapv1.DrainMode
+	LoadBalancerDelay time.Duration
+	DrainTimeout      time.Duration
+	// ApplyTimeout is zero if it is left to the agent.
+	ApplyTimeout          time.Duration
 	DaemonSets, Workloads bool
 	Soak, SettleTimeout   time.Duration
 }
@@ -56,6 +60,10 @@ type Observation struct {
 	CannotSign string
 	// OthersCordon says that someone else has cordoned the Node since the manager did.
 	OthersCordon bool
+	// Pods are the unfinished ones on the node. They are read while draining, and afterward if NeedsPods.
+	Pods []corev1.Pod
+	// DaemonSets are read while renewing.
+	DaemonSets drift.DaemonSets
 	// Remaining, while draining, counts the pods that have yet to leave.
 	Remaining int
 	// Workloads, while draining, are those that have or had pods on the node.
@@ -69,7 +77,36 @@ func (in *Input) NeedsRoom() bool {
 	return in.Record.Run.Phase == bootstrapv1.PhasePreparing && in.Report.State == node.StatePrepared
 }
 
+// NeedsPods reports whether a run that has changed the host must see the node's pods.
+func (in *Input) NeedsPods() bool {
+	run := in.Record.Run
+	return len(run.StaticPods) > 0 || run.Phase == bootstrapv1.PhaseRenewing || (run.Phase == bootstrapv1.PhaseSettling && in.Rules.DaemonSets)
+}
+
+// EvictionsBegin returns when load balancers have had their time to drop the node, or zero if it is not excluded yet.
+func EvictionsBegin(run *record.Run, rules Rules) time.Time {
+	if run.ExcludedSince.IsZero() {
+		return time.Time{}
+	}
+	return run.ExcludedSince.Add(rules.LoadBalancerDelay)
+}
+
+// MayEvict reports whether that time has come.
+func MayEvict(run *record.Run, rules Rules, now time.Time) bool {
+	begin := EvictionsBegin(run, rules)
+	return run.Phase == bootstrapv1.PhaseDraining && !begin.IsZero() && !now.Before(begin)
+}
+
+// drainTime is how long after its phase began a drain times out.
+func drainTime(run *record.Run, rules Rules) time.Duration {
+	if begin := EvictionsBegin(run, rules); !begin.IsZero() {
+		return begin.Sub(run.Since.Time) + rules.DrainTimeout
+	}
+	return rules.DrainTimeout
+}
+
 // Forcing reports whether the pods that are left on a draining node are to be deleted.
 func (in *Input) Forcing() bool {
-	return in.Rules.Drain == bootstrapv1.DrainForce && !in.Now.Before(in.Record.Run.Since.Add(in.Rules.DrainTimeout))
+	run := in.Record.Run
+	return in.Rules.Drain == bootstrapv1.DrainForce && !run.ExcludedSince.IsZero() && !in.Now.Before(run.Since.Add(drainTime(run, in.Rules)))
 }

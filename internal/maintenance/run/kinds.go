@@ -3,14 +3,15 @@
 package run
 
 import (
-	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/drift"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/packages"
 )
@@ -29,6 +30,8 @@ type Kind struct {
 	// plan includes the time that the agent needs beyond the usual.
 	plan   func(Work) Plan
 	drains func(*record.Run) bool
+	// renews says that the Node and its DaemonSet pods are afterward made what a new node's would be.
+	renews bool
 	// note takes into the record what the agent's report says beside its state.
 	note func(*record.Record, node.Report)
 	// distrust says why the agent's report of success does not count, or nothing.
@@ -50,6 +53,8 @@ type Work struct {
 	Taints, OldTaints []bootstrapv1.Taint
 	// RemovesStaticPods says that the node's configuration has a static pod's manifest which the new one lacks.
 	RemovesStaticPods bool
+	// StartupTaints are the keys that the cluster declares as such.
+	StartupTaints []string
 	// Packages is the node's pending change of packages, and NewNode says that it is the first.
 	Packages *packages.Plan
 	NewNode  bool
@@ -59,15 +64,17 @@ type Work struct {
 type Plan struct {
 	Body node.Body
 
-	target    bootstrapv1.MaintenanceTarget
-	packages  *bootstrapv1.PackageRun
-	extraTime time.Duration
+	target            bootstrapv1.MaintenanceTarget
+	renewal           bootstrapv1.MaintenanceRenewal
+	removesStaticPods bool
+	packages          *bootstrapv1.PackageRun
+	extraTime         time.Duration
 }
 
 var kinds = []Kind{
 	{
 		Name: bootstrapv1.MaintenanceUpgrade, Annotation: node.UpgradeAnnotation, NeedsTarget: true,
-		plan: planUpgrade, drains: always, verify: verifyUpgrade, succeeded: readyAtVersion,
+		plan: planUpgrade, drains: always, renews: true, verify: verifyUpgrade, succeeded: readyAtVersion,
 	},
 	{
 		Name: bootstrapv1.MaintenanceReboot, Annotation: node.RebootAnnotation,
@@ -90,7 +97,13 @@ func KindOf(name bootstrapv1.MaintenanceKind) *Kind {
 }
 
 // Plan returns what the agent is to do.
-func (k *Kind) Plan(work Work) Plan { return k.plan(work) }
+func (k *Kind) Plan(work Work, rules Rules) Plan {
+	plan := k.plan(work)
+	plan.Body.ApplyTimeoutSeconds = int64(rules.ApplyTimeout.Seconds())
+	// A rollback may take as long again.
+	plan.extraTime += 2 * rules.ApplyTimeout
+	return plan
+}
 
 // Annotations returns all by which people ask for a run.
 func Annotations() []string {
@@ -120,9 +133,12 @@ func Drains(run *record.Run) bool { return KindOf(run.Request.Kind).drains(run) 
 func always(*record.Run) bool { return true }
 
 func planUpgrade(work Work) Plan {
+	dropped := slices.DeleteFunc(drift.WithoutStartupTaints(work.OldTaints, work.StartupTaints), func(old bootstrapv1.Taint) bool { return slices.Contains(work.Taints, old) })
 	return Plan{
-		Body:   node.Body{Configuration: work.Configuration, Upgrade: work.Upgrade},
-		target: bootstrapv1.MaintenanceTarget{Version: work.Configuration.KubernetesVersion, Digest: work.Configuration.Digest, Managed: work.VersionManaged},
+		renewal:           bootstrapv1.MaintenanceRenewal{Labels: work.Labels, Taints: drift.WithoutStartupTaints(work.Taints, work.StartupTaints), DroppedTaints: dropped},
+		removesStaticPods: work.RemovesStaticPods,
+		Body:              node.Body{Configuration: work.Configuration, Upgrade: work.Upgrade},
+		target:            bootstrapv1.MaintenanceTarget{Version: work.Configuration.KubernetesVersion, Digest: work.Configuration.Digest, Managed: work.VersionManaged},
 	}
 }
 
@@ -136,11 +152,13 @@ func verifyUpgrade(run *record.Run, n *corev1.Node) string {
 func planReboot(Work) Plan { return Plan{Body: node.Body{Reboot: true}} }
 
 func verifyReboot(run *record.Run, n *corev1.Node) string {
-	var unchanged string
-	if n.Status.NodeInfo.BootID == run.BootID {
-		unchanged = "the boot ID has not changed"
+	switch version := kubeletVersion(n); {
+	case n.Status.NodeInfo.BootID == run.BootID:
+		return "the boot ID has not changed"
+	case run.KubeletVersion != "" && version != run.KubeletVersion:
+		return fmt.Sprintf("the reboot took the kubelet from %s to %s", record.Quote(run.KubeletVersion), record.Quote(version))
 	}
-	return cmp.Or(unchanged, verifyHeartbeat(run, n))
+	return verifyHeartbeat(run, n)
 }
 
 func verifyHeartbeat(run *record.Run, n *corev1.Node) string {
@@ -151,5 +169,9 @@ func verifyHeartbeat(run *record.Run, n *corev1.Node) string {
 }
 
 func readyAtVersion(n *corev1.Node) string {
-	return "the node is Ready at " + record.TruncateTo(n.Status.NodeInfo.KubeletVersion, 64)
+	return "the node is Ready at " + kubeletVersion(n)
+}
+
+func kubeletVersion(n *corev1.Node) string {
+	return record.TruncateTo(n.Status.NodeInfo.KubeletVersion, 64)
 }

@@ -23,7 +23,7 @@ func wantedMarks(r *record.Record) bootstrapv1.MaintenanceMarks {
 	marks := bootstrapv1.MaintenanceMarks{Cordon: r.Broken != ""}
 	if run := r.Run; run != nil {
 		switch run.Phase {
-		case bootstrapv1.PhaseDraining, bootstrapv1.PhaseApplying, bootstrapv1.PhaseVerifying:
+		case bootstrapv1.PhaseDraining, bootstrapv1.PhaseApplying, bootstrapv1.PhaseVerifying, bootstrapv1.PhaseRenewing:
 			return bootstrapv1.MaintenanceMarks{Cordon: marks.Cordon || Drains(run), ScaleDownDisabled: true, SkipRemediation: true}
 		case bootstrapv1.PhaseSettling:
 			marks.ScaleDownDisabled, marks.SkipRemediation = true, true
@@ -60,6 +60,14 @@ func MarkNode(n *corev1.Node, r *record.Record) {
 	if r.Owns.Cordon {
 		n.Spec.Unschedulable = want.Cordon
 	}
+	if want.Cordon && !excluded(n) {
+		metav1.SetMetaDataLabel(&n.ObjectMeta, corev1.LabelNodeExcludeBalancers, excludedValue)
+	} else if !want.Cordon && excludedByManager(n) {
+		delete(n.Labels, corev1.LabelNodeExcludeBalancers)
+	}
+	if r.Run == nil || r.Run.Phase != bootstrapv1.PhasePreparing {
+		setScheduled(n, false)
+	}
 	if r.Owns.ScaleDownDisabled && want.ScaleDownDisabled {
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, ScaleDownDisabledAnnotation, "true")
 	} else if r.Owns.ScaleDownDisabled {
@@ -74,7 +82,7 @@ func SkipRemediation(old, r *record.Record) (ours, wanted bool) {
 
 // Installed returns the target that a change of record shows to be on the node, if it does.
 func Installed(old, r *record.Record) (bootstrapv1.MaintenanceTarget, bool) {
-	if r.Run == nil || r.Run.Phase != bootstrapv1.PhaseSettling || old.Run.Phase == r.Run.Phase {
+	if r.Run == nil || r.Run.Phase != bootstrapv1.PhaseRenewing || old.Run.Phase == r.Run.Phase {
 		return bootstrapv1.MaintenanceTarget{}, false
 	}
 	return r.Run.Target, r.Run.Target.Digest != ""
@@ -83,7 +91,7 @@ func Installed(old, r *record.Record) (bootstrapv1.MaintenanceTarget, bool) {
 // HasPlan reports whether the agent is still to hear from the manager.
 func HasPlan(run *record.Run) bool {
 	switch run.Phase {
-	case bootstrapv1.PhaseVerifying, bootstrapv1.PhaseSettling, bootstrapv1.PhaseEnding:
+	case bootstrapv1.PhaseVerifying, bootstrapv1.PhaseRenewing, bootstrapv1.PhaseSettling, bootstrapv1.PhaseEnding:
 		return false
 	}
 	return true

@@ -16,9 +16,10 @@ func planPackages(work Work) Plan {
 	body := work.Packages.Body()
 	body.KeepReady = Ready(work.Node)
 	return Plan{
-		Body:      node.Body{Packages: body},
-		packages:  &bootstrapv1.PackageRun{Changes: work.Packages.Changes, Disruption: work.Packages.Disruption(), Birth: work.NewNode, KeepReady: body.KeepReady},
-		extraTime: protocol.PackagesTimeLimit(body),
+		Body:              node.Body{Packages: body},
+		packages:          &bootstrapv1.PackageRun{Changes: work.Packages.Changes, Disruption: work.Packages.Disruption(), Birth: work.NewNode, KeepReady: body.KeepReady},
+		removesStaticPods: len(body.Remove) > 0,
+		extraTime:         protocol.PackagesTimeLimit(body),
 	}
 }
 

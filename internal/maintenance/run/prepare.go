@@ -3,6 +3,7 @@ package run
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -49,14 +50,19 @@ func (s *step) drain() {
 		return
 	}
 	if s.ReadError == "" {
-		s.run.Workloads = s.Workloads
+		s.run.Workloads, s.run.StaticPods = s.Workloads, healthyStaticPods(s.Pods, s.Now)
+		if s.run.ExcludedSince.IsZero() && excluded(s.Node) {
+			s.run.ExcludedSince = record.Timestamp(s.Now)
+		}
 	}
-	switch {
-	case s.ReadError == "" && s.Node.Spec.Unschedulable && ScaleDownDisabled(s.Node) && s.Remaining == 0:
+	switch mayEvict := MayEvict(s.run, s.Rules, s.Now); {
+	case s.ReadError == "" && s.Node.Spec.Unschedulable && ScaleDownDisabled(s.Node) && mayEvict && s.Remaining == 0:
 		s.allowApply()
-	case s.Rules.Drain == bootstrapv1.DrainEvict && s.overdue(s.Rules.DrainTimeout):
+	case !mayEvict && !s.run.ExcludedSince.IsZero():
+		s.wait(bootstrapv1.WaitForLoadBalancersReason, "leaving its load balancers until "+EvictionsBegin(s.run, s.Rules).UTC().Format(time.RFC3339))
+	case s.Rules.Drain == bootstrapv1.DrainEvict && s.overdue(drainTime(s.run, s.Rules)):
 		s.cancel(bootstrapv1.OutcomeFailed, fmt.Sprintf("the drain did not end within %s: %s", s.Rules.DrainTimeout, s.run.Message))
-	case s.overdue(s.Rules.DrainTimeout + stuckDrainTimeout):
+	case s.overdue(drainTime(s.run, s.Rules) + stuckDrainTimeout):
 		s.cancel(bootstrapv1.OutcomeFailed, "the node could not be emptied: "+s.run.Message)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/drift"
 	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
@@ -35,6 +36,7 @@ var phaseWaits = map[bootstrapv1.MaintenancePhase]record.Wait{
 	bootstrapv1.PhaseApplying:     {Reason: bootstrapv1.WaitForAgentReason, Message: "waiting for the agent to finish"},
 	bootstrapv1.PhaseUnresponsive: {Reason: bootstrapv1.WaitForAgentReason},
 	bootstrapv1.PhaseVerifying:    {Reason: bootstrapv1.WaitForNodeStatusReason, Message: "waiting for the Node to confirm the agent's report"},
+	bootstrapv1.PhaseRenewing:     {Reason: bootstrapv1.WaitForNodeStatusReason, Message: "giving the Node its labels and taints, and renewing its DaemonSet pods"},
 	bootstrapv1.PhaseSettling:     {Reason: bootstrapv1.WaitForCordonReason, Message: "returning the node to service"},
 	bootstrapv1.PhaseCancelling:   {Reason: bootstrapv1.WaitForAgentReason},
 	bootstrapv1.PhaseEnding:       {Reason: bootstrapv1.WaitForCleanupReason},
@@ -64,7 +66,8 @@ func Abort(r record.Record, start Start, why string) record.Record {
 func begin(r record.Record, start Start, bodySHA256 string) *step {
 	r.Waiting, r.Run = nil, &record.Run{
 		ID: start.ID, Request: start.Request, NodeName: start.Node.Name, NodeUID: start.Node.UID,
-		Target: start.Plan.target, Packages: start.Plan.packages, BodySHA256: bodySHA256,
+		Target: start.Plan.target, Renewal: start.Plan.renewal, Packages: start.Plan.packages, BodySHA256: bodySHA256,
+		RemovesStaticPods: start.Plan.removesStaticPods,
 	}
 	s := newStep(Input{Now: start.Now, Record: r, Node: start.Node})
 	s.allowExtraTime(start.Plan.extraTime)
@@ -98,6 +101,8 @@ func Advance(in Input) record.Record {
 		s.apply()
 	case bootstrapv1.PhaseVerifying:
 		s.verify()
+	case bootstrapv1.PhaseRenewing:
+		s.renew()
 	case bootstrapv1.PhaseSettling:
 		s.settle()
 	case bootstrapv1.PhaseCancelling:
@@ -181,6 +186,7 @@ func (s *step) issue(next node.Step) {
 
 func (s *step) rememberBoot() {
 	s.run.BootID, s.run.Heartbeat = s.Node.Status.NodeInfo.BootID, ReadyCondition(s.Node).LastHeartbeatTime
+	s.run.KubeletVersion, s.run.ModifiedFiles = kubeletVersion(s.Node), drift.ModifiedFiles(s.Node)
 }
 
 // allowExtraTime is bounded, since a node may ask for it.

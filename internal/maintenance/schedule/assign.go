@@ -39,6 +39,7 @@ type Start struct {
 	Name    string
 	Request record.Request
 	RunID   string
+	Rules   run.Rules
 }
 
 // Leftover is a slot whose run did not end cleanly, or never began.
@@ -101,7 +102,7 @@ func (d *Decision) place(m *member, verdicts Verdicts, newRunID func() string) {
 	case !verdict.Confirmed:
 		d.waits[m], d.MoreToCheck = PreflightPending, true
 	default:
-		start := Start{Name: m.Name, Request: *m.pending, RunID: newRunID()}
+		start := Start{Name: m.Name, Request: *m.pending, RunID: newRunID(), Rules: m.rules()}
 		d.usage.take(m)
 		d.Table.Slots = append(slices.DeleteFunc(d.Table.Slots, func(s Slot) bool { return s.Machine == m.Name }), Slot{Machine: m.Name, Node: m.NodeName, Run: start.RunID})
 		d.Starts = append(d.Starts, start)

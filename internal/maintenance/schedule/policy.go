@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	defaultDrainTimeout  = 15 * time.Minute
-	defaultSettleTimeout = 10 * time.Minute
+	defaultLoadBalancerDelay = 5 * time.Second
+	defaultDrainTimeout      = 15 * time.Minute
+	defaultSettleTimeout     = 10 * time.Minute
 )
 
 // policy is a KopsMaintenancePolicy, parsed at one moment.
@@ -101,6 +102,10 @@ func (m *member) rules() run.Rules {
 		strictest = max(strictest, slices.Index(drainModesByStrictness, mode))
 		if mode != bootstrapv1.DrainSkip {
 			drainTimeouts = append(drainTimeouts, durationOr(p.Spec.Drain.Timeout, defaultDrainTimeout))
+		}
+		rules.LoadBalancerDelay = max(rules.LoadBalancerDelay, durationOr(p.Spec.Drain.LoadBalancerDelay, defaultLoadBalancerDelay))
+		if limit := p.Spec.ApplyTimeout; limit != nil {
+			rules.ApplyTimeout = min(cmp.Or(rules.ApplyTimeout, limit.Duration), limit.Duration)
 		}
 		settle := p.Spec.Settle
 		rules.DaemonSets = rules.DaemonSets || ptr.Deref(settle.DaemonSets, true)

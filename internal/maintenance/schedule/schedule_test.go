@@ -213,11 +213,18 @@ func TestTheStricterRulesHold(t *testing.T) {
 	force := func(timeout int) spec {
 		return spec{Drain: bootstrapv1.MaintenanceDrain{Mode: bootstrapv1.DrainForce, Timeout: minutes(timeout)}}
 	}
-	g.Expect(rules(lax)).To(Equal(run.Rules{Drain: bootstrapv1.DrainSkip, Soak: 3 * time.Minute, SettleTimeout: defaultSettleTimeout}))
+	g.Expect(rules(lax)).To(Equal(run.Rules{
+		Drain: bootstrapv1.DrainSkip, LoadBalancerDelay: defaultLoadBalancerDelay, Soak: 3 * time.Minute, SettleTimeout: defaultSettleTimeout,
+	}))
 	g.Expect(rules(lax, force(1), force(2))).To(Equal(run.Rules{
-		Drain: bootstrapv1.DrainForce, DrainTimeout: 2 * time.Minute, DaemonSets: true, Workloads: true, Soak: 3 * time.Minute, SettleTimeout: defaultSettleTimeout,
+		Drain: bootstrapv1.DrainForce, LoadBalancerDelay: defaultLoadBalancerDelay, DrainTimeout: 2 * time.Minute,
+		DaemonSets: true, Workloads: true, Soak: 3 * time.Minute, SettleTimeout: defaultSettleTimeout,
 	}))
 	g.Expect(rules(force(60), spec{})).To(And(HaveField("Drain", bootstrapv1.DrainEvict), HaveField("DrainTimeout", defaultDrainTimeout)))
+	timed := func(n int) spec {
+		return spec{ApplyTimeout: minutes(n), Drain: bootstrapv1.MaintenanceDrain{LoadBalancerDelay: minutes(n)}}
+	}
+	g.Expect(rules(timed(2), spec{}, timed(1))).To(And(HaveField("ApplyTimeout", time.Minute), HaveField("LoadBalancerDelay", 2*time.Minute)))
 
 	drifted := newNode("a")
 	drifted.DriftedSince = epoch

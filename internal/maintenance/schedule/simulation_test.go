@@ -133,7 +133,7 @@ func (s *simulation) schedule() {
 	for _, slot := range d.Starts {
 		s.Expect(s.table.Halts).To(BeEmpty(), "a node started after a halt")
 		h, work := s.hosts[slot.Name], run.Work{Configuration: &node.Configuration{KubernetesVersion: record.HeldVersion(s.deployment.Rollouts)}}
-		start := run.Start{Now: s.now, ID: slot.RunID, Request: slot.Request, Node: h.node, Plan: run.KindOf(s.kind).Plan(work)}
+		start := run.Start{Now: s.now, ID: slot.RunID, Request: slot.Request, Node: h.node, Plan: run.KindOf(s.kind).Plan(work, slot.Rules)}
 		if s.store(h, run.Begin(h.record, start, "")) {
 			h.hasBody = true
 		}

@@ -1,0 +1,78 @@
+package noderun
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/workload"
+	"github.com/capkops/capkops/internal/drain"
+	"github.com/capkops/capkops/internal/maintenance/run"
+)
+
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinedrainrules,verbs=get;list;watch
+
+// checkPermissions reads, while the node is still in service, what a kubeconfig made for an earlier release may not.
+func (s *step) checkPermissions(ctx context.Context, seen *observation) error {
+	if !run.Drains(seen.Record.Run) {
+		return nil
+	}
+	_, cached, err := workload.Readers(ctx, s.State.Clusters, s.cluster)
+	if err != nil {
+		return err
+	}
+	if err := cached.List(ctx, &corev1.NamespaceList{}, client.Limit(1)); err != nil {
+		return fmt.Errorf("listing Namespaces: %w", err)
+	}
+	_, err = workload.ReadDaemonSets(ctx, cached)
+	return err
+}
+
+func (s *step) observeDrain(ctx context.Context, seen *observation) error {
+	live, cached, err := workload.Readers(ctx, s.State.Clusters, s.cluster)
+	if err != nil {
+		return err
+	}
+	if seen.Pods, err = s.podLists.list(ctx, live, s.cluster, s.nodeName); err != nil {
+		return err
+	}
+	if seen.Workloads, err = drain.Workloads(ctx, cached, seen.Pods, seen.Record.Run.Workloads); err != nil || seen.Rules.Drain == bootstrapv1.DrainSkip {
+		return err
+	}
+	draining := drain.Node{Cluster: s.scope.Cluster, Machine: s.machine, Pods: seen.Pods, Management: s.State.Cached, Workload: cached}
+	// Only a kubelet ends a terminating pod, and a forced drain waits for no finalizer.
+	if !run.Ready(s.node) || seen.Forcing() {
+		draining.GiveUp = seen.Now
+	}
+	seen.leaving, err = draining.Remaining(ctx)
+	seen.Remaining = seen.leaving.Count()
+	return err
+}
+
+// observeRecovery reads what a run needs once the agent is done.
+func (s *step) observeRecovery(ctx context.Context, seen *observation) error {
+	live, cached, err := workload.Readers(ctx, s.State.Clusters, s.cluster)
+	if err != nil {
+		return err
+	}
+	if seen.NeedsPods() {
+		if seen.Pods, err = s.podLists.list(ctx, live, s.cluster, s.nodeName); err != nil {
+			return err
+		}
+	}
+	switch current := seen.Record.Run; current.Phase {
+	case bootstrapv1.PhaseRenewing:
+		seen.DaemonSets, err = workload.ReadDaemonSets(ctx, cached)
+	case bootstrapv1.PhaseSettling:
+		if seen.Rules.Workloads {
+			seen.Unhealthy, err = drain.UnreadyWorkloads(ctx, cached, current.Workloads)
+		}
+		if seen.Rules.DaemonSets {
+			seen.Unhealthy = append(seen.Unhealthy, drain.UnreadyDaemonPods(seen.Pods, current.Workloads)...)
+		}
+	}
+	return err
+}

@@ -1,0 +1,84 @@
+package run
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
+)
+
+// steadyAfter is how long a container without a readiness probe must run. One that crashes in a loop is ready for a moment each time.
+const steadyAfter = 10 * time.Second
+
+// PodReady reports whether the pod is ready and not terminating.
+func PodReady(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// whyUnhealthy completes a sentence about the pod, or says nothing.
+func whyUnhealthy(pod *corev1.Pod, now time.Time) string {
+	for _, status := range pod.Status.ContainerStatuses {
+		if waiting := status.State.Waiting; waiting != nil {
+			return "is not ready (" + record.TruncateTo(waiting.Reason, 64) + ")"
+		}
+	}
+	if !PodReady(pod) {
+		return "is not ready"
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		probed := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == status.Name && c.ReadinessProbe != nil })
+		// If the node's clock is far ahead, the wait must not be.
+		if running := status.State.Running; !probed && running != nil && now.Sub(running.StartedAt.Time).Abs() < steadyAfter {
+			return "has only just started"
+		}
+	}
+	return ""
+}
+
+func started(pod *corev1.Pod) (latest metav1.Time) {
+	for _, status := range pod.Status.ContainerStatuses {
+		if running := status.State.Running; running != nil && running.StartedAt.After(latest.Time) {
+			latest = running.StartedAt
+		}
+	}
+	return latest
+}
+
+func healthyStaticPods(pods []corev1.Pod, now time.Time) (healthy []bootstrapv1.MaintenanceStaticPod) {
+	for i := range pods {
+		pod := &pods[i]
+		firstStart := !slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool { return status.RestartCount > 0 })
+		if metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) && (whyUnhealthy(pod, now) == "" || (firstStart && PodReady(pod))) {
+			healthy = append(healthy, bootstrapv1.MaintenanceStaticPod{Namespace: pod.Namespace, Name: pod.Name, Started: started(pod)})
+		}
+	}
+	return healthy
+}
+
+// unhealthyStaticPods names those that were healthy before the host changed, and are not now.
+func (s *step) unhealthyStaticPods() (unhealthy []string) {
+	rebooted := s.Node.Status.NodeInfo.BootID != s.run.BootID
+	for _, before := range s.run.StaticPods {
+		var why string
+		switch i := slices.IndexFunc(s.Pods, func(pod corev1.Pod) bool { return pod.Namespace == before.Namespace && pod.Name == before.Name }); {
+		case i < 0 && s.run.RemovesStaticPods:
+		case i < 0:
+			why = "is gone"
+		case rebooted && !before.Started.IsZero() && before.Started.Time.Equal(started(&s.Pods[i]).Time):
+			why = "has not been reported since the reboot"
+		default:
+			why = whyUnhealthy(&s.Pods[i], s.Now)
+		}
+		if why != "" {
+			unhealthy = append(unhealthy, fmt.Sprintf("static pod %s/%s %s", before.Namespace, before.Name, why))
+		}
+	}
+	return unhealthy
+}
