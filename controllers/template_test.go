@@ -41,4 +41,12 @@ func TestATemplateThatIsEditedInPlace(t *testing.T) {
 	t.Log("A change that needs replacement stays drift, and says so")
 	f.change(w.config, func() { w.config.Spec = commands })
 	f.Eventually(upToDate).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, template.Name, "an upgrade would be refused: preNodeupCommands changes"))
+
+	t.Log("The first release would have recorded it as made")
+	edit(commands)
+	f.Expect(f.get(w.config)).To(Succeed())
+	f.change(w.machine, func() {
+		metav1.SetMetaDataAnnotation(&w.machine.ObjectMeta, node.ConfigurationAnnotation, w.config.Status.TargetConfiguration)
+	})
+	f.Eventually(upToDate).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, "an earlier upgrade", "preNodeupCommands changes"))
 }

@@ -138,7 +138,7 @@ func (h *hooks) refusal(ctx context.Context, subject target.Subject, desired boo
 	if why := specRefusal(config.Spec, desired); why != "" || !capi.HasBooted(machine) {
 		return why, nil
 	}
-	if subject.Installed, err = h.targets.Installed(ctx, machine); err != nil {
+	if subject.CreatedWith, err = h.targets.CreatedWith(ctx, machine); err != nil {
 		return "", err
 	}
 	judgment, err := h.targets.JudgeStored(ctx, subject, config.Status.TargetConfiguration)

@@ -1,7 +1,6 @@
 package kopsconfig
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -20,12 +19,11 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	if err := r.claimSecret(ctx, s, r.Secrets.Get); err != nil {
 		return err
 	}
-	var createdWith string
+	subject := target.Subject{ControlPlane: s.controlPlane, Machine: s.machine, Node: s.node}
 	if s.secret != nil {
-		createdWith = s.secret.Annotations[node.ConfigurationAnnotation]
+		subject.CreatedWith = s.secret.Annotations[node.ConfigurationAnnotation]
 	}
-	installed := cmp.Or(s.machine.Annotations[node.ConfigurationAnnotation], createdWith)
-	if installed == "" {
+	if subject.Installed() == "" {
 		return problem.New(bootstrapv1.ConfigurationUnknownReason,
 			"Secret %s no longer says what the node was created with: restore it, or replace the Machine", s.config.Name)
 	}
@@ -41,7 +39,6 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	if err := r.checkInfrastructure(ctx, s, described.InstanceGroup); err != nil {
 		return err
 	}
-	subject := target.Subject{ControlPlane: s.controlPlane, Machine: s.machine, Node: s.node, Installed: installed}
 	judgment, err := r.Targets.Judge(ctx, subject, summaryInput(s, described))
 	if err != nil {
 		return err
@@ -52,13 +49,17 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 		return err
 	}
 	before := meta.FindStatusCondition(s.config.Status.Conditions, bootstrapv1.UpToDateCondition).DeepCopy()
-	if described.Configuration.Digest != installed {
+	if described.Configuration.Digest != subject.Installed() {
 		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, driftMessage(s, version.Value))
 		r.reportTemplate(s, before, fromTemplate)
 		return nil
 	}
 	reportAgent(s, blueprint.HasAgent())
-	if err := r.judgeNode(ctx, s, described); err != nil {
+	if judgment.Unfinished {
+		s.current = described
+		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason,
+			"an earlier upgrade could not make all of its change, and "+upgradeAdvice(s))
+	} else if err := r.judgeNode(ctx, s, described); err != nil {
 		return err
 	}
 	r.reportTemplate(s, before, fromTemplate)

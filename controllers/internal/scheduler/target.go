@@ -160,7 +160,7 @@ func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to 
 
 func (ro *round) judge(ctx context.Context, c *checked, to summary.Input) (judgment target.Judgment, err error) {
 	subject := target.Subject{ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node}
-	if subject.Installed, err = ro.Targets.Installed(ctx, c.machine); err != nil {
+	if subject.CreatedWith, err = ro.Targets.CreatedWith(ctx, c.machine); err != nil {
 		return judgment, err
 	}
 	if judgment, err = ro.Targets.Judge(ctx, subject, to); err != nil || judgment.Refusal == "" || !c.fresh {

@@ -1,6 +1,7 @@
 package target
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,21 +30,25 @@ type Subject struct {
 	Machine      *clusterv1.Machine
 	// Node is nil if it is not at hand. Its agent is then taken to be current.
 	Node *corev1.Node
-	// Installed is the digest of its configuration, or empty if that is not known.
-	Installed string
+	// CreatedWith is the digest of its first configuration, or empty if that is not known.
+	CreatedWith string
+}
+
+// Installed is the digest of the configuration that it has now, or empty if that is not known.
+func (s Subject) Installed() string {
+	return cmp.Or(s.Machine.Annotations[node.ConfigurationAnnotation], s.CreatedWith)
 }
 
 // Judgment is what an upgrade would have to do, or why it must not be made.
 type Judgment struct {
 	change.Change
 	Refusal string
+	// Unfinished says that an upgrade by the first release made a change that needs replacement.
+	Unfinished bool
 }
 
-// Installed returns the digest of the configuration that a Machine's node has, or nothing if that is not known.
-func (r *Resolver) Installed(ctx context.Context, machine *clusterv1.Machine) (string, error) {
-	if upgradedTo := machine.Annotations[node.ConfigurationAnnotation]; upgradedTo != "" {
-		return upgradedTo, nil
-	}
+// CreatedWith returns the digest of a Machine's first configuration, or nothing if that is not known.
+func (r *Resolver) CreatedWith(ctx context.Context, machine *clusterv1.Machine) (string, error) {
 	data, err := dataSecret(ctx, r.client, machine)
 	if data == nil && err == nil {
 		data, err = dataSecret(ctx, r.liveSecrets, machine)
@@ -64,7 +69,7 @@ func (r *Resolver) Judge(ctx context.Context, s Subject, to summary.Input) (Judg
 func (r *Resolver) JudgeStored(ctx context.Context, s Subject, digest string) (Judgment, error) {
 	to, err := r.summary(ctx, s.Machine, digest)
 	if errors.Is(err, summary.ErrMissing) {
-		digest = s.Installed
+		digest = s.Installed()
 		to, err = r.summary(ctx, s.Machine, digest)
 	}
 	return r.judge(ctx, s, digest, func() (summary.Summary, error) { return to, err })
@@ -75,30 +80,39 @@ func (r *Resolver) judge(ctx context.Context, s Subject, digest string, summariz
 		return Judgment{Refusal: why}, err
 	}
 	const unknown = "what the node has installed is not known, because Secret %s is gone or has been changed: restore it, or replace the Machine"
-	if s.Installed == "" {
+	if s.Installed() == "" {
 		return Judgment{Refusal: fmt.Sprintf(unknown, capi.KopsConfigName(s.Machine))}, nil
 	}
-	found, err := r.compare(ctx, s, digest, summarize)
+	found, err := r.compare(ctx, s, s.Installed(), digest, summarize)
 	if errors.Is(err, summary.ErrMissing) {
-		return Judgment{Refusal: fmt.Sprintf(unknown, summary.Name(s.Machine.Spec.ClusterName, s.Installed))}, nil
+		return Judgment{Refusal: fmt.Sprintf(unknown, summary.Name(s.Machine.Spec.ClusterName, s.Installed()))}, nil
 	} else if err != nil {
 		return Judgment{}, err
 	}
+	judgment := Judgment{Change: found}
+	if len(found.NeedsReplacement) == 0 && s.CreatedWith != s.Installed() {
+		sinceFirstBoot, err := r.compare(ctx, s, s.CreatedWith, digest, summarize)
+		if err != nil && !errors.Is(err, summary.ErrMissing) {
+			return Judgment{}, err
+		}
+		judgment.NeedsReplacement, judgment.Unfinished = sinceFirstBoot.NeedsReplacement, len(sinceFirstBoot.NeedsReplacement) > 0
+	}
 	understands := func(field string) bool { return s.Node == nil || protocol.Understands(s.Node.Annotations, field) }
 	agent := change.Agent{FollowsUpgrade: understands(protocol.FieldUpgrade), WaitsForPackages: understands(protocol.FieldApplyTimeout)}
-	return Judgment{Change: found, Refusal: found.Refusal(agent, s.ControlPlane.Spec.RepeatableHooks)}, nil
+	judgment.Refusal = judgment.Change.Refusal(agent, s.ControlPlane.Spec.RepeatableHooks)
+	return judgment, nil
 }
 
 // compare lets all Machines that are configured alike share one comparison.
-func (r *Resolver) compare(ctx context.Context, s Subject, digest string, summarize func() (summary.Summary, error)) (change.Change, error) {
-	key := [...]string{string(s.ControlPlane.UID), s.Installed, digest}
+func (r *Resolver) compare(ctx context.Context, s Subject, installed, digest string, summarize func() (summary.Summary, error)) (change.Change, error) {
+	key := [...]string{string(s.ControlPlane.UID), installed, digest}
 	if known, ok := r.changes.Get(key); ok {
 		return known.(change.Change), nil
 	}
 	to, err := summarize()
 	from := to
-	if err == nil && s.Installed != digest {
-		from, err = r.summary(ctx, s.Machine, s.Installed)
+	if err == nil && installed != digest {
+		from, err = r.summary(ctx, s.Machine, installed)
 	}
 	if err != nil {
 		return change.Change{}, err
