@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/utils/clock"
+	clocktesting "k8s.io/utils/clock/testing"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
@@ -87,7 +87,7 @@ func TestEachMachineMustBeAbleToFollow(t *testing.T) {
 		api := fake.NewClientBuilder().WithScheme(scheme).WithObjects(m, config).Build()
 		for digest, text := range map[string]string{"installed": "{}", "renamed": "useIPBasedNodeNames: true"} {
 			in := summary.Input{Configuration: node.Configuration{Digest: digest, BootConfig: []byte("{}")}, NodeupConfig: []byte(text)}
-			g.Expect(summary.Keeper{Client: api, Clock: clock.RealClock{}}.Keep(ctx, "c", controlPlane, in)).To(Succeed())
+			g.Expect(summary.Keeper{Client: api, Clock: &clocktesting.FakePassiveClock{}}.Keep(ctx, "c", controlPlane, in)).To(Succeed())
 		}
 		h := &hooks{client: api, targets: target.NewResolver(api, api, nil, nil)}
 		g.Expect(h.unfitMachine(ctx, controlPlane, &clusterv1.MachineSet{ObjectMeta: object}, bootstrapv1.KopsConfigSpec{})).To(MatchRegexp(why))
