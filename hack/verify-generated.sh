@@ -19,5 +19,7 @@ go mod tidy -diff
 go mod tidy -C hack/etcd -diff
 go mod tidy -C hack/fake-gcs-server -diff
 go mod tidy -C hack/capa -diff
+go mod tidy -C hack/containerd/old -diff
+go mod tidy -C hack/containerd/new -diff
 go mod tidy -C hack/gcp-webhooks -diff
 go mod tidy -C hack/tools -diff

@@ -6,7 +6,7 @@ set -euo pipefail
 version=$1 out=$2
 programs=(kubelet kubectl kubeadm kube-proxy kube-apiserver kube-controller-manager kube-scheduler)
 if [[ ${NODE_ONLY:-} ]]; then
-  programs=(kubelet kubectl)
+  programs=(kubelet kubectl kube-proxy)
 fi
 
 packages=("kubernetes-node=$version" "kubernetes-client=$version")

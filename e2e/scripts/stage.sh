@@ -44,9 +44,12 @@ make --silent bin/tools/{kops,nodeup,kops-controller,clusterctl,cluster-api-core
 # shellcheck disable=SC2016
 cached nodeup bin/tools/nodeup sh -c 'xz -0 --threads=0 <bin/tools/nodeup >"$0/nodeup.xz"'
 cached capa <(cat e2e/scripts/build-capa.sh e2e/manifests/capa/* hack/capa/go.mod) e2e/scripts/build-capa.sh
+containerd=e2e/scripts/build-containerd.sh
+cached old-containerd <(cat $containerd hack/containerd/old/go.mod) $containerd hack/containerd/old 1.4.0
+cached new-containerd <(cat $containerd hack/containerd/new/go.mod) $containerd hack/containerd/new 1.4.1
 cached released <(cat e2e/scripts/build-released.sh hack/released-source.sh) e2e/scripts/build-released.sh $released
-hack/progress.sh "Building the lab's services" go build -ldflags '-s -w' -o bin/tools/ ./e2e/cmd/lab-services
-cp --remove-destination bin/tools/{kops,kops-controller,clusterctl,cluster-api-core,kind,lab-services} "$state/bin"
+hack/progress.sh "Building the lab's services" go build -ldflags '-s -w' -o bin/tools/ ./e2e/cmd/...
+cp --remove-destination bin/tools/{kops,kops-controller,clusterctl,cluster-api-core,kind,lab-services,lab-network-agent} "$state/bin"
 ln -sfn ../cached/capa/capa "$state/bin/capa"
 ln -sfn "../repository/$version/capkops-linux-$arch" "$state/bin/capkops"
 

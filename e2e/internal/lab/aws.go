@@ -103,6 +103,7 @@ func (l *Lab) CreateOnAWS(ctx context.Context, spec AWSCluster) (KopsCluster, er
 			"create", "cluster", "--name", spec.Name, "--cloud=aws", "--zones=us-east-1a,us-east-1b,us-east-1c",
 			"--channel=" + FilesURL + "/" + channelPath, "--kubernetes-version=" + ReleaseURL + "/" + OldKubernetesVersion,
 			"--set=spec.assets.fileRepository=" + FilesURL, "--set=spec.cloudProvider.aws.binariesLocation=" + FilesURL + "/" + awsBinariesPath,
+			"--set=spec.containerd.skipInstall=true",
 		}, hostSettings, spec.Flags)...)
 		if err != nil {
 			return err

@@ -86,7 +86,7 @@ func published(path string) (File, error) {
 }
 
 func publishKubernetes(version, base string) error {
-	// Only the hosts' architecture is ever downloaded. nodeup imports kube-proxy.tar, which is how they get Image.
+	// Only the hosts' architecture is ever downloaded.
 	var errs []error
 	for _, arch := range architectures {
 		directory := "release/" + version + "/bin/linux/" + arch + "/"
@@ -98,8 +98,12 @@ func publishKubernetes(version, base string) error {
 			errs = append(errs, link(directory+program, source))
 		}
 		for _, image := range []string{"kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
-			_, err := Publish(directory+image+".docker_tag", []byte(version))
-			errs = append(errs, err, link(directory+image+".tar", "/lab/images/pause.tar"))
+			archive := "/lab/images/pause.tar"
+			if image == "kube-proxy" && arch == runtime.GOARCH {
+				archive = "/lab/worker-images/" + base + ".tar"
+			}
+			_, err := Publish(directory+image+".docker_tag", []byte(base))
+			errs = append(errs, err, link(directory+image+".tar", archive))
 		}
 	}
 	return errors.Join(errs...)
@@ -109,6 +113,7 @@ func publishReleases() error {
 	errs := []error{
 		publishKubernetes(OldKubernetesVersion, OldKubernetesVersion),
 		publishKubernetes(KubernetesVersion, KubernetesVersion),
+		OldRuntime.publish(), NewRuntime.publish(),
 		link(channelPath, "/lab/manifests/stable"),
 		link(agentPath(Version), releaseDir+"/"+agentFile),
 		link(agentPath(ReleasedVersion), releasedDir+"/capkops-agent"),

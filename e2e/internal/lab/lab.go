@@ -30,6 +30,8 @@ const (
 	InstanceGroup   = "nodes-main"
 	// Image is on every host. It is BusyBox, and sleeps unless it is given a command.
 	Image = "registry.k8s.io/pause:3.10.1"
+	// NetworkAgentImage is on every bare-metal host, and runs e2e/cmd/lab-network-agent.
+	NetworkAgentImage = "lab.invalid/network-agent:lab"
 	// Version is the release of capkops that the lab builds.
 	Version = "v0.1.0-lab"
 )

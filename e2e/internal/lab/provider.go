@@ -119,7 +119,7 @@ func (p provider) provision(ctx context.Context, infra *unstructured.Unstructure
 		if err := p.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: *machine.Spec.Bootstrap.DataSecretName}, &secret); err != nil {
 			return err
 		}
-		if _, err := host.create(ctx, "lab-host", secret.Data["value"]); err != nil {
+		if _, err := host.create(ctx, "lab-metal-host", secret.Data["value"]); err != nil {
 			return err
 		}
 	}

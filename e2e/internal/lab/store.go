@@ -26,7 +26,7 @@ var s3Environment = []string{
 
 // hostSettings are the flags of kops create cluster that the lab's hosts need on any cloud.
 var hostSettings = []string{
-	"--set=spec.ntp.managed=false", "--set=spec.updatePolicy=external", "--set=spec.containerd.skipInstall=true",
+	"--set=spec.ntp.managed=false", "--set=spec.updatePolicy=external",
 	"--set=spec.kubelet.failSwapOn=false", "--set=spec.kubelet.evictionHard=memory.available<100Mi",
 	"--set=spec.kubelet.imageGCHighThresholdPercent=100",
 }
@@ -78,13 +78,14 @@ func createStore(ctx context.Context) error {
 	_, err := Kops(ctx, append([]string{
 		"create", "cluster", "--name", KopsClusterName, "--cloud=metal", "--zones=main",
 		"--networking=calico", "--channel=none", "--kubernetes-version=" + ReleaseURL + "/" + KubernetesVersion,
-		"--set=spec.api.publicName=" + Address, "--set=spec.kubeProxy.enabled=false",
+		"--set=spec.api.publicName=" + Address,
+		// The size of the connection table is the machine's to set.
+		"--set=spec.kubeProxy.conntrackMaxPerCore=0",
 	}, hostSettings...)...)
 	if err != nil {
 		return err
 	}
-	_, err = Kops(ctx, "update", "cluster", "--yes")
-	return err
+	return NewRuntime.Use(ctx, containerdSettings)
 }
 
 func waitForPort(ctx context.Context, port string) error {

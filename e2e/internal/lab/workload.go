@@ -83,6 +83,7 @@ func (k KopsCluster) applyManifests(ctx context.Context) error {
 	if !k.onAWS() {
 		commands = append(commands,
 			workloadKubectl("apply", "--server-side", "-f", "/lab/manifests/kops.k8s.io_hosts.yaml", "-f", "/lab/manifests/metal.yaml"),
+			workloadKubectl("apply", "--server-side", "-f", "/lab/manifests/network-agent.yaml"),
 			workloadKubectl("wait", "--for=condition=Established", "--timeout=2m", "crd/hosts.kops.k8s.io"))
 	}
 	return runAll(ctx, commands...)
@@ -133,7 +134,7 @@ func (k KopsCluster) writeCredentials(ctx context.Context, apiAddresses []string
 		hosts   []string
 	}{
 		{"admin", pkix.Name{CommonName: "admin", Organization: []string{"system:masters"}}, nil},
-		{"kube-apiserver", pkix.Name{CommonName: "kubernetes-master"}, append(apiAddresses, "api.internal."+k.Name, "kubernetes.default")},
+		{"kube-apiserver", pkix.Name{CommonName: "kubernetes-master"}, append(apiAddresses, "api.internal."+k.Name, "kubernetes.default", "100.64.0.1")},
 		{"kops-controller", pkix.Name{CommonName: "system:serviceaccount:kube-system:kops-controller"}, []string{"kops-controller.internal." + k.Name}},
 	} {
 		pair, err := issue(&ca.primary, holder.subject, holder.hosts...)

@@ -1,0 +1,4 @@
+FROM lab-host
+RUN systemctl disable containerd.service \
+ && rm -r /etc/systemd/system/containerd.service /etc/containerd \
+ && dpkg --purge containerd runc
