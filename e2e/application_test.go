@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"slices"
+
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -58,8 +60,7 @@ func (c *cluster) waitForPods(name string, count int32) []corev1.Pod {
 		g.Expect(env.Workload.List(c.t.Context(), &pods, client.InNamespace(c.name), client.MatchingLabels{"app": name})).To(Succeed())
 		g.Expect(pods.Items).To(HaveLen(int(count)))
 		for _, pod := range pods.Items {
-			g.Expect(pod.DeletionTimestamp).To(BeNil())
-			g.Expect(pod.Status.Conditions).To(ContainElement(And(HaveField("Type", corev1.PodReady), HaveField("Status", corev1.ConditionTrue))))
+			g.Expect(isReady(pod)).To(BeTrue(), "%s: %+v", pod.Name, pod.Status)
 		}
 	}).Should(Succeed())
 	return pods.Items
@@ -77,4 +78,40 @@ func (c *cluster) protect(name string, minAvailable int) *policyv1.PodDisruption
 	}
 	NewWithT(c.t).Expect(env.Workload.Create(c.t.Context(), budget)).To(Succeed())
 	return budget
+}
+
+func (c *cluster) systemPods(g Gomega, name string) []corev1.Pod {
+	var pods corev1.PodList
+	g.Expect(env.Workload.List(c.t.Context(), &pods, client.InNamespace(metav1.NamespaceSystem), client.MatchingFields{"spec.nodeName": name})).To(Succeed())
+	return pods.Items
+}
+
+func (c *cluster) networkAgent(g Gomega, name string) (pod corev1.Pod) {
+	g.Expect(c.systemPods(g, name)).To(ContainElement(HaveField("Labels", HaveKeyWithValue("k8s-app", "network-agent")), &pod))
+	return pod
+}
+
+// addPod runs a container on a node's network, in a pod of its name that no drain evicts.
+func (c *cluster) addPod(nodeName string, container corev1.Container) {
+	c.t.Helper()
+	container.ImagePullPolicy = corev1.PullNever
+	NewWithT(c.t).Expect(env.Workload.Create(c.t.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.name, Name: container.Name, Labels: map[string]string{clusterv1.PodDrainLabel: "skip"}},
+		Spec:       corev1.PodSpec{NodeName: nodeName, HostNetwork: true, Containers: []corev1.Container{container}},
+	})).To(Succeed())
+}
+
+func (c *cluster) waitForPod(name string, ready bool) (pod corev1.Pod) {
+	c.t.Helper()
+	NewWithT(c.t).Eventually(func(g Gomega) {
+		g.Expect(env.Workload.Get(c.t.Context(), c.key(name), &pod)).To(Succeed())
+		g.Expect(isReady(pod)).To(Equal(ready), "%+v", pod.Status)
+	}).Should(Succeed())
+	return pod
+}
+
+func isReady(pod corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
+		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
+	})
 }

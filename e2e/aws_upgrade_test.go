@@ -43,7 +43,7 @@ func testAWSUpgrade(c awsCluster, machine clusterv1.Machine) {
 	g.Expect(c.certificate(g, name)).NotTo(Equal(certificate))
 
 	c.rebootAndExpect(machine, before, lab.KubernetesVersion)
-	g.Expect(c.boots(g, name)).To(Equal("2"))
+	g.Expect(c.boots(g, name)).To(Equal(2))
 	g.Expect(c.node(g, name).Status.Capacity.Pods().Value()).To(BeEquivalentTo(77))
 	c.waitForConfig(machine, bootstrapv1.UpToDateCondition, metav1.ConditionTrue)
 }

@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"strings"
+	"sync"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -102,6 +104,31 @@ func (c *cluster) in(t *testing.T) *cluster {
 	return &cluster{t: t, name: c.name, template: c.template}
 }
 
+// step is a subtest that shares its test's hosts.
+type step struct {
+	name string
+	run  func(*cluster)
+}
+
+// steps runs subtests in turn, and ends the test at the first that fails.
+func (c *cluster) steps(steps ...step) {
+	for _, s := range steps {
+		c.together(s)
+	}
+}
+
+// together runs subtests at once, which must each have their own hosts, and ends the test if one fails.
+func (c *cluster) together(steps ...step) {
+	var running sync.WaitGroup
+	for _, s := range steps {
+		running.Go(func() { c.t.Run(s.name, func(t *testing.T) { s.run(c.in(t)) }) })
+	}
+	running.Wait()
+	if c.t.Failed() {
+		c.t.FailNow()
+	}
+}
+
 func (c *cluster) key(name string) client.ObjectKey {
 	return client.ObjectKey{Namespace: c.name, Name: name}
 }
@@ -129,6 +156,13 @@ func (c *cluster) run(g Gomega, node, script string) string {
 	return out
 }
 
+// kubectl runs it on the workload cluster, and returns its standard output.
+func (c *cluster) kubectl(g Gomega, args ...string) string {
+	out, err := lab.Run(c.t.Context(), append([]string{"kubectl", "--kubeconfig=" + lab.WorkloadKubeconfig}, args...)...)
+	g.Expect(err).NotTo(HaveOccurred())
+	return out
+}
+
 // workers describes a MachineDeployment and its KopsConfigTemplate, which are both called name.
 type workers struct {
 	name     string
@@ -143,7 +177,7 @@ func (c *cluster) addWorkers(w workers) {
 	c.t.Helper()
 	config, deployment := c.template.ConfigTemplate.DeepCopy(), c.template.Deployment.DeepCopy()
 	config.Name, deployment.Name = w.name, w.name
-	w.config.InstanceGroup = config.Spec.Template.Spec.InstanceGroup
+	w.config.InstanceGroup = cmp.Or(w.config.InstanceGroup, config.Spec.Template.Spec.InstanceGroup)
 	config.Spec.Template.Spec = w.config
 	deployment.Annotations = w.annotations
 	deployment.Spec.Replicas = &w.replicas
@@ -192,6 +226,9 @@ func (c *cluster) waitForWorkers(name string) (machines []clusterv1.Machine) {
 			g.Expect(node.Status.Conditions).To(ContainElement(And(HaveField("Type", corev1.NodeReady), HaveField("Status", corev1.ConditionTrue))))
 			g.Expect(node.Status.NodeInfo.KubeletVersion).To(Equal(machine.Spec.Version))
 			c.run(g, node.Name, "test -e /run/cloud-init/result.json && [[ $(systemctl show -P SubState capkops-bootstrap) =~ dead|exited ]]")
+			if c.template != nil {
+				g.Expect(c.systemPods(g, node.Name)).To(And(HaveLen(2), HaveEach(Satisfy(isReady))), "kube-proxy and the network agent, on bare metal")
+			}
 		}
 		expectCondition(g, deployment.Status.Conditions, clusterv1.AvailableCondition, metav1.ConditionTrue)
 		g.Expect(deployment.Status.AvailableReplicas).To(Equal(deployment.Spec.Replicas))

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
@@ -27,7 +26,6 @@ func TestInstall(t *testing.T) {
 	t.Run("restricted", testRestricted)
 	t.Run("no store allowed", testStoreNotAllowed)
 	t.Run("handover", testHandover)
-	t.Run("runtime extension", testRuntimeExtension)
 
 	g.Expect(env.Install(t.Context(), lab.OwnCredentials...)).To(Succeed())
 	t.Run("own credentials", func(t *testing.T) {
@@ -64,16 +62,6 @@ func testStoreNotAllowed(t *testing.T) {
 	NewWithT(t).Eventually(func() string {
 		return c.waitForControlPlane(controlplanev1.StoreReadableCondition, metav1.ConditionFalse).Reason
 	}).Should(Equal(controlplanev1.StoreNotAllowedReason))
-}
-
-func testRuntimeExtension(t *testing.T) {
-	enableInPlaceUpdates(t)
-	// Cluster API writes the Discovered condition first, and the handlers in a second patch.
-	NewWithT(t).Eventually(func(g Gomega) []runtimev1.ExtensionHandler {
-		var extension runtimev1.ExtensionConfig
-		g.Expect(env.Management.Get(t.Context(), client.ObjectKey{Name: "capkops"}, &extension)).To(Succeed())
-		return extension.Status.Handlers
-	}).Should(ContainElements(HaveField("RequestHook.Hook", "CanUpdateMachineSet"), HaveField("RequestHook.Hook", "UpdateMachine")))
 }
 
 func testHandover(t *testing.T) {

@@ -51,17 +51,11 @@ func TestJoin(t *testing.T) {
 	c.addWorkers(workers{name: "failing", replicas: 1, config: bootstrapv1.KopsConfigSpec{
 		PreNodeupCommands: []string{"true", "exit 7", "touch /etc/too-far"},
 	}})
+	c.addPolicy("all", "100%")
 
-	for _, step := range []struct {
-		name string
-		run  func(*cluster)
-	}{
-		{"pinned", testPinned}, {"served", testServed}, {"failing command", testFailingCommand}, {"scale down", testScaleDown},
-	} {
-		if !t.Run(step.name, func(t *testing.T) { step.run(c.in(t)) }) {
-			return
-		}
-	}
+	c.steps(step{"pinned", testPinned}, step{"served", testServed}, step{"failing command", testFailingCommand}, step{"lab", testLab})
+	c.together(step{"served upgrade", testUpgradeServed}, step{"forged plan", testForgedPlan})
+	c.steps(step{"scale down", testScaleDown})
 }
 
 func testPinned(c *cluster) {

@@ -3,17 +3,22 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"testing"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/e2e/internal/lab"
 )
@@ -122,6 +127,99 @@ func (c *cluster) certificate(g Gomega, machine string) string {
 }
 
 // boots counts the boots of a host, as cloud-init has logged them.
-func (c *cluster) boots(g Gomega, machine string) string {
-	return strings.TrimSpace(c.run(g, machine, `grep -c "running 'init-local'" /var/log/cloud-init.log`))
+func (c *cluster) boots(g Gomega, machine string) int {
+	return strings.Count(c.run(g, machine, `grep "running 'init-local'" /var/log/cloud-init.log`), "\n")
+}
+
+// readStoreAgain spares the wait for the next refresh: another spelling of its URL is a new store to the manager.
+func (c *cluster) readStoreAgain() {
+	c.t.Helper()
+	controlPlane := get[controlplanev1.KopsManagedControlPlane](NewWithT(c.t), c, c.name)
+	url := lab.StateStore
+	if controlPlane.Spec.StateStore.URL == url {
+		url += "/"
+	}
+	c.patch(controlPlane, fmt.Sprintf(`{"spec":{"stateStore":{"url":%q}}}`, url))
+	NewWithT(c.t).Eventually(func(g Gomega) int64 {
+		return get[controlplanev1.KopsManagedControlPlane](g, c, c.name).Status.ObservedGeneration
+	}).Should(BeNumerically(">=", controlPlane.Generation))
+}
+
+func (c *cluster) rebootAndExpect(machine clusterv1.Machine, before *corev1.Node, version string) {
+	c.t.Helper()
+	g := NewWithT(c.t)
+	c.patch(&machine, annotation(node.RebootAnnotation, "afterwards"))
+	c.expectOutcome(machine.Name, "afterwards", bootstrapv1.OutcomeSucceeded)
+	c.expectNodeupFinished(before.Name)
+	g.Expect(c.node(g, before.Name).Status.NodeInfo.BootID).NotTo(Equal(before.Status.NodeInfo.BootID))
+	g.Expect(c.run(g, before.Name, "/usr/local/bin/kubelet --version")).To(ContainSubstring(version))
+	c.expectAt(machine, before.UID, version)
+}
+
+// watchNodes follows a property of every Node. The result stops it, and gives the values that each has had, by name.
+func watchNodes[T comparable](t *testing.T, property func(*corev1.Node) T) func() map[string][]T {
+	g := NewWithT(t)
+	ctx, stop := context.WithCancel(t.Context())
+	watch, err := env.Workload.Watch(ctx, &corev1.NodeList{})
+	g.Expect(err).NotTo(HaveOccurred())
+	result := make(chan map[string][]T, 1)
+	go func() {
+		values := map[string][]T{}
+		for event := range watch.ResultChan() {
+			if n, ok := event.Object.(*corev1.Node); ok {
+				values[n.Name] = slices.Compact(append(values[n.Name], property(n)))
+			}
+		}
+		result <- values
+	}()
+	return func() map[string][]T {
+		g.Expect(result).To(BeEmpty(), "the watch ended early")
+		stop()
+		return <-result
+	}
+}
+
+func (c *cluster) config(g Gomega, machine clusterv1.Machine) *bootstrapv1.KopsConfig {
+	return get[bootstrapv1.KopsConfig](g, c, machine.Spec.Bootstrap.ConfigRef.Name)
+}
+
+func (c *cluster) waitForDrift(machine clusterv1.Machine, says string) {
+	c.t.Helper()
+	NewWithT(c.t).Eventually(func(g Gomega) metav1.Condition {
+		return expectCondition(g, c.config(g, machine).Status.Conditions, bootstrapv1.UpToDateCondition, metav1.ConditionFalse)
+	}).Should(And(HaveField("Reason", bootstrapv1.DriftedReason), HaveField("Message", ContainSubstring(says))))
+}
+
+// addPolicy selects every Machine. The lab has no load balancer to wait for.
+func (c *cluster) addPolicy(name, maxUnavailable string) *bootstrapv1.KopsMaintenancePolicy {
+	c.t.Helper()
+	policy := &bootstrapv1.KopsMaintenancePolicy{
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.name, Name: name},
+		Spec:       bootstrapv1.KopsMaintenancePolicySpec{ClusterName: c.name, MaxUnavailable: new(intstr.Parse(maxUnavailable))},
+	}
+	policy.Spec.Drain.LoadBalancerDelay = &metav1.Duration{}
+	NewWithT(c.t).Expect(env.Management.Create(c.t.Context(), policy)).To(Succeed())
+	return policy
+}
+
+// waitForBoot waits until a Node reports its host's boot, and that is a later one.
+func (c *cluster) waitForBoot(name, earlier string) {
+	c.t.Helper()
+	NewWithT(c.t).Eventually(func(g Gomega) {
+		g.Expect(lab.Host(name).BootID(c.t.Context())).To(And(Not(Equal(earlier)), Equal(c.node(g, name).Status.NodeInfo.BootID)))
+	}).Should(Succeed())
+}
+
+// expectNodeupFinished looks for the word that only a whole run ends in: nodeup also exits with 0 when it stops early.
+func (c *cluster) expectNodeupFinished(name string) {
+	c.t.Helper()
+	g := NewWithT(c.t)
+	g.Expect(c.run(g, name, "systemctl show -P ActiveState kops-configuration")).NotTo(Equal("activating\n"))
+	g.Expect(c.run(g, name, "journalctl --boot --output=cat --identifier=nodeup | tail -n 5")).To(HaveSuffix("success\n"))
+}
+
+// waitForBaseline waits for the last thing that an agent writes at a first boot.
+func (c *cluster) waitForBaseline(name string) {
+	c.t.Helper()
+	NewWithT(c.t).Eventually(func(g Gomega) { c.run(g, name, "test -e /var/lib/capkops/baseline/files.json") }).Should(Succeed())
 }

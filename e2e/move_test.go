@@ -5,11 +5,11 @@ package e2e
 import (
 	"crypto/sha256"
 	"fmt"
-	"testing"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -18,44 +18,46 @@ import (
 	"github.com/capkops/capkops/e2e/internal/lab"
 )
 
-func TestMove(t *testing.T) {
-	g := NewWithT(t)
-	c := newCluster(t, withCredentialsSecret)
-	c.addWorkers(workers{name: "moved", replicas: 1})
-	before := c.waitForAgents("moved")[0]
+func testMove(c *cluster) {
+	g := NewWithT(c.t)
+	before := c.waitForAgents("nodes")[0]
 	c.annotateNode(before.Name, nodeapi.UpgradeAnnotation, "before")
 	c.expectOutcome(before.Name, "before", bootstrapv1.OutcomeSucceeded)
 	certificate := c.certificate(g, before.Name)
 	node := c.node(g, before.Status.NodeRef.Name)
 	secrets := c.secretDigests(g)
 	g.Expect(secrets).To(And(HaveKey(*before.Spec.Bootstrap.DataSecretName), HaveKey(c.name+"-kubeconfig"), HaveKey(lab.CredentialsSecret)))
+	results, packageRuns := c.record(g, before.Name).Results, c.countEvents(g, "PackagesPreparing")
+	g.Expect(results).To(ContainElement(HaveField("Request.ID", "before")))
 
 	c.move()
 
 	c.waitForControlPlane(controlplanev1.StoreReadableCondition, metav1.ConditionTrue)
 	c.waitForControlPlane(controlplanev1.AvailableCondition, metav1.ConditionTrue)
-	after := c.waitForWorkers("moved")[0]
+	var after clusterv1.Machine
+	g.Expect(c.waitForWorkers("nodes")).To(ContainElement(HaveField("Name", before.Name), &after))
 	g.Expect(after.UID).NotTo(Equal(before.UID), "the move makes each object anew")
-	g.Expect(after.Name).To(Equal(before.Name))
 	g.Expect(after.Spec).To(Equal(before.Spec))
 	config := get[bootstrapv1.KopsConfig](g, c, after.Spec.Bootstrap.ConfigRef.Name)
 	g.Expect(config.Status.DataSecretName).To(Equal(*before.Spec.Bootstrap.DataSecretName))
 	g.Expect(c.secretDigests(g)).To(Equal(secrets))
+	c.waitForGreeter("1.10.0", 2)
+	g.Expect(c.countEvents(g, "PackagesPreparing")).To(Equal(packageRuns))
 
-	c.scale("moved", 2)
-	g.Expect(c.waitForWorkers("moved")).To(ContainElement(HaveField("UID", after.UID)))
+	c.t.Log("The key and the finished requests have moved too")
+	g.Expect(c.record(g, after.Name).Results).To(Equal(results))
+	g.Expect(c.certificate(g, after.Name)).To(Equal(certificate))
+	c.patch(&after, annotation(nodeapi.UpgradeAnnotation, "after"))
+	c.expectOutcome(after.Name, "after", bootstrapv1.OutcomeSucceeded)
+	g.Expect(c.certificate(g, after.Name)).NotTo(Equal(certificate))
+
+	c.steps(step{"scale up", testPackageOnNewNode})
+	g.Expect(c.waitForWorkers("nodes")).To(ContainElement(HaveField("UID", after.UID)))
 	scaled := c.secretDigests(g)
 	for name, digest := range secrets {
 		g.Expect(scaled).To(HaveKeyWithValue(name, digest))
 	}
 	g.Expect(c.node(g, node.Name)).To(And(HaveField("UID", node.UID), HaveField("Status.NodeInfo.BootID", node.Status.NodeInfo.BootID)))
-
-	t.Log("The key and the finished requests have moved too")
-	g.Expect(c.record(g, after.Name).Results).To(ConsistOf(HaveField("Request.ID", "before")))
-	g.Expect(c.certificate(g, after.Name)).To(Equal(certificate))
-	c.patch(&after, annotation(nodeapi.UpgradeAnnotation, "after"))
-	c.expectOutcome(after.Name, "after", bootstrapv1.OutcomeSucceeded)
-	g.Expect(c.certificate(g, after.Name)).NotTo(Equal(certificate))
 }
 
 // move takes the Cluster out to a directory, and brings it back to an empty namespace and a new manager.

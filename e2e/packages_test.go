@@ -40,27 +40,23 @@ WantedBy=multi-user.target
 )
 
 func TestPackages(t *testing.T) {
-	c := newCluster(t)
-	c.addWorkers(workers{name: "nodes", replicas: 2, version: lab.KubernetesVersion})
+	c := newCluster(t, withCredentialsSecret)
+	c.addWorkers(workers{name: "nodes", replicas: 2})
+	c.addWorkers(workers{name: "late", version: lab.KubernetesVersion, config: bootstrapv1.KopsConfigSpec{
+		PreNodeupCommands: []string{"touch /run/hold-greeter"},
+	}})
+	c.addPolicy("all", "1")
 	g := NewWithT(t)
 	pristine := map[string]string{}
 	for _, machine := range c.waitForWorkers("nodes") {
-		g.Eventually(func(g Gomega) { c.run(g, machine.Name, "test -e /var/lib/capkops/reserve") }).Should(Succeed())
+		c.waitForBaseline(machine.Name)
 		pristine[machine.Name] = c.run(g, machine.Name, listFiles)
 	}
 
-	for _, step := range []struct {
-		name string
-		run  func(*cluster)
-	}{
-		{"install", testPackageInstall}, {"upgrade", testPackageUpgrade}, {"rollback", testPackageRollback},
-		{"move", testPackageMove}, {"new node", testPackageOnNewNode},
-		{"delete", func(c *cluster) { testPackageDelete(c, pristine) }},
-	} {
-		if !t.Run(step.name, func(t *testing.T) { step.run(c.in(t)) }) {
-			return
-		}
-	}
+	c.steps(
+		step{"install", testPackageInstall}, step{"upgrade", testPackageUpgrade}, step{"rollback", testPackageRollback},
+		step{"move", testMove},
+		step{"delete", func(c *cluster) { testPackageDelete(c, pristine) }})
 }
 
 func greeterVersion(g Gomega, version string, disruption bootstrapv1.PackageDisruption) bootstrapv1.PackageVersion {
@@ -189,24 +185,13 @@ func testPackageRollback(c *cluster) {
 	c.waitForGreeter("1.10.0", 2)
 }
 
-func testPackageMove(c *cluster) {
-	g := NewWithT(c.t)
-	runs := c.countEvents(g, "PackagesPreparing")
-	c.move()
-	c.waitForWorkers("nodes")
-	c.waitForGreeter("1.10.0", 2)
-	g.Expect(c.countEvents(g, "PackagesPreparing")).To(Equal(runs))
-}
-
 func testPackageOnNewNode(c *cluster) {
 	g, ctx := NewWithT(c.t), c.t.Context()
 	policy := &bootstrapv1.KopsMaintenancePolicy{
 		ObjectMeta: metav1.ObjectMeta{Namespace: c.name, Name: "paused"}, Spec: bootstrapv1.KopsMaintenancePolicySpec{ClusterName: c.name, Paused: true},
 	}
 	g.Expect(env.Management.Create(ctx, policy)).To(Succeed())
-	c.addWorkers(workers{name: "late", replicas: 1, version: lab.KubernetesVersion, config: bootstrapv1.KopsConfigSpec{
-		PreNodeupCommands: []string{"touch /run/hold-greeter"},
-	}})
+	c.scale("late", 1)
 	machine := c.waitForWorkers("late")[0]
 	g.Eventually(func(g Gomega) { c.run(g, machine.Name, "test -e /opt/greeter/www/greeting") }).Should(Succeed())
 	g.Expect(c.node(g, machine.Name).Spec.Taints).To(ContainElement(corev1.Taint{Key: node.PackagesTaint, Effect: corev1.TaintEffectNoSchedule}))

@@ -9,9 +9,9 @@ import (
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -22,10 +22,7 @@ import (
 func TestRollout(t *testing.T) {
 	g := NewWithT(t)
 	c := newCluster(t)
-	g.Expect(env.Management.Create(t.Context(), &bootstrapv1.KopsMaintenancePolicy{
-		ObjectMeta: metav1.ObjectMeta{Namespace: c.name, Name: "workers"},
-		Spec:       bootstrapv1.KopsMaintenancePolicySpec{ClusterName: c.name},
-	})).To(Succeed())
+	c.addPolicy("workers", "1")
 	machines := c.addMaintainable("workers", 3, lab.OldKubernetesVersion)
 	uids := c.nodeUIDs(g, machines)
 	c.deploy("web", 3, machines)
@@ -39,16 +36,26 @@ func TestRollout(t *testing.T) {
 
 	t.Log("A bad target stops at the first node")
 	publishBrokenKubelet(g)
+	const files = "sha256sum /usr/local/bin/kubelet /etc/sysconfig/kubelet /var/lib/kubelet/kubelet.conf /lib/systemd/system/kubelet.service " +
+		"/opt/kops/bin/nodeup /opt/kops/conf/kube_env.yaml /etc/capkops/agent.json /etc/capkops/nodeup/igconfig/node/*/nodeupconfig.yaml"
+	oldFiles := map[string]string{}
+	for _, machine := range machines {
+		oldFiles[machine.Name] = c.run(g, machine.Name, files)
+	}
 	g.Expect(roll(brokenVersion, "bad")).To(And(HaveField("State", bootstrapv1.RolloutHalted), HaveField("Message", ContainSubstring(brokenComplaint))))
-	touched := func(g Gomega) (count int) {
+	touched := func(g Gomega) (found []clusterv1.Machine) {
 		for _, machine := range machines {
 			if record := c.record(g, machine.Name); record.Run != nil || len(record.Results) > 0 {
-				count++
+				found = append(found, machine)
 			}
 		}
-		return count
+		return found
 	}
-	g.Consistently(touched, "5s").Should(Equal(1))
+	g.Consistently(touched, "5s").Should(HaveLen(1))
+	first := touched(g)[0]
+	g.Expect(c.expectOutcome(first.Name, "bad", bootstrapv1.OutcomeRolledBack)).To(ContainSubstring(brokenComplaint))
+	g.Expect(c.run(g, first.Name, files)).To(Equal(oldFiles[first.Name]))
+	c.expectAt(first, uids[first.Name], lab.OldKubernetesVersion)
 
 	t.Log("A good one goes through all")
 	g.Expect(roll(lab.KubernetesVersion, "good")).To(And(HaveField("State", bootstrapv1.RolloutCompleted), HaveField("Done", int32(3))))
@@ -98,6 +105,13 @@ func (c *cluster) watchReadyReplicas(name string) func() int32 {
 func TestInPlaceUpdate(t *testing.T) {
 	g := NewWithT(t)
 	enableInPlaceUpdates(t)
+	// Cluster API writes the Discovered condition first, and the handlers in a second patch.
+	g.Eventually(func(g Gomega) []runtimev1.ExtensionHandler {
+		var extension runtimev1.ExtensionConfig
+		g.Expect(env.Management.Get(t.Context(), client.ObjectKey{Name: "capkops"}, &extension)).To(Succeed())
+		return extension.Status.Handlers
+	}).Should(ContainElements(HaveField("RequestHook.Hook", "CanUpdateMachineSet"), HaveField("RequestHook.Hook", "UpdateMachine")))
+
 	c := newCluster(t)
 	c.addWorkers(workers{name: "workers", replicas: 2, version: lab.OldKubernetesVersion})
 	machines := c.waitForAgents("workers")

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -28,25 +27,25 @@ import (
 // to remove, and the next test has nothing to install.
 func TestUpgradeFromRelease(t *testing.T) {
 	g, ctx, started := NewWithT(t), t.Context(), time.Now()
-	step := func(what string) { t.Logf("%s (at %s)", what, time.Since(started).Round(time.Second)) }
+	note := func(what string) { t.Logf("%s (at %s)", what, time.Since(started).Round(time.Second)) }
 	g.Expect(env.InstallReleased(ctx)).To(Succeed())
 	expectManager(t, lab.ReleasedVersion)
 
-	step("The release provisions two nodes to upgrade, and one to leave alone")
+	note("The release provisions two nodes to upgrade, and one to leave alone")
 	c := declareClusterOf(t, lab.ReleasedVersion)
 	c.addWorkers(workers{name: "idle", replicas: 1, config: bootstrapv1.KopsConfigSpec{ConfigSource: bootstrapv1.ConfigSourceServed}})
 	machines := c.addMaintainable("workers", 2, lab.OldKubernetesVersion)
 	idle := c.waitForAgents("idle")[0]
 	c.waitForConfig(idle, bootstrapv1.UpToDateCondition, metav1.ConditionTrue)
 	uids := c.nodeUIDs(g, machines)
-	agentStates := watchAgentStates(t)
+	agentStates := watchNodes(t, func(n *corev1.Node) string { return n.Annotations[node.StateAnnotation] })
 	// A watch would not do for this: the API server ends those of a kind whose CRD changes.
 	idleUpToDateSince := func() time.Time {
 		return meta.FindStatusCondition(c.config(g, idle).Status.Conditions, bootstrapv1.UpToDateCondition).LastTransitionTime.Time
 	}
 	before := idleUpToDateSince()
 
-	step("Its manager stops while the first node is being changed")
+	note("Its manager stops while the first node is being changed")
 	c.patch(get[clusterv1.MachineDeployment](g, c, "workers"),
 		fmt.Sprintf(`{"metadata":{"annotations":{%q:%q,%q:"across"}}}`, node.VersionAnnotation, lab.KubernetesVersion, node.UpgradeAnnotation))
 	var first, second clusterv1.Machine
@@ -73,11 +72,11 @@ func TestUpgradeFromRelease(t *testing.T) {
 			client.RawPatch(types.MergePatchType, []byte(`{"status":{"targetConfiguration":null}}`)))).To(Succeed())
 	}
 
-	step("clusterctl upgrades capkops")
+	note("clusterctl upgrades capkops")
 	g.Expect(env.UpgradeManager(ctx)).To(Succeed())
 	expectManager(t, lab.Version)
 
-	step("The new manager finishes the rollout with the old agents")
+	note("The new manager finishes the rollout with the old agents")
 	g.Expect(c.waitForRollout("workers", "across")).To(And(HaveField("State", bootstrapv1.RolloutCompleted), HaveField("Done", int32(2))))
 	for _, machine := range machines {
 		c.expectOutcome(machine.Name, "across", bootstrapv1.OutcomeSucceeded)
@@ -90,7 +89,7 @@ func TestUpgradeFromRelease(t *testing.T) {
 	}
 	c.waitForControlPlane(controlplanev1.MaintainingCondition, metav1.ConditionFalse)
 
-	step("Each node was changed once, and the idle one never drifted")
+	note("Each node was changed once, and the idle one never drifted")
 	states := agentStates()
 	for _, machine := range machines {
 		applied := slices.DeleteFunc(slices.Clone(states[machine.Name]), func(state string) bool { return state != string(node.StateApplying) })
@@ -102,36 +101,9 @@ func TestUpgradeFromRelease(t *testing.T) {
 	g.Expect(idleUpToDateSince()).To(Equal(before))
 }
 
-func (c *cluster) config(g Gomega, machine clusterv1.Machine) *bootstrapv1.KopsConfig {
-	return get[bootstrapv1.KopsConfig](g, c, machine.Spec.Bootstrap.ConfigRef.Name)
-}
-
 func expectManager(t *testing.T, version string) {
 	t.Helper()
 	g, deployment := NewWithT(t), &appsv1.Deployment{}
 	g.Expect(env.Management.Get(t.Context(), lab.Manager, deployment)).To(Succeed())
 	g.Expect(deployment.Spec.Template.Spec.Containers[0].Image).To(HaveSuffix(":" + version))
-}
-
-// watchAgentStates follows every Node. The result stops it, and gives the states that each agent has had, by name.
-func watchAgentStates(t *testing.T) func() map[string][]string {
-	g := NewWithT(t)
-	ctx, stop := context.WithCancel(t.Context())
-	watch, err := env.Workload.Watch(ctx, &corev1.NodeList{})
-	g.Expect(err).NotTo(HaveOccurred())
-	result := make(chan map[string][]string, 1)
-	go func() {
-		states := map[string][]string{}
-		for event := range watch.ResultChan() {
-			if n, ok := event.Object.(*corev1.Node); ok {
-				states[n.Name] = slices.Compact(append(states[n.Name], n.Annotations[node.StateAnnotation]))
-			}
-		}
-		result <- states
-	}()
-	return func() map[string][]string {
-		g.Expect(result).To(BeEmpty(), "the watch ended early")
-		stop()
-		return <-result
-	}
 }

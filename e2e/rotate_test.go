@@ -7,9 +7,12 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
@@ -22,6 +25,14 @@ func TestRotateCA(t *testing.T) {
 	c := newCluster(t)
 	veteran := c.addMaintainable("veterans", 1, lab.KubernetesVersion)[0]
 	uid := c.node(g, veteran.Name).UID
+	policy := c.addPolicy("all", "100%")
+	// No run renews this pod, so it shows what would become of the DaemonSet's.
+	c.addPod(veteran.Name, corev1.Container{
+		Name: "never-renewed", Image: lab.NetworkAgentImage, Command: []string{"lab-network-agent", "--listen=127.0.0.1:9100"},
+		ReadinessProbe: &corev1.Probe{PeriodSeconds: 2, ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Host: "127.0.0.1", Port: intstr.FromInt(9100)}}},
+	})
+	c.waitForPod("never-renewed", true)
+	original := c.networkAgent(g, veteran.Name)
 	apply := func(verb string) {
 		t.Log("kops", verb, "keypair")
 		for _, command := range [][]string{{verb, "keypair", "kubernetes-ca"}, {"update", "cluster", "--yes"}} {
@@ -46,12 +57,24 @@ func TestRotateCA(t *testing.T) {
 		return c.addMaintainable(fmt.Sprint("recruit-", recruits), 1, lab.KubernetesVersion)[0]
 	}
 
+	allowDeletion := c.forbidDeletion(&original)
 	apply("create")
 	rollControlPlane()
 	expectStage(metav1.ConditionFalse, controlplanev1.CAStagedReason, veteran.Name)
 	c.annotateNode(veteran.Name, node.UpgradeAnnotation, "staged")
 	first := recruit()
+
+	t.Log("The host trusts the new CA, and its DaemonSet's pod does not yet")
+	g.Eventually(func(g Gomega) *bootstrapv1.MaintenanceRun { return c.record(g, veteran.Name).Run }).
+		Should(HaveField("Phase", bootstrapv1.PhaseRenewing))
+	c.readStoreAgain()
+	g.Consistently(func(g Gomega) metav1.Condition {
+		return expectCondition(g, get[controlplanev1.KopsManagedControlPlane](g, c, c.name).Status.Conditions, controlplanev1.CARotationSafeCondition, metav1.ConditionFalse)
+	}, "3s").Should(HaveField("Message", ContainSubstring(veteran.Name)))
+	allowDeletion()
 	c.expectOutcome(veteran.Name, "staged", bootstrapv1.OutcomeSucceeded)
+	renewed := c.networkAgent(g, veteran.Name)
+	g.Expect(renewed).To(And(Not(HaveField("UID", original.UID)), Satisfy(isReady)))
 	expectStage(metav1.ConditionTrue, controlplanev1.CAStagedReason, "safe to promote")
 
 	apply("promote")
@@ -62,18 +85,15 @@ func TestRotateCA(t *testing.T) {
 	second := recruit()
 	c.expectOutcome(veteran.Name, "promoted", bootstrapv1.OutcomeSucceeded)
 	expectStage(metav1.ConditionFalse, controlplanev1.CAPromotedReason, "upgrade or replace them: "+first.Name)
+	c.waitForPod("never-renewed", false)
+	c.waitForWorkers("veterans")
+	g.Expect(c.networkAgent(g, veteran.Name)).To(And(HaveField("UID", renewed.UID), Satisfy(isReady)), "a promotion changes no trust")
 
 	t.Log("From here a policy fixes drift automatically")
-	g.Expect(env.Management.Create(ctx, &bootstrapv1.KopsMaintenancePolicy{
-		ObjectMeta: metav1.ObjectMeta{Namespace: c.name, Name: "all"},
-		Spec: bootstrapv1.KopsMaintenancePolicySpec{
-			ClusterName: c.name, MaxUnavailable: new(intstr.FromString("100%")), Automatic: bootstrapv1.MaintenanceAutomatic{Drift: true},
-		},
-	})).To(Succeed())
+	c.patch(policy, `{"spec":{"automatic":{"drift":true}}}`)
 	expectStage(metav1.ConditionTrue, controlplanev1.CAPromotedReason, "safe to distrust")
 	c.waitForControlPlane(controlplanev1.MaintainingCondition, metav1.ConditionFalse)
 
-	policy := get[bootstrapv1.KopsMaintenancePolicy](g, c, "all")
 	c.patch(policy, `{"spec":{"paused":true}}`)
 	apply("distrust")
 	rollControlPlane()
@@ -85,5 +105,27 @@ func TestRotateCA(t *testing.T) {
 	for deployment, machine := range map[string]clusterv1.Machine{"veterans": veteran, "recruit-1": first, "recruit-2": second} {
 		g.Expect(c.waitForWorkers(deployment)).To(ConsistOf(HaveField("UID", machine.UID)))
 	}
+	g.Expect(c.networkAgent(g, veteran.Name).UID).NotTo(Equal(renewed.UID), "it trusted the old CA")
 	c.deploy("after", 1, []clusterv1.Machine{veteran})
+}
+
+// forbidDeletion has the API server keep a pod until the result is called.
+func (c *cluster) forbidDeletion(pod *corev1.Pod) (allow func()) {
+	g, ctx, meta := NewWithT(c.t), c.t.Context(), metav1.ObjectMeta{Name: c.name}
+	policy := &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: meta, Spec: admissionv1.ValidatingAdmissionPolicySpec{
+		MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{
+			ResourceNames: []string{pod.Name},
+			RuleWithOperations: admissionv1.RuleWithOperations{
+				Operations: []admissionv1.OperationType{admissionv1.Delete},
+				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
+			},
+		}}},
+		Validations: []admissionv1.Validation{{Expression: "false", Message: "the test keeps this pod"}},
+	}}
+	g.Expect(env.Workload.Create(ctx, policy)).To(Succeed())
+	g.Expect(env.Workload.Create(ctx, &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: meta, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+		PolicyName: policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
+	}})).To(Succeed())
+	g.Eventually(func() error { return env.Workload.Delete(ctx, pod, client.DryRunAll) }).Should(MatchError(ContainSubstring("the test keeps this pod")))
+	return func() { g.Expect(env.Workload.Delete(ctx, policy)).To(Succeed()) }
 }
