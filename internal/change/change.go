@@ -29,6 +29,8 @@ type Change struct {
 	RemovesStaticPods bool
 	// Installs names what nodeup will get from the host's package manager.
 	Installs []string
+	// RejectsServed says that until the upgrade the node's nodeup rejects what kops-controller serves.
+	RejectsServed bool
 }
 
 // Compare judges an upgrade of a node that has the installed configuration.
@@ -38,7 +40,7 @@ func Compare(installed, target summary.Summary) Change {
 	if err := cmp.Or(fromErr, toErr); err != nil {
 		return Change{NeedsReplacement: []string{"the summary of a configuration is damaged, so what would change is not known"}}
 	}
-	c := Change{OldTaints: from.taints()}
+	c := Change{OldTaints: from.taints(), RejectsServed: from.served() && to.served() && from.boot["NodeupConfigHash"] != to.boot["NodeupConfigHash"]}
 	if from.served() != to.served() {
 		changesSource(&c, "configSource", nil, nil)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/protocol"
 	"github.com/capkops/capkops/internal/summary"
+	"github.com/capkops/capkops/internal/test/firstboot"
 	"github.com/capkops/capkops/internal/test/teststore"
 )
 
@@ -176,5 +177,28 @@ func TestFlatcarNeedsUserDataThatRunsOnce(t *testing.T) {
 	unguarded := flatcar(rendered.KopsUserData)
 	f.Expect(unguarded.outcomeOf(node.UpgradeAnnotation, "one")).To(Equal("Refused: " + run.UserDataRefusal))
 	unguarded.expectUntouched()
+	f.Expect(unguarded.outcomeOf(node.RebootAnnotation, "harmless")).To(HavePrefix("Succeeded"))
+	f.annotate(unguarded.machine(), node.ConfigurationAnnotation, "what the first release upgraded it to")
+	f.Expect(unguarded.outcomeOf(node.RebootAnnotation, "undoes")).To(Equal("Refused: " + run.UserDataRefusal))
 	f.Expect(flatcar(rendered.UserData).outcomeOf(node.UpgradeAnnotation, "one")).To(HavePrefix("Succeeded"))
+}
+
+func TestAServedNodeIsRebootedOnlyWithWhatIsServed(t *testing.T) {
+	f := newFixture(t)
+	w, spec := f.worker(), bootstrapv1.KopsConfigSpec{ConfigSource: bootstrapv1.ConfigSourceServed}
+	config := get[bootstrapv1.KopsConfig](f, f.namespace, w.Node)
+	f.patch(config, `{"spec":{"configSource":%q}}`, spec.ConfigSource)
+	publishTarget := func() string {
+		target, err := firstboot.Configuration(f.ctx, bootstrap.Source{StateStore: f.store.URL(), ClusterName: f.store.ClusterName}, "", spec)
+		f.Expect(err).NotTo(HaveOccurred())
+		f.keepSummary(target)
+		f.patchStatus(config, `{"targetConfiguration":%q}`, target.Configuration.Digest)
+		return target.Configuration.Digest
+	}
+	f.annotate(w.dataSecret(), node.ConfigurationAnnotation, publishTarget())
+	f.Expect(w.outcomeOf(node.RebootAnnotation, "current")).To(HavePrefix("Succeeded"))
+	f.setInGroup("77", "KubeletConfig", "maxPods")
+	publishTarget()
+	f.Expect(w.outcomeOf(node.RebootAnnotation, "behind")).To(MatchRegexp("^Refused: .*upgrade the node first"))
+	f.Expect(w.Applied).To(HaveLen(1))
 }

@@ -26,8 +26,12 @@ func (ro *round) checkAutomatic(ctx context.Context, c *checked, work *run.Work)
 		return record.Waitf(bootstrapv1.WaitNodeModifiedReason, "Machine %s is not upgraded automatically, because %s: put that back, or annotate the Machine with %s=ID",
 			c.Name, strings.Join(edits, ", and "), node.UpgradeAnnotation), nil
 	}
+	installed, err := ro.Targets.Installed(ctx, c.machine)
+	if err != nil {
+		return record.Wait{}, err
+	}
 	target := drift.Installed{Digest: work.Configuration.Digest, Version: work.Configuration.KubernetesVersion, Upgraded: drift.LastUpgrade(&c.Record)}
-	if !schedule.FixesDrift(c.Request) || target.Digest != c.machine.Annotations[node.ConfigurationAnnotation] || len(drift.Differences(work.Node, target, nil)) > 0 {
+	if !schedule.FixesDrift(c.Request) || target.Digest != installed || len(drift.Differences(work.Node, target, nil)) > 0 {
 		return record.Wait{}, nil
 	}
 	outdated, err := ro.outdatedPods(ctx, c.NodeName)

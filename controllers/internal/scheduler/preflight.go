@@ -13,6 +13,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
@@ -87,7 +88,24 @@ func (ro *round) check(ctx context.Context, c *checked, fresh bool) schedule.Ver
 			return verdict
 		}
 	}
+	if run.KindOf(c.Request.Kind).Reboots(c.work) {
+		if verdict := ro.checkReboot(ctx, c); !verdict.Passed() {
+			return verdict
+		}
+	}
 	_, err := ro.scope.SigningKey(ctx)
+	return schedule.Verdict{Wait: waitFor(err)}
+}
+
+func (ro *round) checkReboot(ctx context.Context, c *checked) schedule.Verdict {
+	var why string
+	config, err := ro.readConfig(ctx, c)
+	if err == nil {
+		why, err = ro.Targets.RebootRefusal(ctx, target.Subject{ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node}, config)
+	}
+	if why != "" {
+		return schedule.Refuse(c.Request, why)
+	}
 	return schedule.Verdict{Wait: waitFor(err)}
 }
 

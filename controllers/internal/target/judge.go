@@ -12,6 +12,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
@@ -79,6 +80,28 @@ func (r *Resolver) JudgeStored(ctx context.Context, s Subject, digest string) (J
 		to, err = r.summary(ctx, s.Machine, digest)
 	}
 	return r.judge(ctx, s, digest, func() (summary.Summary, error) { return to, err })
+}
+
+// RebootRefusal says why the node would not come back from a reboot as it is, or nothing. It reads no store.
+func (r *Resolver) RebootRefusal(ctx context.Context, s Subject, config *bootstrapv1.KopsConfig) (string, error) {
+	if upgraded := s.Machine.Annotations[node.ConfigurationAnnotation] != ""; upgraded {
+		if why, err := r.hostRefusal(ctx, s); why != "" || err != nil {
+			return why, err
+		}
+	}
+	if config.Spec.ConfigSource != bootstrapv1.ConfigSourceServed {
+		return "", nil
+	}
+	var err error
+	if s.CreatedWith, err = r.CreatedWith(ctx, s.Machine); err != nil {
+		return "", err
+	}
+	judgment, err := r.JudgeStored(ctx, s, config.Status.TargetConfiguration)
+	if !judgment.RejectsServed {
+		return "", err
+	}
+	return "after a reboot its hooks would not run and its volumes not be mounted, because kops-controller now serves " +
+		"another configuration than its nodeup accepts: upgrade the node first, or replace the Machine", nil
 }
 
 func (r *Resolver) judge(ctx context.Context, s Subject, digest string, summarize func() (summary.Summary, error)) (Judgment, error) {

@@ -24,6 +24,8 @@ type Kind struct {
 	// NeedsTarget says that it brings the node to the configuration in the state store, so that
 	// its preflight checks resolve one and its rollouts hold a version.
 	NeedsTarget bool
+	// Reboots reports whether the work restarts the host.
+	Reboots func(Work) bool
 	// Blames, if set, names the packages that a failure halts. Otherwise it halts the request.
 	Blames func(*record.Run) []bootstrapv1.PackageChange
 
@@ -73,15 +75,15 @@ type Plan struct {
 
 var kinds = []Kind{
 	{
-		Name: bootstrapv1.MaintenanceUpgrade, Annotation: node.UpgradeAnnotation, NeedsTarget: true,
+		Name: bootstrapv1.MaintenanceUpgrade, Annotation: node.UpgradeAnnotation, NeedsTarget: true, Reboots: func(Work) bool { return false },
 		plan: planUpgrade, drains: always, renews: true, verify: verifyUpgrade, succeeded: readyAtVersion,
 	},
 	{
-		Name: bootstrapv1.MaintenanceReboot, Annotation: node.RebootAnnotation,
+		Name: bootstrapv1.MaintenanceReboot, Annotation: node.RebootAnnotation, Reboots: func(Work) bool { return true },
 		plan: planReboot, drains: always, verify: verifyReboot, succeeded: readyAtVersion,
 	},
 	{
-		Name: bootstrapv1.MaintenancePackages, Blames: blamedPackages,
+		Name: bootstrapv1.MaintenancePackages, Blames: blamedPackages, Reboots: packagesReboot,
 		plan: planPackages, drains: packagesDrain, note: notePackages, distrust: distrustPackages, verify: verifyPackages, succeeded: packagesInstalled,
 	},
 }

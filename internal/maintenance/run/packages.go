@@ -27,6 +27,10 @@ func packagesDrain(run *record.Run) bool {
 	return run.Packages.Disruption != bootstrapv1.DisruptionNone
 }
 
+func packagesReboot(work Work) bool {
+	return work.Packages.Disruption() == bootstrapv1.DisruptionReboot
+}
+
 func notePackages(r *record.Record, report node.Report) {
 	run := r.Run.Packages
 	if report.PackagesChanged {
