@@ -157,7 +157,9 @@ func TestAFailureCountsForAsLongAsItsRequestStays(t *testing.T) {
 func TestProgressOfManyRunsIsWrittenSeldomAndTheirEndAtOnce(t *testing.T) {
 	f := newFixture(t)
 	f.annotate(f.deployment(6), node.RebootAnnotation, "one")
-	f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{MaxUnavailable: new(intstr.FromInt(6))})
+	f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{
+		MaxUnavailable: new(intstr.FromInt(6)), Drain: bootstrapv1.MaintenanceDrain{LoadBalancerDelay: &metav1.Duration{}},
+	})
 	f.holdAll(node.StateApplying)
 	f.settle()
 	f.Expect(f.policyStatus().Nodes).To(And(HaveLen(6), HaveEach(HaveField("State", "Preparing"))))
