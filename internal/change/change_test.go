@@ -71,6 +71,7 @@ func TestFieldsThatNeedReplacement(t *testing.T) {
 		{`KubeProxy: {image: a}`, `KubeProxy: {image: a, proxyMode: ipvs}`, "proxyMode"},
 		{`packages: [a, b]`, `packages: [b, c]`, "package a is dropped"},
 		{`SysctlParameters: ["a.b = 1", "c=1"]`, `SysctlParameters: ["# a.b = 1", "c=2"]`, "sysctl a.b is dropped"},
+		{`FileAssets: [{path: /etc/sysctl.d/a.conf}]`, ``, "/etc/sysctl.d/a.conf is dropped"},
 		{``, `NTPUnmanaged: true`, "chrony"},
 		{`InstallCNIAssets: true`, ``, "CNI plugins"},
 		{`GVisor: {enabled: true}`, `GVisor: {enabled: false}`, "gVisor is turned off"},

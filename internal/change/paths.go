@@ -17,9 +17,12 @@ const (
 func (c *Change) comparePaths(from, to *configuration) {
 	kept := slices.Concat(to.nodeupPaths(), to.files)
 	c.Upgrade.RemovePaths = without(from.nodeupPaths(), kept)
-	c.RemovesStaticPods = slices.ContainsFunc(slices.Concat(c.Upgrade.RemovePaths, without(from.files, kept)), func(file string) bool {
-		return path.Dir(file) == path.Clean(from.KubeletConfig.PodManifestPath)
-	})
+	for _, file := range slices.Concat(c.Upgrade.RemovePaths, without(from.files, kept)) {
+		c.RemovesStaticPods = c.RemovesStaticPods || path.Dir(file) == path.Clean(from.KubeletConfig.PodManifestPath)
+		if path.Base(path.Dir(file)) == "sysctl.d" {
+			c.replace("%s is dropped, and the kernel would keep its values", file)
+		}
+	}
 }
 
 // nodeupPaths are the files that nodeup writes for this configuration, and not for every other
