@@ -5,10 +5,10 @@ package drift
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
@@ -22,18 +22,8 @@ const NeedsUpdateAnnotation = "kops.k8s.io/needs-update"
 // Installed is what a node's configuration says of its Node.
 type Installed struct {
 	Digest, Version string
-	// Upgraded is when it was last installed in place, or zero.
-	Upgraded time.Time
-}
-
-// LastUpgrade returns when the latest upgrade of a record succeeded, or zero.
-func LastUpgrade(r *record.Record) (at time.Time) {
-	for _, result := range r.Results {
-		if result.Request.Kind == bootstrapv1.MaintenanceUpgrade && result.Outcome == bootstrapv1.OutcomeSucceeded && result.Time.After(at) {
-			at = result.Time.Time
-		}
-	}
-	return at
+	// UpgradedNodeUID is as in the node's record.
+	UpgradedNodeUID types.UID
 }
 
 // Differences says how a Node differs from what is installed, other than by Edits.
@@ -44,7 +34,7 @@ func Differences(n *corev1.Node, installed Installed, outdated []OutdatedPod) (d
 	switch has := protocol.HostStatus(n.Annotations).Configuration; {
 	case has != "" && has != installed.Digest:
 		differences = append(differences, "its agent reports another configuration than the one that was installed")
-	case has == "" && !installed.Upgraded.IsZero() && n.CreationTimestamp.After(installed.Upgraded):
+	case has == "" && installed.UpgradedNodeUID != "" && installed.UpgradedNodeUID != n.UID:
 		differences = append(differences, "its Node has registered anew since its last upgrade, so the instance may have been made again from its first user data")
 	}
 	return append(differences, Pending(n, outdated)...)

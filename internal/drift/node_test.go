@@ -2,7 +2,6 @@ package drift
 
 import (
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -13,11 +12,10 @@ import (
 )
 
 func TestANodeThatIsNewerThanItsUpgradeMustConfirmIt(t *testing.T) {
-	g, upgraded := NewWithT(t), time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	installed := Installed{Digest: "d", Upgraded: upgraded}
-	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(upgraded.Add(-time.Hour))}}
+	g, installed := NewWithT(t), Installed{Digest: "d", UpgradedNodeUID: "first"}
+	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{UID: "first"}}
 	g.Expect(Differences(n, installed, nil)).To(BeEmpty())
-	n.CreationTimestamp.Time = upgraded.Add(time.Hour)
+	n.UID = "second"
 	g.Expect(Differences(n, installed, nil)).To(ConsistOf(ContainSubstring("registered anew")))
 	n.Annotations = map[string]string{node.ComponentAnnotationPrefix + "agent": "v1", node.HostAnnotation: `{"agent":"v1","configuration":"d"}`}
 	g.Expect(Differences(n, installed, nil)).To(BeEmpty())

@@ -113,6 +113,8 @@ type MaintenanceRecord struct {
 	Run *MaintenanceRun `json:"run,omitempty"`
 	// LastRunID is the ID of the latest run that has ended and left nothing in the workload cluster.
 	LastRunID string `json:"lastRunID,omitempty"`
+	// UpgradedNodeUID is that of the Node which the latest upgrade changed.
+	UpgradedNodeUID types.UID `json:"upgradedNodeUID,omitempty"`
 	// Broken says why the node is kept out of service after a run.
 	Broken string `json:"broken,omitempty"`
 	// Results are those of the latest requests, oldest first.

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -20,7 +19,6 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/drift"
-	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
@@ -37,17 +35,12 @@ func machineEffect(before, after *clusterv1.Machine) effect {
 		return effect{full: before.Generation != after.Generation || capi.HasBooted(before) ||
 			!maps.Equal(before.Annotations, after.Annotations) || !equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences)}
 	}
-	changed := annotationChanged(before, after, node.ConfigurationAnnotation, node.VersionManagedAnnotation) || !lastUpgrade(before).Equal(lastUpgrade(after))
+	changed := annotationChanged(before, after, node.ConfigurationAnnotation, node.VersionManagedAnnotation) || upgradedNode(before) != upgradedNode(after)
 	return effect{
 		full: changed || before.Generation != after.Generation || !capi.HasBooted(before) || before.Status.NodeRef != after.Status.NodeRef ||
 			!equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences),
 		delayed: changed || annotationChanged(before, after, bootstrapv1.MaintenanceAnnotation),
 	}
-}
-
-func lastUpgrade(machine *clusterv1.Machine) time.Time {
-	past, _ := record.Read(machine)
-	return drift.LastUpgrade(&past)
 }
 
 func nodeEffect(before, after *corev1.Node) effect {

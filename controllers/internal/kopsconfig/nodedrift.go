@@ -9,6 +9,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -38,9 +40,7 @@ func (r *Reconciler) judgeNode(ctx context.Context, s *scope, installed *bootstr
 		return reportProblem(s, r.nodeUnknown(ctx, s, name, err))
 	}
 	daemonPods := r.DaemonPods.State(s.clusterKey())
-	// The Maintaining condition tells of a damaged record.
-	past, _ := record.Read(s.machine)
-	has := drift.Installed{Digest: installed.Configuration.Digest, Version: installed.Configuration.KubernetesVersion, Upgraded: drift.LastUpgrade(&past)}
+	has := drift.Installed{Digest: installed.Configuration.Digest, Version: installed.Configuration.KubernetesVersion, UpgradedNodeUID: upgradedNode(s.machine)}
 	taints := drift.WithoutStartupTaints(installed.Taints, s.controlPlane.Spec.StartupTaints)
 	switch differences := slices.Concat(drift.Differences(n, has, daemonPods.Of(name)), drift.Edits(n, taints)); {
 	case len(differences) > 0:
@@ -57,6 +57,11 @@ func (r *Reconciler) judgeNode(ctx context.Context, s *scope, installed *bootstr
 		markUpToDate(s, installed)
 	}
 	return nil
+}
+
+func upgradedNode(machine *clusterv1.Machine) types.UID {
+	stored, _ := record.Read(machine) // The Maintaining condition tells of a damaged one.
+	return stored.UpgradedNodeUID
 }
 
 // judgePoolNodes looks for what kOps would replace a pool's nodes for, although their configuration is current.

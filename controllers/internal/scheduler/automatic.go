@@ -30,7 +30,7 @@ func (ro *round) checkAutomatic(ctx context.Context, c *checked, work *run.Work)
 	if err != nil {
 		return record.Wait{}, err
 	}
-	target := drift.Installed{Digest: work.Configuration.Digest, Version: work.Configuration.KubernetesVersion, Upgraded: drift.LastUpgrade(&c.Record)}
+	target := drift.Installed{Digest: work.Configuration.Digest, Version: work.Configuration.KubernetesVersion, UpgradedNodeUID: c.Record.UpgradedNodeUID}
 	if !schedule.FixesDrift(c.Request) || target.Digest != installed || len(drift.Differences(work.Node, target, nil)) > 0 {
 		return record.Wait{}, nil
 	}

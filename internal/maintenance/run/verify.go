@@ -17,6 +17,7 @@ func (s *step) verify() {
 	case doubt.IsZero() && rolledBack:
 		s.end(bootstrapv1.OutcomeRolledBack, s.run.Message)
 	case doubt.IsZero() && s.kind.renews:
+		s.Record.UpgradedNodeUID = s.Node.UID
 		s.enter(bootstrapv1.PhaseRenewing)
 	case doubt.IsZero():
 		s.returnToService()
