@@ -16,6 +16,8 @@ type HostStatus struct {
 	Modified []string `json:"modified,omitempty"`
 	// MoreModified counts the rest of them.
 	MoreModified int `json:"moreModified,omitempty"`
+	// Customized are the first few of the managed files that a hook or a command changed after they were written. An upgrade would undo that.
+	Customized []string `json:"customized,omitempty"`
 	// NodeupUnfinished says that nodeup has not run to its end since the host booted, so that hooks may not have run and volumes may not be mounted.
 	NodeupUnfinished bool `json:"nodeupUnfinished,omitempty"`
 }

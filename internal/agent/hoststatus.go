@@ -13,23 +13,18 @@ import (
 	"github.com/capkops/capkops/internal/version"
 )
 
-const (
-	// User data leaves the script, which the unit runs. It removes itself before the postNodeupCommands.
-	finishScript = "/etc/capkops/finish.sh"
-	finishUnit   = "capkops-bootstrap.service"
-
-	namedFiles = 10
-)
+const namedFiles = 10
 
 func (a *agent) hostStatus(ctx context.Context) (string, error) {
 	settings, _ := a.Settings() // Damaged settings are a modified file.
-	modified := a.Baseline.Modified()
+	modified, customized := a.Baseline.Modified(), a.Baseline.Customized()
 	named := min(len(modified), namedFiles)
 	status, err := json.Marshal(node.HostStatus{
 		Agent:         version.Version,
 		Understands:   []string{protocol.FieldUpgrade, protocol.FieldApplyTimeout},
 		Configuration: settings.Configuration,
 		Modified:      modified[:named], MoreModified: len(modified) - named,
+		Customized:       customized[:min(len(customized), namedFiles)],
 		NodeupUnfinished: a.Host.NodeupPending(ctx),
 	})
 	return string(status), err
@@ -42,10 +37,10 @@ func (a *agent) recordFirstBoot(ctx context.Context) (done bool, err error) {
 	if err != nil || settings.Configuration == "" || a.Baseline.HasConfiguration() {
 		return true, err
 	}
-	if a.Host.Exists(finishScript) {
+	if a.Host.Exists(host.FinishScript) {
 		return false, nil
 	}
-	if finish, err := a.Host.Status(ctx, finishUnit); err != nil || finish.Daemon || finish.Busy || finish.Failed {
+	if finish, err := a.Host.Status(ctx, host.FinishUnit); err != nil || finish.Daemon || finish.Busy || finish.Failed {
 		return false, err
 	}
 	for _, unit := range a.firstBootUnits(settings) {
@@ -53,7 +48,7 @@ func (a *agent) recordFirstBoot(ctx context.Context) (done bool, err error) {
 			return false, err
 		}
 	}
-	return true, a.Baseline.RecordConfiguration(settings)
+	return true, a.Baseline.RecordFirstBoot(settings)
 }
 
 // firstBootUnits includes the hooks for a while only, since one may never end.
@@ -69,7 +64,7 @@ func (a *agent) firstBootUnits(settings node.AgentSettings) []string {
 
 // forgetEarlierLife drops the baseline of a host that user data is setting up anew.
 func forgetEarlierLife(ctx context.Context, h host.Host) error {
-	if finish, err := h.Status(ctx, finishUnit); err != nil || !finish.Daemon {
+	if finish, err := h.Status(ctx, host.FinishUnit); err != nil || !finish.Daemon {
 		return err
 	}
 	return h.Remove(baseline.Path)

@@ -39,16 +39,15 @@ func TestHandEditsAreReportedAndLeftAlone(t *testing.T) {
 	m := newMachine(t).configured("first", "/tmp/script", "/etc/hosts")
 	m.put("/tmp/script", "gone at the next boot")
 	m.put("/etc/hosts", "127.0.0.1")
-	m.put(finishScript, "")
+	m.put(host.FinishScript, "")
 	m.powerOn().g.Eventually(m.hostStatus).Should(HaveField("Configuration", "first"))
 	m.g.Expect(protocol.Understands(m.node().Annotations, protocol.FieldUpgrade)).To(BeTrue())
 
-	t.Log("What the postNodeupCommands do is part of the baseline")
-	m.locked(func() { *m.unit(finishUnit) = unit{active: true, daemon: true} })
-	m.g.Expect(m.disk.Remove(finishScript)).To(Succeed())
+	t.Log("The baseline waits for the postNodeupCommands")
+	m.locked(func() { *m.unit(host.FinishUnit) = unit{active: true, daemon: true} })
+	m.g.Expect(m.disk.Remove(host.FinishScript)).To(Succeed())
 	m.g.Consistently(m.disk.Exists, "200ms").WithArguments(baseline.Path).Should(BeFalse())
-	m.put(host.KubeletConfig, "from a command")
-	m.locked(func() { m.unit(finishUnit).active = false })
+	m.locked(func() { m.unit(host.FinishUnit).active = false })
 	m.awaitBaseline()
 
 	m.g.Expect(m.disk.Remove("/tmp/script", "/etc/dropped.conf")).To(Succeed())
@@ -144,7 +143,7 @@ func TestHostThatIsSetUpAgainForgetsItsBaseline(t *testing.T) {
 	m.put(baseline.Path, "{}")
 	m.g.Expect(Install(t.Context(), h)).To(Succeed())
 	m.g.Expect(m.disk.Exists(baseline.Path)).To(BeTrue(), "the agent was installed by hand")
-	*m.unit(finishUnit) = unit{active: true, daemon: true}
+	*m.unit(host.FinishUnit) = unit{active: true, daemon: true}
 	m.g.Expect(Install(t.Context(), h)).To(Succeed())
 	m.g.Expect(m.disk.Exists(baseline.Path)).To(BeFalse())
 }

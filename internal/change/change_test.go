@@ -164,6 +164,14 @@ func TestRefusal(t *testing.T) {
 	}
 }
 
+func TestANodeWithCustomizedFilesIsRefused(t *testing.T) {
+	agent := change.Agent{FollowsUpgrade: true, WaitsForPackages: true, Customized: []string{"/etc/containerd/config.toml", "/etc/b"}}
+	for _, c := range []change.Change{{}, {Upgrade: node.Upgrade{HoldHooks: []string{"gpu.service"}}}, {Upgrade: node.Upgrade{RunHooks: []string{"new.service"}}}} {
+		NewWithT(t).Expect(c.Refusal(agent, []string{"gpu"})).To(And(
+			ContainSubstring("/etc/containerd/config.toml, /etc/b: replace the Machine"), ContainSubstring("containerd.configAdditions")))
+	}
+}
+
 func TestTheReleasesSummariesOpen(t *testing.T) {
 	g, opened := NewWithT(t), 0
 	for _, store := range released.Stores(t) {

@@ -6,14 +6,17 @@ import (
 	"strings"
 
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
-// Agent is what a node's agent can do. That of the first release can do neither.
+// Agent is what a node's agent says of itself and its host. That of the first release says nothing.
 type Agent struct {
 	// FollowsUpgrade says that it holds hooks back, and removes what is dropped.
 	FollowsUpgrade bool
 	// WaitsForPackages says that it does not end nodeup after a fixed time.
 	WaitsForPackages bool
+	// Customized is as in node.HostStatus.
+	Customized []string
 }
 
 // Refusal says why the change must not be made by this agent and what to do instead, or nothing.
@@ -23,6 +26,8 @@ func (c Change) Refusal(agent Agent, repeatableHooks []string) string {
 	switch {
 	case len(c.NeedsReplacement) > 0:
 		return ReplacementAdvice(c.NeedsReplacement)
+	case len(agent.Customized) > 0:
+		return protocol.CustomizedRefusal(list(agent.Customized))
 	case len(dropped) > 0 && !agent.FollowsUpgrade:
 		return fmt.Sprintf("the node's agent is too old to remove %s: %s", list(dropped), newAgentFirst)
 	case len(c.Installs) > 0 && !agent.WaitsForPackages:

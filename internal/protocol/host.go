@@ -26,3 +26,9 @@ func HostStatus(annotations map[string]string) node.HostStatus {
 func Understands(annotations map[string]string, field string) bool {
 	return slices.Contains(HostStatus(annotations).Understands, field)
 }
+
+// CustomizedRefusal says why a node with customized files is not upgraded, and what to do instead.
+func CustomizedRefusal(files string) string {
+	return "an upgrade would undo what a hook or a command has changed in " + files + ": replace the Machine, and for later upgrades " +
+		"first put the setting in the kOps spec (such as containerd.configAdditions), the KopsConfig's files or a drop-in"
+}

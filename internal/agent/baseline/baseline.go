@@ -39,6 +39,8 @@ type stored struct {
 	Configuration files `json:"configuration"`
 	// Packages are by name and digest, so those that an older agent has replaced do not count.
 	Packages map[string]files `json:"packages"`
+	// Customized are the paths of the Configuration that a hook or a command has changed.
+	Customized []string `json:"customized,omitempty"`
 }
 
 func packageKey(p journal.Package) string { return p.Name + "@" + p.Digest }
@@ -165,7 +167,7 @@ func (s *Store) load() (stored, error) {
 	} else if err != nil {
 		return result, err
 	}
-	result.Configuration = b.Configuration
+	result.Configuration, result.Customized = b.Configuration, b.Customized
 	installed, _ := journal.ReadPackages(s.Disk) // The next change of packages reports a damaged list.
 	for _, p := range installed {
 		if set, found := b.Packages[packageKey(p)]; found {

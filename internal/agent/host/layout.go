@@ -14,6 +14,12 @@ const (
 	NodeupUnit     = "kops-configuration.service"
 )
 
+// User data leaves the script, which the unit runs. It removes itself before the postNodeupCommands.
+const (
+	FinishScript = "/etc/capkops/finish.sh"
+	FinishUnit   = "capkops-bootstrap.service"
+)
+
 // Where the agent keeps things.
 const (
 	StateDir = "/var/lib/capkops"

@@ -20,8 +20,8 @@ import (
 	"github.com/capkops/capkops/internal/agent/host"
 )
 
-func (u *upgrade) writeSettings(context.Context) error {
-	settings := node.AgentSettings{
+func (u *upgrade) settings() node.AgentSettings {
+	return node.AgentSettings{
 		Format:        node.Format,
 		TrustedKeys:   u.to.TrustedKeys,
 		KopsVersion:   u.to.KopsVersion,
@@ -30,6 +30,10 @@ func (u *upgrade) writeSettings(context.Context) error {
 		Configuration: u.to.Digest,
 		NodeupPaths:   u.to.NodeupPaths,
 	}
+}
+
+func (u *upgrade) writeSettings(context.Context) error {
+	settings := u.settings()
 	// With none, the node could never be reached again.
 	if len(settings.TrustedKeys) == 0 {
 		old, err := u.Settings()

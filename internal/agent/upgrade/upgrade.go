@@ -24,8 +24,9 @@ type upgrade struct {
 	change node.Upgrade
 
 	// What earlier steps found.
-	from       node.AgentSettings
-	containerd host.Unit
+	from             node.AgentSettings
+	containerd       host.Unit
+	recordCustomized func() error
 }
 
 // Job returns the upgrade to a configuration.
@@ -35,6 +36,7 @@ func Job(env *job.Env, to *node.Configuration, change node.Upgrade) job.Job {
 	return job.Job{
 		Prepare: []job.Step{
 			{Doing: "checking the configuration", Do: u.check},
+			{Doing: "checking the managed files", Do: u.checkCustomized},
 			{Doing: "checking kops-controller", Do: u.checkSigner},
 			{Doing: "downloading nodeup", Do: u.stageNodeup},
 			{Doing: "downloading the agent", Do: u.stageAgent},
@@ -58,10 +60,12 @@ func Job(env *job.Env, to *node.Configuration, change node.Upgrade) job.Job {
 				}
 				return nil
 			}},
+			{Doing: "looking at the managed files", Do: u.watchFiles},
 			{Doing: "running the hooks", Do: u.runHooks},
 			{Doing: "starting the hooks that stopped with other units", Do: func(ctx context.Context) error { return u.resumeHooks(ctx, change.HoldHooks) }},
 			{Doing: "waiting for the node", Do: u.awaitNode},
 			{Doing: "checking the hooks", Do: u.checkHooks},
+			{Doing: "noting the files that the hooks changed", Do: u.noteCustomized},
 			{Doing: "releasing the hooks", Do: func(ctx context.Context) error { return u.unhold(ctx, hookUnits(change)) }},
 			{Doing: "noting that nodeup has run", Do: u.noteNodeupRan},
 		}, record...),
