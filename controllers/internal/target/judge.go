@@ -128,6 +128,9 @@ func (r *Resolver) judge(ctx context.Context, s Subject, digest string, summariz
 	}
 	understands := func(field string) bool { return s.Node == nil || protocol.Understands(s.Node.Annotations, field) }
 	agent := change.Agent{FollowsUpgrade: understands(protocol.FieldUpgrade), WaitsForPackages: understands(protocol.FieldApplyTimeout)}
+	if s.Node != nil {
+		agent.Customized = protocol.HostStatus(s.Node.Annotations).Customized
+	}
 	judgment.Refusal = judgment.Change.Refusal(agent, s.ControlPlane.Spec.RepeatableHooks)
 	return judgment, nil
 }
