@@ -86,6 +86,7 @@ func (b *bench) createCluster(ctx context.Context) error {
 
 func (b *bench) createPolicy(ctx context.Context, deployment string, spec bootstrapv1.KopsMaintenancePolicySpec) error {
 	spec.ClusterName, spec.Selector = clusterName, selecting(deployment)
+	spec.Drain.LoadBalancerDelay = &metav1.Duration{}
 	return b.API.Create(ctx, &bootstrapv1.KopsMaintenancePolicy{ObjectMeta: named(deployment), Spec: spec})
 }
 
