@@ -48,7 +48,7 @@ func TestDriftIsJudgedByTheNode(t *testing.T) {
 		f.Expect(api.Client.Status().Patch(f.ctx, n, client.RawPatch(client.Merge.Type(), fmt.Appendf(nil, `{"status":{"nodeInfo":{"kubeletVersion":%q}}}`, version)))).To(Succeed())
 	}
 
-	only("lacks the taint gpu:NoSchedule", "cilium")
+	only("kubectl taint --overwrite node "+n.Name+" gpu:NoSchedule", "cilium")
 	f.change(n, func() {
 		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: "gpu", Effect: corev1.TaintEffectNoSchedule})
 		report(`"modified":["/var/lib/kubelet/kubelet.conf"],"moreModified":2`)
@@ -77,6 +77,14 @@ func TestDriftIsJudgedByTheNode(t *testing.T) {
 	drifted("/cni-old is of an earlier revision")
 	f.Expect(api.Client.Delete(f.ctx, pod)).To(Succeed())
 	f.Eventually(upToDate).Should(isTrue())
+
+	f.change(n, func() { n.Annotations[node.FirstBootFailedAnnotation] = "postNodeupCommands[0] failed" })
+	f.Eventually(upToDate).Should(is(metav1.ConditionFalse, bootstrapv1.NodeFailedReason, "first boot"))
+	f.change(n, func() { n.Spec.Unschedulable = true })
+	f.change(w.machine, func() {
+		metav1.SetMetaDataAnnotation(&w.machine.ObjectMeta, bootstrapv1.MaintenanceAnnotation, `{"broken":"a pod crashes"}`)
+	})
+	f.Eventually(upToDate).Should(is(metav1.ConditionFalse, bootstrapv1.NodeFailedReason, "broken"))
 
 	f.Expect(api.Client.Delete(f.ctx, n)).To(Succeed())
 	f.Eventually(upToDate).Should(is(metav1.ConditionUnknown, bootstrapv1.NodeUnknownReason, "does not exist"))

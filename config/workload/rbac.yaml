@@ -17,7 +17,7 @@ rules:
     resources: [pods]
     verbs: [list, watch, delete]
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, services]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods/eviction]

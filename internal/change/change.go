@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -23,9 +24,9 @@ type Change struct {
 	NeedsReplacement []string
 
 	Upgrade node.Upgrade
-	// OldTaints are those of the installed configuration.
-	OldTaints []bootstrapv1.Taint
-	// RemovesStaticPods says that a static pod's manifest goes.
+	// OldTaints are those of the installed configuration, and DroppedTaints those of them that the target lacks.
+	OldTaints, DroppedTaints []bootstrapv1.Taint
+	// RemovesStaticPods says that a static pod's manifest goes or changes, and the pod's name may with it.
 	RemovesStaticPods bool
 	// Installs names what nodeup will get from the host's package manager.
 	Installs []string
@@ -41,6 +42,11 @@ func Compare(installed, target summary.Summary) Change {
 		return Change{NeedsReplacement: []string{"the summary of a configuration is damaged, so what would change is not known"}}
 	}
 	c := Change{OldTaints: from.taints(), RejectsServed: from.served() && to.served() && from.boot["NodeupConfigHash"] != to.boot["NodeupConfigHash"]}
+	for _, taint := range c.OldTaints {
+		if !slices.Contains(to.taints(), taint) {
+			c.DroppedTaints = append(c.DroppedTaints, taint)
+		}
+	}
 	if from.served() != to.served() {
 		changesSource(&c, "configSource", nil, nil)
 	}
@@ -72,7 +78,7 @@ func (c *Change) replace(format string, args ...any) {
 type configuration struct {
 	Assets              map[string][]string
 	EnableLifecycleHook bool
-	FileAssets          []struct{ Name, Path string }
+	FileAssets          []struct{ Name, Path, Content string }
 	Hooks               [][]hook
 	KubeletConfig       struct {
 		PodManifestPath string
@@ -86,10 +92,12 @@ type configuration struct {
 
 	fields, boot map[string]any
 	files        []string
+	// fileDigests are those of the files, by path.
+	fileDigests map[string]string
 }
 
 func parse(s summary.Summary) (*configuration, error) {
-	c := &configuration{fields: s.NodeupConfig(), boot: s.BootConfig(), files: s.Files()}
+	c := &configuration{fields: s.NodeupConfig(), boot: s.BootConfig(), files: slices.Sorted(maps.Keys(s.Files())), fileDigests: s.Files()}
 	if c.fields == nil || c.boot == nil {
 		return nil, summary.ErrMissing
 	}

@@ -119,7 +119,9 @@ func TestWhatChangesInPlace(t *testing.T) {
 		{`containerdConfig: {version: 1.7.30}`, `containerdConfig: {version: 2.1.6}`, change.Change{}},
 		{`Assets: {amd64: ["00@https://a/crictl-v1-linux-amd64.tar.gz"]}`, ``, removes("/opt/kops/bin/crictl", "/usr/local/bin/crictl")},
 		{`KubeletConfig: {taints: ["a=b:NoSchedule", "node.cluster.x-k8s.io/uninitialized:NoSchedule"]}`, ``,
-			change.Change{OldTaints: []bootstrapv1.Taint{{Key: "a", Value: "b", Effect: "NoSchedule"}}}},
+			change.Change{
+				OldTaints: []bootstrapv1.Taint{{Key: "a", Value: "b", Effect: "NoSchedule"}}, DroppedTaints: []bootstrapv1.Taint{{Key: "a", Value: "b", Effect: "NoSchedule"}},
+			}},
 	} {
 		NewWithT(t).Expect(compare(t, c.from, c.to)).To(Equal(c.want), "%+v", c)
 	}
@@ -132,8 +134,13 @@ func TestDroppedFiles(t *testing.T) {
 	between := func(from, to side) change.Change { return change.Compare(from.summary(t), to.summary(t)) }
 	g.Expect(between(asFile, none)).To(Equal(change.Change{RemovesStaticPods: true}))
 	g.Expect(between(asAsset, none)).To(Equal(change.Change{RemovesStaticPods: true, Upgrade: node.Upgrade{RemovePaths: []string{pod}}}))
-	g.Expect(between(asAsset, asFile)).To(BeZero())
-	g.Expect(between(asFile, asAsset)).To(BeZero())
+	withContent := func(content string) side {
+		return side{config: manifests + `, FileAssets: [{path: ` + pod + `, content: "` + content + `"}]`}
+	}
+	g.Expect(between(withContent(""), asFile)).To(BeZero())
+	g.Expect(between(asFile, withContent(""))).To(BeZero())
+	g.Expect(between(withContent("one"), withContent("renamed"))).To(Equal(change.Change{RemovesStaticPods: true}))
+	g.Expect(between(asFile, withContent("renamed"))).To(Equal(change.Change{RemovesStaticPods: true}))
 	g.Expect(between(side{files: []string{"/etc/capkops/nodeup/secrets/dockerconfig"}}, side{}).Upgrade.RemovePaths).To(ConsistOf("/root/.docker/config.json"))
 }
 
@@ -186,7 +193,7 @@ func TestTheReleasesSummariesOpen(t *testing.T) {
 			g.Expect(found.OldTaints).To(ContainElements(n.Spec.Taints))
 			g.Expect(stored.HasAgent()).To(Equal(len(n.Agent.Binaries) > 0 && n.Spec.Agent != bootstrapv1.AgentSkip))
 			for _, file := range n.Spec.Files {
-				g.Expect(stored.Files()).To(ContainElement(path.Clean(file.Path)))
+				g.Expect(stored.Files()).To(HaveKey(path.Clean(file.Path)))
 			}
 		}
 	}

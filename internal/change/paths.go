@@ -2,6 +2,7 @@ package change
 
 import (
 	"cmp"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -17,19 +18,37 @@ const (
 func (c *Change) comparePaths(from, to *configuration) {
 	kept := slices.Concat(to.nodeupPaths(), to.files)
 	c.Upgrade.RemovePaths = without(from.nodeupPaths(), kept)
+	after := to.contents()
+	for file, content := range from.contents() {
+		now, stays := after[file]
+		c.RemovesStaticPods = c.RemovesStaticPods || (path.Dir(file) == path.Clean(from.KubeletConfig.PodManifestPath) && (!stays || now != content))
+	}
 	for _, file := range slices.Concat(c.Upgrade.RemovePaths, without(from.files, kept)) {
-		c.RemovesStaticPods = c.RemovesStaticPods || path.Dir(file) == path.Clean(from.KubeletConfig.PodManifestPath)
 		if path.Base(path.Dir(file)) == "sysctl.d" {
 			c.replace("%s is dropped, and the kernel would keep its values", file)
 		}
 	}
 }
 
+// contents holds a digest for each file and file asset.
+func (c *configuration) contents() map[string]string {
+	contents := map[string]string{}
+	maps.Copy(contents, c.fileDigests)
+	for _, asset := range c.FileAssets {
+		contents[assetPath(asset.Name, asset.Path)] = asset.Content
+	}
+	return contents
+}
+
+func assetPath(name, given string) string {
+	return path.Join("/", cmp.Or(given, "/srv/kubernetes/assets/"+name))
+}
+
 // nodeupPaths are the files that nodeup writes for this configuration, and not for every other
 // that an upgrade can lead to.
 func (c *configuration) nodeupPaths() (paths []string) {
 	for _, asset := range c.FileAssets {
-		paths = append(paths, path.Join("/", cmp.Or(asset.Path, "/srv/kubernetes/assets/"+asset.Name)))
+		paths = append(paths, assetPath(asset.Name, asset.Path))
 	}
 	if slices.Contains(c.files, dockerConfig) {
 		paths = append(paths, rootDockerConfig)

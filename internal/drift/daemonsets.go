@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -118,8 +117,7 @@ func (d DaemonSets) RunsOn(name types.NamespacedName, n *corev1.Node) bool {
 	spec := &set.Spec.Template.Spec
 	selected, _ := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: *spec}).Match(n)
 	return selected && !slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
-		// The controller adds tolerations for most of Kubernetes's own taints, and the rest pass.
-		return !strings.HasPrefix(taint.Key, "node.kubernetes.io/") && repels(taint, spec)
+		return !IsConditionTaint(taint) && repels(taint, spec)
 	})
 }
 

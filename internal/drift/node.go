@@ -26,7 +26,7 @@ type Installed struct {
 	UpgradedNodeUID types.UID
 }
 
-// Differences says how a Node differs from what is installed, other than by Edits.
+// Differences says how a Node differs from what is installed, in the ways that any upgrade may fix.
 func Differences(n *corev1.Node, installed Installed, outdated []OutdatedPod) (differences []string) {
 	if version := n.Status.NodeInfo.KubeletVersion; version != "" && version != installed.Version {
 		differences = append(differences, fmt.Sprintf("its kubelet is at %s, not %s", record.TruncateTo(version, 64), installed.Version))
@@ -51,16 +51,23 @@ func Pending(n *corev1.Node, outdated []OutdatedPod) (pending []string) {
 	return pending
 }
 
-// Edits says what someone has changed on the node itself. An upgrade undoes these, so only a request may start one.
-func Edits(n *corev1.Node, taints []bootstrapv1.Taint) (edits []string) {
+// Edited says which files someone has changed on the host, or nothing. An upgrade undoes that, so only a request may start one.
+func Edited(n *corev1.Node) string {
 	if files := ModifiedFiles(n); files != "" {
-		edits = append(edits, "these files were changed on the host: "+files)
+		return "these files were changed on the host: " + files
 	}
-	if missing := missingTaints(n, taints); len(missing) > 0 {
-		edits = append(edits, fmt.Sprintf("it lacks the taint %s (if something removes that on purpose, list its key in the KopsManagedControlPlane's spec.startupTaints)",
-			strings.Join(missing, ", ")))
+	return ""
+}
+
+// LostTaints says which of its taints a Node lacks and what to do, or nothing. No upgrade sets such
+// a taint again: if it is a startup taint, that would take each node out of service for good.
+func LostTaints(n *corev1.Node, taints []bootstrapv1.Taint) string {
+	missing := missingTaints(n, taints)
+	if len(missing) == 0 {
+		return ""
 	}
-	return edits
+	return fmt.Sprintf("the Node lacks a taint that it is configured with: run kubectl taint --overwrite node %s %s, or, if something removes it on purpose, "+
+		"list its key in the KopsManagedControlPlane's spec.startupTaints", n.Name, strings.Join(missing, " "))
 }
 
 // Unfinished says that the node lacks the end of its boot, or nothing. A reboot fixes that.

@@ -27,6 +27,15 @@ func WithoutStartupTaints(taints []bootstrapv1.Taint, declared []string) []boots
 	})
 }
 
+// IsConditionTaint reports whether Kubernetes sets the taint for a Node's condition or cordon. A
+// DaemonSet's pods tolerate most of these without saying so, and the rest pass.
+func IsConditionTaint(taint corev1.Taint) bool {
+	return slices.Contains([]string{
+		corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable, corev1.TaintNodeNetworkUnavailable,
+		corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure,
+	}, taint.Key)
+}
+
 func toCore(taint bootstrapv1.Taint) corev1.Taint {
 	return corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)}
 }
@@ -46,6 +55,16 @@ func missingTaints(n *corev1.Node, taints []bootstrapv1.Taint) (missing []string
 		}
 	}
 	return missing
+}
+
+// TaintsOn names those of the taints that the Node has.
+func TaintsOn(n *corev1.Node, taints []bootstrapv1.Taint) (present []string) {
+	for _, taint := range taints {
+		if hasTaint(n, taint) {
+			present = append(present, new(toCore(taint)).ToString())
+		}
+	}
+	return present
 }
 
 // SetTaints gives a Node the wanted taints and takes the dropped ones away. A kubelet does so only when it registers.

@@ -48,12 +48,13 @@ func (s Summary) document(section string) map[string]any {
 	return document
 }
 
-// Files returns the paths of the files that capkops writes, but for the nodeup configuration.
-func (s Summary) Files() (paths []string) {
+// Files returns the fingerprints, by path, of the files that capkops writes, but for the nodeup configuration.
+func (s Summary) Files() map[string]string {
+	files := map[string]string{}
 	for _, match := range fileLine.FindAllSubmatch(s["files"], -1) {
-		paths = append(paths, string(match[1]))
+		files[string(match[1])] = string(Fingerprint.Find(match[0][len(match[1]):]))
 	}
-	return paths
+	return files
 }
 
 // Commands returns the fingerprints of the first-boot commands, under the names that a KopsConfig has for them.

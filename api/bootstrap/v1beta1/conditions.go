@@ -27,6 +27,8 @@ const (
 	ConfigurationUnknownReason = "ConfigurationUnknown"
 	// TemplateChangedReason says that the node has what its KopsConfig asks for, and a new one would get another KopsConfig.
 	TemplateChangedReason = "TemplateChanged"
+	// NodeFailedReason says that the node has its configuration, but that its first boot or a run has failed.
+	NodeFailedReason = "NodeFailed"
 	// NodeUnknownReason says that the Node or its DaemonSet pods cannot be read.
 	NodeUnknownReason = "NodeUnknown"
 	// WaitingForLaunchTemplateReason says that a pool would still launch instances with earlier data.

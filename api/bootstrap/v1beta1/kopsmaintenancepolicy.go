@@ -139,6 +139,14 @@ type MaintenanceSettle struct {
 	// +optional
 	Workloads *bool `json:"workloads,omitempty"`
 
+	// loadBalancerDelay is the time that load balancers need to take the node back. It is the least soak after a drain,
+	// if the cluster has a Service of type LoadBalancer or NodePort. The default is 5m.
+	// +optional
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=18
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}[hms]){1,3}$`
+	LoadBalancerDelay *metav1.Duration `json:"loadBalancerDelay,omitempty"`
+
 	// soak is how long all this must hold without a break. The default is 0s.
 	// +optional
 	// +kubebuilder:validation:Type=string

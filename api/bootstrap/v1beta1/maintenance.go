@@ -117,6 +117,10 @@ type MaintenanceRecord struct {
 	UpgradedNodeUID types.UID `json:"upgradedNodeUID,omitempty"`
 	// Broken says why the node is kept out of service after a run.
 	Broken string `json:"broken,omitempty"`
+	// BrokenPods are what must be healthy before a later run returns that node to service.
+	BrokenPods MaintenancePods `json:"brokenPods,omitzero"`
+	// Cleaned says that an upgrade has removed what those of the first release left on the host.
+	Cleaned bool `json:"cleaned,omitempty"`
 	// Results are those of the latest requests, oldest first.
 	Results []MaintenanceResult `json:"results,omitempty"`
 	// Sequence is that of the latest plan.
@@ -125,6 +129,12 @@ type MaintenanceRecord struct {
 	Owns MaintenanceMarks `json:"owns,omitzero"`
 	// Packages are those on the node.
 	Packages PackageRecord `json:"packages,omitzero"`
+}
+
+// MaintenancePods are some of a node's own pods.
+type MaintenancePods struct {
+	StaticPods []MaintenanceStaticPod `json:"staticPods,omitempty"`
+	DaemonSets []MaintenanceWorkload  `json:"daemonSets,omitempty"`
 }
 
 // MaintenanceMarks are what keeps pods and other controllers off a node.
@@ -192,6 +202,8 @@ type MaintenanceRun struct {
 	ModifiedFiles string `json:"modifiedFiles,omitempty"`
 	// ExcludedSince is since when the Node has been excluded from load balancers.
 	ExcludedSince metav1.Time `json:"excludedSince,omitzero"`
+	// LoadBalanced says that the cluster has Services for which a load balancer may send traffic to the node.
+	LoadBalanced bool `json:"loadBalanced,omitempty"`
 	// StaticPods are those that were healthy. RemovesStaticPods says that the run may take some away.
 	StaticPods        []MaintenanceStaticPod `json:"staticPods,omitempty"`
 	RemovesStaticPods bool                   `json:"removesStaticPods,omitempty"`
@@ -216,6 +228,8 @@ type MaintenanceRenewal struct {
 	Taints []Taint           `json:"taints,omitempty"`
 	// DroppedTaints are those that only the earlier configuration had.
 	DroppedTaints []Taint `json:"droppedTaints,omitempty"`
+	// Cleans says that the agent removes the hooks and files that have been dropped.
+	Cleans bool `json:"cleans,omitempty"`
 	// DaemonSets are those whose pods on the node are deleted.
 	DaemonSets []MaintenanceWorkload `json:"daemonSets,omitempty"`
 }

@@ -225,6 +225,13 @@ spec:
                     description: daemonSets waits for the node's DaemonSet pods to
                       be ready. The default is true.
                     type: boolean
+                  loadBalancerDelay:
+                    description: |-
+                      loadBalancerDelay is the time that load balancers need to take the node back. It is the least soak after a drain,
+                      if the cluster has a Service of type LoadBalancer or NodePort. The default is 5m.
+                    maxLength: 18
+                    pattern: ^([0-9]{1,5}[hms]){1,3}$
+                    type: string
                   soak:
                     description: soak is how long all this must hold without a break.
                       The default is 0s.

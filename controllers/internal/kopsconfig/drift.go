@@ -1,6 +1,7 @@
 package kopsconfig
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -44,9 +45,14 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 		return err
 	}
 	s.refusal = judgment.Refusal
-	fromTemplate, err := r.templateDifference(ctx, s, version.Value, described)
+	fromTemplate, edited, err := r.Targets.TemplateDifference(ctx, target.Template{
+		Reader: r.Client, ControlPlane: s.controlPlane, Config: s.config, Version: version.Value, Digest: described.Configuration.Digest,
+	})
 	if err != nil {
 		return err
+	}
+	if edited {
+		s.refusal = cmp.Or(s.refusal, "the KopsConfig differs from its template")
 	}
 	before := meta.FindStatusCondition(s.config.Status.Conditions, bootstrapv1.UpToDateCondition).DeepCopy()
 	if described.Configuration.Digest != subject.Installed() {
@@ -59,7 +65,7 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 		s.current = described
 		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason,
 			"an earlier upgrade could not make all of its change, and "+upgradeAdvice(s))
-	} else if err := r.judgeNode(ctx, s, described); err != nil {
+	} else if err := r.judgeNode(ctx, s, described, judgment.Leftovers); err != nil {
 		return err
 	}
 	r.reportTemplate(s, before, fromTemplate)

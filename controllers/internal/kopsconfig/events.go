@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -35,7 +34,7 @@ func machineEffect(before, after *clusterv1.Machine) effect {
 		return effect{full: before.Generation != after.Generation || capi.HasBooted(before) ||
 			!maps.Equal(before.Annotations, after.Annotations) || !equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences)}
 	}
-	changed := annotationChanged(before, after, node.ConfigurationAnnotation, node.VersionManagedAnnotation) || upgradedNode(before) != upgradedNode(after)
+	changed := annotationChanged(before, after, node.ConfigurationAnnotation, node.VersionManagedAnnotation) || historyOf(before) != historyOf(after)
 	return effect{
 		full: changed || before.Generation != after.Generation || !capi.HasBooted(before) || before.Status.NodeRef != after.Status.NodeRef ||
 			!equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences),
@@ -45,7 +44,7 @@ func machineEffect(before, after *clusterv1.Machine) effect {
 
 func nodeEffect(before, after *corev1.Node) effect {
 	changed := before.Status.NodeInfo.KubeletVersion != after.Status.NodeInfo.KubeletVersion ||
-		annotationChanged(before, after, node.CertificatesExpireAnnotation, node.HostAnnotation, run.AgentAnnotation, drift.NeedsUpdateAnnotation) ||
+		annotationChanged(before, after, node.CertificatesExpireAnnotation, node.HostAnnotation, run.AgentAnnotation, drift.NeedsUpdateAnnotation, node.FirstBootFailedAnnotation) ||
 		!slices.Equal(othersTaints(before), othersTaints(after))
 	return effect{
 		full:    changed || run.HasAgent(before) != run.HasAgent(after) || annotationChanged(before, after, clusterv1.MachineAnnotation, node.LabelsAnnotation),
@@ -56,7 +55,7 @@ func nodeEffect(before, after *corev1.Node) effect {
 // othersTaints leaves out those that come and go with each run.
 func othersTaints(n *corev1.Node) (taints []string) {
 	for _, taint := range n.Spec.Taints {
-		if taint.Key != run.ScheduledTaint.Key && !strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
+		if taint.Key != run.ScheduledTaint.Key && !drift.IsConditionTaint(taint) {
 			taints = append(taints, taint.ToString())
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -27,7 +28,7 @@ import (
 const toleratedFailures = 2
 
 // judgeNode reports whether the Node confirms the configuration that it is recorded to have.
-func (r *Reconciler) judgeNode(ctx context.Context, s *scope, installed *bootstrap.Node) error {
+func (r *Reconciler) judgeNode(ctx context.Context, s *scope, installed *bootstrap.Node, leftovers []string) error {
 	if !s.machine.Status.NodeRef.IsDefined() {
 		markUpToDate(s, installed)
 		return nil
@@ -40,15 +41,9 @@ func (r *Reconciler) judgeNode(ctx context.Context, s *scope, installed *bootstr
 		return reportProblem(s, r.nodeUnknown(ctx, s, name, err))
 	}
 	daemonPods := r.DaemonPods.State(s.clusterKey())
-	has := drift.Installed{Digest: installed.Configuration.Digest, Version: installed.Configuration.KubernetesVersion, UpgradedNodeUID: upgradedNode(s.machine)}
-	taints := drift.WithoutStartupTaints(installed.Taints, s.controlPlane.Spec.StartupTaints)
-	switch differences := slices.Concat(drift.Differences(n, has, daemonPods.Of(name)), drift.Edits(n, taints)); {
-	case len(differences) > 0:
-		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason,
-			fmt.Sprintf("the node is not as a new one would be: %s: %s", strings.Join(differences, "; "), upgradeAdvice(s)))
-	case drift.Unfinished(n) != "":
-		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, fmt.Sprintf(
-			"%s: read journalctl -u kops-configuration on the host, and annotate the Machine with %s=ID or replace it", drift.Unfinished(n), node.RebootAnnotation))
+	switch reason, message := whyNotUpToDate(s, n, installed, daemonPods.Of(name), leftovers); {
+	case reason != "":
+		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, reason, record.Truncate(message))
 	case daemonPods == nil:
 		return reportProblem(s, problem.Wait(bootstrapv1.NodeUnknownReason, "the manager is reading the workload cluster's DaemonSet pods"))
 	case daemonPods.Err != nil:
@@ -59,9 +54,43 @@ func (r *Reconciler) judgeNode(ctx context.Context, s *scope, installed *bootstr
 	return nil
 }
 
-func upgradedNode(machine *clusterv1.Machine) types.UID {
+func whyNotUpToDate(s *scope, n *corev1.Node, installed *bootstrap.Node, outdated []drift.OutdatedPod, leftovers []string) (reason, message string) {
+	past := historyOf(s.machine)
+	differences := drift.Differences(n, drift.Installed{
+		Digest: installed.Configuration.Digest, Version: installed.Configuration.KubernetesVersion, UpgradedNodeUID: past.upgradedNode,
+	}, outdated)
+	if len(leftovers) > 0 {
+		differences = append(differences, "an earlier upgrade has left behind "+record.Summarize(leftovers))
+	}
+	if edited := drift.Edited(n); edited != "" {
+		differences = append(differences, edited+" (no upgrade restores a KopsPackage's files: remove the package and add it again)")
+	}
+	lost := drift.LostTaints(n, drift.WithoutStartupTaints(installed.Taints, s.controlPlane.Spec.StartupTaints))
+	switch {
+	case lost != "":
+		return bootstrapv1.DriftedReason, strings.Join(append([]string{lost}, differences...), "; besides, ")
+	case len(differences) > 0:
+		return bootstrapv1.DriftedReason, fmt.Sprintf("the node is not as a new one would be: %s: %s", strings.Join(differences, "; "), upgradeAdvice(s))
+	case drift.Unfinished(n) != "":
+		return bootstrapv1.DriftedReason, fmt.Sprintf("%s: read journalctl -u kops-configuration on the host, and annotate the Machine with %s=ID or replace it",
+			drift.Unfinished(n), node.RebootAnnotation)
+	case past.broken:
+		return bootstrapv1.NodeFailedReason, "a run has left the node broken: the Maintaining condition says how"
+	case metav1.HasAnnotation(n.ObjectMeta, node.FirstBootFailedAnnotation):
+		return bootstrapv1.NodeFailedReason, "a command of its first boot has failed: run capkops doctor, or replace the Machine"
+	}
+	return "", ""
+}
+
+// history is what a Machine's record means for UpToDate.
+type history struct {
+	upgradedNode    types.UID
+	broken, cleaned bool
+}
+
+func historyOf(machine *clusterv1.Machine) history {
 	stored, _ := record.Read(machine) // The Maintaining condition tells of a damaged one.
-	return stored.UpgradedNodeUID
+	return history{upgradedNode: stored.UpgradedNodeUID, broken: stored.Broken != "", cleaned: stored.Cleaned}
 }
 
 // judgePoolNodes looks for what kOps would replace a pool's nodes for, although their configuration is current.

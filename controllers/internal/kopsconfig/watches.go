@@ -140,6 +140,20 @@ func (r *Reconciler) configsOfDeployment(ctx context.Context, deployment client.
 	return requests
 }
 
+func (r *Reconciler) configsOfTemplate(ctx context.Context, template client.Object) (requests []ctrl.Request) {
+	configs := &bootstrapv1.KopsConfigList{}
+	if err := r.Client.List(ctx, configs, client.InNamespace(template.GetNamespace()), client.UnsafeDisableDeepCopy); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Cannot list the KopsConfigs of a template", "KopsConfigTemplate", client.ObjectKeyFromObject(template))
+		return nil
+	}
+	for i := range configs.Items {
+		if config := &configs.Items[i]; target.ClonedFrom(config) == template.GetName() {
+			requests = append(requests, request(config.Namespace, config.Name)...)
+		}
+	}
+	return requests
+}
+
 func controllerName(object client.Object, kind string) string {
 	if owner := metav1.GetControllerOfNoCopy(object); owner != nil && owner.Kind == kind {
 		return owner.Name

@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
@@ -200,5 +201,47 @@ func TestAServedNodeIsRebootedOnlyWithWhatIsServed(t *testing.T) {
 	f.setInGroup("77", "KubeletConfig", "maxPods")
 	publishTarget()
 	f.Expect(w.outcomeOf(node.RebootAnnotation, "behind")).To(MatchRegexp("^Refused: .*upgrade the node first"))
+	f.Expect(w.Applied).To(HaveLen(1))
+}
+
+func TestWhatAnUpgradeByTheFirstReleaseLeftIsRemovedOnce(t *testing.T) {
+	f := newFixture(t)
+	w := f.worker()
+	f.setInGroup(`["old=true:NoSchedule"]`, "KubeletConfig", "taints")
+	f.setInGroup(`[[{"name":"old","manifest":"ExecStart=/bin/a"}],null]`, "Hooks")
+	f.setInGroup(`[{"name":"b","path":"/etc/b","content":"b"}]`, "FileAssets")
+	w.bootFromStore()
+	f.patch(w.node(), `{"spec":{"taints":[{"key":"old","value":"true","effect":"NoSchedule"}]}}`)
+	f.setInGroup(`null`, "KubeletConfig", "taints")
+	f.setInGroup(`[null,null]`, "Hooks")
+	f.setInGroup(`null`, "FileAssets")
+	upgraded, err := configurationIn(f.store, bootstrapv1.KopsConfigSpec{})
+	f.Expect(err).NotTo(HaveOccurred())
+	f.keepSummary(upgraded)
+	f.annotate(w.machine(), node.ConfigurationAnnotation, upgraded.Configuration.Digest)
+
+	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "old-agent")).To(HavePrefix("Succeeded"))
+	f.Expect(w.node().Spec.Taints).To(BeEmpty())
+	w.agentUnderstands(protocol.FieldUpgrade)
+	f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{Automatic: bootstrapv1.MaintenanceAutomatic{Drift: true}})
+	w.drift()
+	f.settle()
+	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "later")).To(HavePrefix("Succeeded"))
+	f.Expect(w.Applied).To(HaveExactElements(HaveField("Upgrade", BeZero()),
+		HaveField("Upgrade", node.Upgrade{RemoveHooks: []string{"old.service"}, RemovePaths: []string{"/etc/b"}}), HaveField("Upgrade", BeZero())))
+}
+
+func TestNoUpgradePassesOverAnEditOfTheTemplate(t *testing.T) {
+	f := newFixture(t)
+	w := f.worker()
+	template := &bootstrapv1.KopsConfigTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "workers"}}
+	template.Spec.Template.Spec.Files = []bootstrapv1.File{{Path: "/etc/taken-out-of-the-kopsconfig"}}
+	f.create(template)
+	config := get[bootstrapv1.KopsConfig](f, f.namespace, w.Node)
+	f.annotate(config, clusterv1.TemplateClonedFromNameAnnotation, template.Name)
+	f.annotate(config, clusterv1.TemplateClonedFromGroupKindAnnotation, "KopsConfigTemplate."+bootstrapv1.GroupVersion.Group)
+	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "as-the-kopsconfig-says")).To(HavePrefix("Succeeded"))
+	f.patch(template, `{"spec":{"template":{"spec":{"files":[{"path":"/etc/new"}]}}}}`)
+	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "edited")).To(MatchRegexp("^Refused: .*differs from KopsConfigTemplate workers.*copy the template"))
 	f.Expect(w.Applied).To(HaveLen(1))
 }

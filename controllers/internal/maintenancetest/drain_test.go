@@ -1,6 +1,7 @@
 package maintenancetest
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -207,6 +208,25 @@ func TestANodeLeavesItsLoadBalancersFirst(t *testing.T) {
 	f.after(time.Minute)
 	f.Expect(theirs.record()).To(ended(bootstrapv1.OutcomeSucceeded, ""))
 	f.Expect(theirs.node().Labels).To(HaveKeyWithValue(corev1.LabelNodeExcludeBalancers, ""))
+}
+
+func TestLoadBalancersGetTimeToTakeANodeBack(t *testing.T) {
+	f := newFixture(t)
+	deployment := f.deployment(2)
+	service := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "web"}, Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 80}}},
+	}
+	f.Expect(workloadAPI.Create(f.ctx, service)).To(Succeed())
+	t.Cleanup(func() { f.Expect(workloadAPI.Client.Delete(context.Background(), service)).To(Succeed()) })
+	f.annotate(deployment, node.RebootAnnotation, "one")
+	f.settle()
+	f.after(4 * time.Minute)
+	for _, w := range f.workers {
+		f.Expect(w.node().Labels).NotTo(HaveKey(corev1.LabelNodeExcludeBalancers))
+	}
+	f.Expect(f.applied()).To(Equal([]int{1, 0}))
+	f.after(time.Minute)
+	f.Expect(f.applied()).To(Equal([]int{1, 1}))
 }
 
 func TestNodesStillToGoHaveASoftTaint(t *testing.T) {

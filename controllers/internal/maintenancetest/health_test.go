@@ -47,6 +47,17 @@ func TestAStaticPodThatCrashesFailsTheRun(t *testing.T) {
 	f.Expect(first.record().Broken).NotTo(ContainSubstring("sick-before"))
 	f.Expect(first.cordoned()).To(BeTrue())
 	f.Expect(f.applied()).To(Equal([]int{1, 0}))
+
+	t.Log("To ask again does not excuse the pod, and to uncordon the node does")
+	first.OnApply = nil
+	f.annotate(first.machine(), node.UpgradeAnnotation, "again")
+	f.settle()
+	f.after(6 * time.Minute)
+	f.Expect(first.record().Results).To(And(HaveLen(2), HaveEach(HaveField("Outcome", bootstrapv1.OutcomeBroken))))
+	first.cordon(false)
+	f.settle()
+	first.expectInService()
+	f.Expect(first.record().BrokenPods).To(BeZero())
 }
 
 func TestAfterARebootStaticPodsMustBeReportedAfresh(t *testing.T) {

@@ -96,8 +96,23 @@ func TestARenewedPodThatFailsKeepsTheNodeOutOfService(t *testing.T) {
 	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade).State).To(Equal(bootstrapv1.RolloutHalted))
 	f.Expect(f.applied()).To(Equal([]int{1, 0}))
 
-	first.cordon(false)
+	t.Log("To ask again does not excuse the pod")
+	for _, annotation := range run.Annotations() {
+		f.annotate(first.machine(), annotation, "again")
+		f.settle()
+		f.after(10 * time.Minute)
+		f.Expect(first.record().Results).To(HaveEach(HaveField("Outcome", bootstrapv1.OutcomeBroken)))
+	}
+	f.Expect(f.applied()).To(Equal([]int{3, 0}))
+	f.Expect(first.node().Annotations).To(HaveKey(drift.NeedsUpdateAnnotation))
+
+	t.Log("A revision that works is the fix")
+	f.Expect(cni.Revise(f.ctx)).To(Succeed())
+	f.annotate(first.machine(), node.UpgradeAnnotation, "fixed")
 	f.settle()
+	f.setPodReady(first.start(cni, "cni-fixed"), corev1.ConditionTrue)
+	f.settle()
+	f.Expect(first.record()).To(And(HaveField("Broken", BeEmpty()), HaveField("BrokenPods", BeZero())))
 	first.expectInService()
 }
 
@@ -129,17 +144,31 @@ func TestAnUpgradeGivesTheNodeItsTaintsAndLabels(t *testing.T) {
 	w := f.worker()
 	f.patch(f.controlPlaneNow(), `{"spec":{"startupTaints":["example.com/warming-up"]}}`)
 	f.patch(get[bootstrapv1.KopsConfig](f, f.namespace, w.Node), `{"spec":{"taints":[{"key":"gpu","value":"new","effect":"NoSchedule"},
-		{"key":"node.cilium.io/agent-not-ready","effect":"NoExecute"},{"key":"example.com/warming-up","effect":"NoSchedule"}]}}`)
+		{"key":"node.cilium.io/agent-not-ready","effect":"NoExecute"},{"key":"example.com/warming-up","effect":"NoSchedule"},
+		{"key":"node.kubernetes.io/lifecycle","effect":"NoSchedule"}]}}`)
 	f.patch(w.node(), `{"spec":{"taints":[{"key":"gpu","value":"old","effect":"NoSchedule"},{"key":"theirs","effect":"PreferNoSchedule"}]}}`)
 	w.daemon("tolerant", appsv1.RollingUpdateDaemonSetStrategyType, toleratesAll)
-	w.daemon("intolerant", appsv1.RollingUpdateDaemonSetStrategyType)
+	w.daemon("intolerant", appsv1.RollingUpdateDaemonSetStrategyType, corev1.Toleration{Key: "gpu", Operator: corev1.TolerationOpExists})
 	f.annotate(w.node(), node.UpgradeAnnotation, "one")
 	f.settle()
 	f.Expect(w.record()).To(ended(bootstrapv1.OutcomeSucceeded, ""))
 	f.Expect(w.node().Spec.Taints).To(ConsistOf(
-		corev1.Taint{Key: "gpu", Value: "new", Effect: corev1.TaintEffectNoSchedule}, corev1.Taint{Key: "theirs", Effect: corev1.TaintEffectPreferNoSchedule}))
+		corev1.Taint{Key: "gpu", Value: "new", Effect: corev1.TaintEffectNoSchedule}, corev1.Taint{Key: "theirs", Effect: corev1.TaintEffectPreferNoSchedule},
+		corev1.Taint{Key: "node.kubernetes.io/lifecycle", Effect: corev1.TaintEffectNoSchedule}))
 	f.Expect(w.node().Labels).To(HaveKey("kops.k8s.io/instancegroup"))
 	f.Expect(f.pods()).To(ConsistOf("tolerant"), "a new node would not have the other")
+}
+
+func TestNoUpgradeSetsATaintThatTheNodeHasLost(t *testing.T) {
+	f := newFixture(t)
+	w := f.worker()
+	f.setInGroup(`["example.com/warming-up=true:NoSchedule"]`, "KubeletConfig", "taints")
+	w.bootFromStore()
+	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "one")).To(MatchRegexp("^Refused: .*kubectl taint .* example.com/warming-up=true:NoSchedule.*startupTaints"))
+	w.expectUntouched()
+	f.patch(f.controlPlaneNow(), `{"spec":{"startupTaints":["example.com/warming-up"]}}`)
+	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "two")).To(HavePrefix("Succeeded"))
+	f.Expect(w.node().Spec.Taints).NotTo(ContainElement(HaveField("Key", "example.com/warming-up")))
 }
 
 func (w *worker) reportHost(status string) {
@@ -174,4 +203,19 @@ func TestAPolicyRenewsPodsButUndoesNoEdit(t *testing.T) {
 	f.annotate(w.node(), node.UpgradeAnnotation, "two")
 	f.settle()
 	f.Expect(w.record().Results).To(ContainElement(And(HaveField("Request.ID", "two"), HaveField("Message", ContainSubstring("/etc/containerd/config.toml")))))
+	w.OnApply = func(*corev1.Node) { w.reportHost(`"modified":["/etc/of-a-package"]`) }
+	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "three")).To(MatchRegexp("still drifted.*/etc/of-a-package"))
+}
+
+func TestAPolicyUpgradesNoNodeThatOnlyNeedsAReboot(t *testing.T) {
+	f := newFixture(t)
+	w := f.worker()
+	f.patchStatus(w.node(), `{"nodeInfo":{"kubeletVersion":%q}}`, newVersion)
+	f.annotate(w.dataSecret(), node.ConfigurationAnnotation, w.targetDigest(newVersion))
+	f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{Automatic: bootstrapv1.MaintenanceAutomatic{Drift: true}})
+	w.reportHost(`"nodeupUnfinished":true`)
+	w.drift()
+	f.settle()
+	f.Expect(w.Plans).To(BeEmpty())
+	f.Expect(f.maintaining().Message).To(ContainSubstring(node.RebootAnnotation))
 }

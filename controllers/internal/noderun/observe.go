@@ -87,7 +87,7 @@ func (s *step) observeNode(ctx context.Context, seen *observation) (err error) {
 	}
 	switch phase := seen.Record.Run.Phase; {
 	case seen.NeedsRoom():
-		return cmp.Or(nodestate.Explain(s.checkPermissions(ctx, seen)), s.scope.AddRoom(ctx, &seen.Input))
+		return cmp.Or(nodestate.Explain(s.observeCluster(ctx, seen)), s.scope.AddRoom(ctx, &seen.Input))
 	case phase == bootstrapv1.PhaseDraining:
 		return nodestate.Explain(s.observeDrain(ctx, seen))
 	case phase == bootstrapv1.PhaseVerifying || phase == bootstrapv1.PhaseRenewing || phase == bootstrapv1.PhaseSettling:

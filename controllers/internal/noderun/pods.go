@@ -3,6 +3,7 @@ package noderun
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -15,8 +16,9 @@ import (
 
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinedrainrules,verbs=get;list;watch
 
-// checkPermissions reads, while the node is still in service, what a kubeconfig made for an earlier release may not.
-func (s *step) checkPermissions(ctx context.Context, seen *observation) error {
+// observeCluster comes before a drain. It also reads, while the node is still in service, all that
+// a kubeconfig made for an earlier release may not.
+func (s *step) observeCluster(ctx context.Context, seen *observation) error {
 	if !run.Drains(seen.Record.Run) {
 		return nil
 	}
@@ -27,6 +29,13 @@ func (s *step) checkPermissions(ctx context.Context, seen *observation) error {
 	if err := cached.List(ctx, &corev1.NamespaceList{}, client.Limit(1)); err != nil {
 		return fmt.Errorf("listing Namespaces: %w", err)
 	}
+	services := &corev1.ServiceList{}
+	if err := cached.List(ctx, services, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing Services: %w", err)
+	}
+	seen.LoadBalanced = slices.ContainsFunc(services.Items, func(service corev1.Service) bool {
+		return service.Spec.Type == corev1.ServiceTypeLoadBalancer || service.Spec.Type == corev1.ServiceTypeNodePort
+	})
 	_, err = workload.ReadDaemonSets(ctx, cached)
 	return err
 }
@@ -63,10 +72,12 @@ func (s *step) observeRecovery(ctx context.Context, seen *observation) error {
 			return err
 		}
 	}
-	switch current := seen.Record.Run; current.Phase {
-	case bootstrapv1.PhaseRenewing:
-		seen.DaemonSets, err = workload.ReadDaemonSets(ctx, cached)
-	case bootstrapv1.PhaseSettling:
+	if seen.NeedsDaemonSets() {
+		if seen.DaemonSets, err = workload.ReadDaemonSets(ctx, cached); err != nil {
+			return err
+		}
+	}
+	if current := seen.Record.Run; current.Phase == bootstrapv1.PhaseSettling {
 		if seen.Rules.Workloads {
 			seen.Unhealthy, err = drain.UnreadyWorkloads(ctx, cached, current.Workloads)
 		}

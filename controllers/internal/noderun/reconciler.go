@@ -187,7 +187,7 @@ func pollDelay(current *record.Run, seen *observation) time.Duration {
 	case current.Phase != bootstrapv1.PhaseSettling && current.Reason != bootstrapv1.WaitForWorkloadsReason:
 		return timeoutPoll
 	case !current.SoakingSince.IsZero():
-		return until(current.SoakingSince.Add(seen.Rules.Soak))
+		return until(current.SoakingSince.Add(run.Soak(current, seen.Rules)))
 	}
 	return max(minPodPoll, min(maxPodPoll, seen.Now.Sub(since)/4))
 }

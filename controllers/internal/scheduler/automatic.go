@@ -2,8 +2,6 @@ package scheduler
 
 import (
 	"context"
-	"slices"
-	"strings"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
@@ -21,17 +19,16 @@ func (ro *round) checkAutomatic(ctx context.Context, c *checked, work *run.Work)
 	if c.Request.Source != bootstrapv1.SourcePolicy {
 		return record.Wait{}, nil
 	}
-	kept := slices.DeleteFunc(drift.WithoutStartupTaints(work.Taints, work.StartupTaints), func(taint bootstrapv1.Taint) bool { return !slices.Contains(work.OldTaints, taint) })
-	if edits := drift.Edits(work.Node, kept); len(edits) > 0 {
+	if edited := drift.Edited(work.Node); edited != "" {
 		return record.Waitf(bootstrapv1.WaitNodeModifiedReason, "Machine %s is not upgraded automatically, because %s: put that back, or annotate the Machine with %s=ID",
-			c.Name, strings.Join(edits, ", and "), node.UpgradeAnnotation), nil
+			c.Name, edited, node.UpgradeAnnotation), nil
 	}
 	installed, err := ro.Targets.Installed(ctx, c.machine)
 	if err != nil {
 		return record.Wait{}, err
 	}
 	target := drift.Installed{Digest: work.Configuration.Digest, Version: work.Configuration.KubernetesVersion, UpgradedNodeUID: c.Record.UpgradedNodeUID}
-	if !schedule.FixesDrift(c.Request) || target.Digest != installed || len(drift.Differences(work.Node, target, nil)) > 0 {
+	if !schedule.FixesDrift(c.Request) || target.Digest != installed || len(drift.Differences(work.Node, target, nil)) > 0 || removes(work) {
 		return record.Wait{}, nil
 	}
 	outdated, err := ro.outdatedPods(ctx, c.NodeName)
@@ -42,6 +39,10 @@ func (ro *round) checkAutomatic(ctx context.Context, c *checked, work *run.Work)
 		return record.Waitf(bootstrapv1.WaitNodeModifiedReason, "on Machine %s %s: annotate it with %s=ID", c.Name, why, node.RebootAnnotation), nil
 	}
 	return record.Wait{Reason: bootstrapv1.WaitForDriftStatusReason, Message: "the drift is fixed, and the KopsConfig has yet to say so"}, nil
+}
+
+func removes(work *run.Work) bool {
+	return len(work.Upgrade.RemoveHooks)+len(work.Upgrade.RemovePaths) > 0 || len(drift.TaintsOn(work.Node, work.DroppedTaints)) > 0
 }
 
 // outdatedPods reads the pods afresh, since those that a run has just renewed may still be in a cache.

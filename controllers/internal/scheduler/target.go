@@ -16,6 +16,7 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
+	"github.com/capkops/capkops/internal/drift"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
@@ -137,6 +138,11 @@ func (ro *round) resolveTarget(ctx context.Context, c *checked) (schedule.Verdic
 	if err != nil {
 		return schedule.Verdict{}, err
 	}
+	// A KopsConfig that someone has edited asks for what it says. An edited template asks for what no upgrade would give.
+	template := target.Template{Reader: ro.readerFor(c), ControlPlane: controlPlane, Config: config, Version: version.Value, Digest: described.Configuration.Digest}
+	if difference, edited, err := ro.Targets.TemplateDifference(ctx, template); err != nil || (difference != "" && edited) {
+		return schedule.Refuse(c.Request, difference), err
+	}
 	work := c.work
 	work.Configuration, work.VersionManaged, work.Labels, work.Taints = &described.Configuration, version.Managed, described.Labels, described.Taints
 	return ro.checkChange(ctx, c, work, summary.Input{Configuration: described.Configuration, NodeupConfig: described.NodeupConfig, Spec: config.Spec})
@@ -148,7 +154,11 @@ func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to 
 	if err != nil || judgment.Refusal != "" {
 		return schedule.Refuse(c.Request, judgment.Refusal), err
 	}
-	work.Upgrade, work.OldTaints, work.RemovesStaticPods = judgment.Upgrade, judgment.OldTaints, judgment.RemovesStaticPods
+	work.Upgrade, work.DroppedTaints, work.RemovesStaticPods, work.Cleans = judgment.Upgrade, judgment.DroppedTaints, judgment.RemovesStaticPods, judgment.Cleans
+	kept := slices.DeleteFunc(drift.WithoutStartupTaints(work.Taints, work.StartupTaints), func(taint bootstrapv1.Taint) bool { return !slices.Contains(judgment.OldTaints, taint) })
+	if lost := drift.LostTaints(work.Node, kept); lost != "" {
+		return schedule.RefuseFor(c.Request, bootstrapv1.WaitNodeModifiedReason, lost), nil
+	}
 	if wait, err := ro.checkAutomatic(ctx, c, &work); err != nil || !wait.IsZero() || !c.HasSlot {
 		return schedule.Verdict{Wait: wait}, err
 	}
@@ -174,13 +184,16 @@ func (ro *round) judge(ctx context.Context, c *checked, to summary.Input) (judgm
 	return ro.Targets.Judge(ctx, subject, to)
 }
 
-func (ro *round) readConfig(ctx context.Context, c *checked) (*bootstrapv1.KopsConfig, error) {
-	var reader client.Reader = ro.State.Cached
+func (ro *round) readerFor(c *checked) client.Reader {
 	if c.fresh {
-		reader = ro.State.Live
+		return ro.State.Live
 	}
+	return ro.State.Cached
+}
+
+func (ro *round) readConfig(ctx context.Context, c *checked) (*bootstrapv1.KopsConfig, error) {
 	config := &bootstrapv1.KopsConfig{}
-	if err := reader.Get(ctx, client.ObjectKey{Namespace: c.machine.Namespace, Name: c.machine.Spec.Bootstrap.ConfigRef.Name}, config); err != nil {
+	if err := ro.readerFor(c).Get(ctx, client.ObjectKey{Namespace: c.machine.Namespace, Name: c.machine.Spec.Bootstrap.ConfigRef.Name}, config); err != nil {
 		return nil, fmt.Errorf("reading the Machine's KopsConfig: %w", err)
 	}
 	return config, nil

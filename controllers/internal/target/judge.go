@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +19,8 @@ import (
 	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/change"
+	"github.com/capkops/capkops/internal/drift"
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/protocol"
 	"github.com/capkops/capkops/internal/summary"
@@ -46,6 +49,10 @@ type Judgment struct {
 	Refusal string
 	// Unfinished says that an upgrade by the first release made a change that needs replacement.
 	Unfinished bool
+	// Leftovers names the hooks, files and taints that such an upgrade has dropped and not removed.
+	Leftovers []string
+	// Cleans says that the node's agent removes hooks and files.
+	Cleans bool
 }
 
 // CreatedWith returns the digest of a Machine's first configuration, or nothing if that is not known.
@@ -118,21 +125,41 @@ func (r *Resolver) judge(ctx context.Context, s Subject, digest string, summariz
 	} else if err != nil {
 		return Judgment{}, err
 	}
-	judgment := Judgment{Change: found}
+	understands := func(field string) bool { return s.Node == nil || protocol.Understands(s.Node.Annotations, field) }
+	agent := change.Agent{FollowsUpgrade: understands(protocol.FieldUpgrade), WaitsForPackages: understands(protocol.FieldApplyTimeout)}
+	judgment := Judgment{Change: found, Cleans: agent.FollowsUpgrade}
 	if len(found.NeedsReplacement) == 0 && s.CreatedWith != s.Installed() {
 		sinceFirstBoot, err := r.compare(ctx, s, s.CreatedWith, digest, summarize)
 		if err != nil && !errors.Is(err, summary.ErrMissing) {
 			return Judgment{}, err
 		}
 		judgment.NeedsReplacement, judgment.Unfinished = sinceFirstBoot.NeedsReplacement, len(sinceFirstBoot.NeedsReplacement) > 0
+		if stored, _ := record.Read(s.Machine); !stored.Cleaned {
+			judgment.addLeftovers(sinceFirstBoot, s.Node)
+		}
 	}
-	understands := func(field string) bool { return s.Node == nil || protocol.Understands(s.Node.Annotations, field) }
-	agent := change.Agent{FollowsUpgrade: understands(protocol.FieldUpgrade), WaitsForPackages: understands(protocol.FieldApplyTimeout)}
 	if s.Node != nil {
 		agent.Customized = protocol.HostStatus(s.Node.Annotations).Customized
 	}
 	judgment.Refusal = judgment.Change.Refusal(agent, s.ControlPlane.Spec.RepeatableHooks)
 	return judgment, nil
+}
+
+// addLeftovers asks no removal of an agent that cannot make it, since the upgrade that brings a newer one must go ahead.
+func (j *Judgment) addLeftovers(sinceFirstBoot change.Change, n *corev1.Node) {
+	hooks, paths := sinceFirstBoot.Upgrade.RemoveHooks, sinceFirstBoot.Upgrade.RemovePaths
+	j.Leftovers, j.DroppedTaints = slices.Concat(hooks, paths), slices.Concat(j.DroppedTaints, sinceFirstBoot.DroppedTaints)
+	if n != nil {
+		j.Leftovers = append(j.Leftovers, drift.TaintsOn(n, sinceFirstBoot.DroppedTaints)...)
+	}
+	if j.Cleans {
+		j.Upgrade.RemoveHooks, j.Upgrade.RemovePaths = union(j.Upgrade.RemoveHooks, hooks), union(j.Upgrade.RemovePaths, paths)
+		j.RemovesStaticPods = j.RemovesStaticPods || sinceFirstBoot.RemovesStaticPods
+	}
+}
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
 // compare lets all Machines that are configured alike share one comparison.

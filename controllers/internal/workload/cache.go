@@ -27,6 +27,8 @@ func dropBulk(object any) (any, error) {
 		o.ManagedFields, o.Status.Images = cordonOwners(o), nil
 	case *corev1.Namespace:
 		o.ManagedFields, o.Annotations = nil, nil
+	case *corev1.Service:
+		*o = corev1.Service{ObjectMeta: identity(&o.ObjectMeta), Spec: corev1.ServiceSpec{Type: o.Spec.Type}}
 	case *corev1.Pod:
 		meta := identity(&o.ObjectMeta)
 		meta.CreationTimestamp, meta.OwnerReferences = o.CreationTimestamp, o.OwnerReferences

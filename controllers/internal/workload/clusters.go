@@ -26,7 +26,7 @@ const (
 )
 
 // Connect keeps a connection to each adopted cluster. Of its objects it caches Nodes, a little of each
-// DaemonSet and its pods and, from its first drain on, Namespaces and the counts of ReplicaSets and StatefulSets.
+// DaemonSet and its pods and, from its first drain on, Namespaces, the types of Services and the counts of ReplicaSets and StatefulSets.
 func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurrency int) (clustercache.ClusterCache, error) {
 	admitted := &admission{kubeconfigs: checkedKubeconfigs{mgr.GetClient()}, watchFilter: watchFilter}
 	clusters, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{

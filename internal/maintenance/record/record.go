@@ -131,6 +131,7 @@ func ValidateRequest(request Request) error {
 // Equal reports whether two records say the same. It is quick for a node that has no run.
 func Equal(a, b *Record) bool {
 	return a.Broken == b.Broken && a.Sequence == b.Sequence && a.Owns == b.Owns && a.LastRunID == b.LastRunID && a.UpgradedNodeUID == b.UpgradedNodeUID &&
+		a.Cleaned == b.Cleaned && slices.Equal(a.BrokenPods.StaticPods, b.BrokenPods.StaticPods) && slices.Equal(a.BrokenPods.DaemonSets, b.BrokenPods.DaemonSets) &&
 		slices.Equal(a.Results, b.Results) && slices.Equal(a.Packages.Failures, b.Packages.Failures) &&
 		slices.EqualFunc(a.Packages.Installed, b.Packages.Installed, func(a, b bootstrapv1.InstalledPackage) bool { return a.Digest == b.Digest }) &&
 		(a.Waiting == b.Waiting || (a.Waiting != nil && b.Waiting != nil && *a.Waiting == *b.Waiting)) &&

@@ -24,6 +24,7 @@ func (s *step) end(outcome record.Outcome, message string) {
 	switch outcome {
 	case bootstrapv1.OutcomeBroken:
 		s.Record.Broken = s.run.Message
+		s.keepPods()
 	case bootstrapv1.OutcomeSucceeded:
 		s.Record.Broken = ""
 	}

@@ -31,6 +31,8 @@ type Rules struct {
 	Drain             bootstrapv1.DrainMode
 	LoadBalancerDelay time.Duration
 	DrainTimeout      time.Duration
+	// RejoinDelay is what load balancers need to take a node back.
+	RejoinDelay time.Duration
 	// ApplyTimeout is zero if it is left to the agent.
 	ApplyTimeout          time.Duration
 	DaemonSets, Workloads bool
@@ -62,8 +64,10 @@ type Observation struct {
 	OthersCordon bool
 	// Pods are the unfinished ones on the node. They are read while draining, and afterward if NeedsPods.
 	Pods []corev1.Pod
-	// DaemonSets are read while renewing.
+	// DaemonSets are read if NeedsDaemonSets.
 	DaemonSets drift.DaemonSets
+	// LoadBalanced is as in the run. It is read if NeedsRoom.
+	LoadBalanced bool
 	// Remaining, while draining, counts the pods that have yet to leave.
 	Remaining int
 	// Workloads, while draining, are those that have or had pods on the node.
@@ -80,7 +84,20 @@ func (in *Input) NeedsRoom() bool {
 // NeedsPods reports whether a run that has changed the host must see the node's pods.
 func (in *Input) NeedsPods() bool {
 	run := in.Record.Run
-	return len(run.StaticPods) > 0 || run.Phase == bootstrapv1.PhaseRenewing || (run.Phase == bootstrapv1.PhaseSettling && in.Rules.DaemonSets)
+	return len(run.StaticPods)+len(in.Record.BrokenPods.StaticPods) > 0 || in.NeedsDaemonSets() || (run.Phase == bootstrapv1.PhaseSettling && in.Rules.DaemonSets)
+}
+
+// NeedsDaemonSets reports whether it must see the DaemonSets too.
+func (in *Input) NeedsDaemonSets() bool {
+	return in.Record.Run.Phase == bootstrapv1.PhaseRenewing || len(in.Record.BrokenPods.DaemonSets) > 0
+}
+
+// Soak returns how long the node must be healthy before the next may leave service.
+func Soak(run *record.Run, rules Rules) time.Duration {
+	if run.LoadBalanced {
+		return max(rules.Soak, rules.RejoinDelay)
+	}
+	return rules.Soak
 }
 
 // EvictionsBegin returns when load balancers have had their time to drop the node, or zero if it is not excluded yet.

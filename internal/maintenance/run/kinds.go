@@ -4,7 +4,6 @@ package run
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,10 +49,12 @@ type Work struct {
 	Configuration  *node.Configuration
 	VersionManaged bool
 	Upgrade        node.Upgrade
-	// Labels and Taints are the Configuration's, and OldTaints those of the one that the node has.
-	Labels            map[string]string
-	Taints, OldTaints []bootstrapv1.Taint
-	// RemovesStaticPods says that the node's configuration has a static pod's manifest which the new one lacks.
+	// Labels and Taints are the Configuration's, and DroppedTaints those that only an earlier one had.
+	Labels                map[string]string
+	Taints, DroppedTaints []bootstrapv1.Taint
+	// Cleans is as in the run's renewal.
+	Cleans bool
+	// RemovesStaticPods says that a static pod's manifest goes or changes.
 	RemovesStaticPods bool
 	// StartupTaints are the keys that the cluster declares as such.
 	StartupTaints []string
@@ -135,9 +136,11 @@ func Drains(run *record.Run) bool { return KindOf(run.Request.Kind).drains(run) 
 func always(*record.Run) bool { return true }
 
 func planUpgrade(work Work) Plan {
-	dropped := slices.DeleteFunc(drift.WithoutStartupTaints(work.OldTaints, work.StartupTaints), func(old bootstrapv1.Taint) bool { return slices.Contains(work.Taints, old) })
 	return Plan{
-		renewal:           bootstrapv1.MaintenanceRenewal{Labels: work.Labels, Taints: drift.WithoutStartupTaints(work.Taints, work.StartupTaints), DroppedTaints: dropped},
+		renewal: bootstrapv1.MaintenanceRenewal{
+			Labels: work.Labels, Taints: drift.WithoutStartupTaints(work.Taints, work.StartupTaints),
+			DroppedTaints: drift.WithoutStartupTaints(work.DroppedTaints, work.StartupTaints), Cleans: work.Cleans,
+		},
 		removesStaticPods: work.RemovesStaticPods,
 		Body:              node.Body{Configuration: work.Configuration, Upgrade: work.Upgrade},
 		target:            bootstrapv1.MaintenanceTarget{Version: work.Configuration.KubernetesVersion, Digest: work.Configuration.Digest, Managed: work.VersionManaged},

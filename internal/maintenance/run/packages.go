@@ -18,7 +18,7 @@ func planPackages(work Work) Plan {
 	return Plan{
 		Body:              node.Body{Packages: body},
 		packages:          &bootstrapv1.PackageRun{Changes: work.Packages.Changes, Disruption: work.Packages.Disruption(), Birth: work.NewNode, KeepReady: body.KeepReady},
-		removesStaticPods: len(body.Remove) > 0,
+		removesStaticPods: true,
 		extraTime:         protocol.PackagesTimeLimit(body),
 	}
 }

@@ -62,10 +62,45 @@ func healthyStaticPods(pods []corev1.Pod, now time.Time) (healthy []bootstrapv1.
 	return healthy
 }
 
-// unhealthyStaticPods names those that were healthy before the host changed, and are not now.
-func (s *step) unhealthyStaticPods() (unhealthy []string) {
+// keepPods keeps a later run from excusing, as unhealthy before, the pods that this one has broken.
+func (s *step) keepPods() {
+	kept := &s.Record.BrokenPods
+	kept.StaticPods = withStaticPods(kept.StaticPods, s.run.StaticPods)
+	for _, set := range s.run.Renewal.DaemonSets {
+		if set.Ready > 0 && !slices.Contains(kept.DaemonSets, set) {
+			kept.DaemonSets = append(kept.DaemonSets, set)
+		}
+	}
+}
+
+func withStaticPods(pods, more []bootstrapv1.MaintenanceStaticPod) []bootstrapv1.MaintenanceStaticPod {
+	pods = slices.Clone(pods)
+	for _, pod := range more {
+		if !slices.ContainsFunc(pods, func(has bootstrapv1.MaintenanceStaticPod) bool {
+			return has.Namespace == pod.Namespace && has.Name == pod.Name
+		}) {
+			pods = append(pods, bootstrapv1.MaintenanceStaticPod{Namespace: pod.Namespace, Name: pod.Name})
+		}
+	}
+	return pods
+}
+
+// unhealthyPods names those that were healthy before this run or the one that broke the node, and are not now.
+func (s *step) unhealthyPods() []string {
+	if s.run.Outcome == bootstrapv1.OutcomeRolledBack {
+		return s.unhealthyStaticPods(s.run.StaticPods)
+	}
+	unhealthy := s.unhealthyStaticPods(withStaticPods(s.run.StaticPods, s.Record.BrokenPods.StaticPods))
+	// Their renewal is yet to come, and may be the fix.
+	if s.kind.renews && s.run.Phase == bootstrapv1.PhaseVerifying {
+		return unhealthy
+	}
+	return append(unhealthy, s.unhealthyDaemonSets(s.Record.BrokenPods.DaemonSets, func(*corev1.Pod) bool { return false })...)
+}
+
+func (s *step) unhealthyStaticPods(expected []bootstrapv1.MaintenanceStaticPod) (unhealthy []string) {
 	rebooted := s.Node.Status.NodeInfo.BootID != s.run.BootID
-	for _, before := range s.run.StaticPods {
+	for _, before := range expected {
 		var why string
 		switch i := slices.IndexFunc(s.Pods, func(pod corev1.Pod) bool { return pod.Namespace == before.Namespace && pod.Name == before.Name }); {
 		case i < 0 && s.run.RemovesStaticPods:

@@ -23,6 +23,7 @@ func (s *step) prepare() {
 		// Other nodes have gone down during the download.
 		s.cancel(bootstrapv1.OutcomePostponed, s.NoRoom)
 	case state == node.StatePrepared && s.kind.drains(s.run):
+		s.run.LoadBalanced = s.LoadBalanced
 		s.enter(bootstrapv1.PhaseDraining)
 	case state == node.StatePrepared:
 		s.allowApply()

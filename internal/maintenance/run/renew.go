@@ -65,8 +65,15 @@ func (in *Input) mustRenew(pod *corev1.Pod, run *record.Run) bool {
 }
 
 // unrenewed says which DaemonSets have yet to get a new pod. It must be healthy unless the old one was not.
-func (in *Input) unrenewed(run *record.Run) (pending []string) {
-	for _, set := range run.Renewal.DaemonSets {
+func (in *Input) unrenewed(run *record.Run) []string {
+	sets := slices.DeleteFunc(slices.Clone(run.Renewal.DaemonSets), func(set bootstrapv1.MaintenanceWorkload) bool {
+		return findDaemonSet(in.Record.BrokenPods.DaemonSets, types.NamespacedName{Namespace: set.Namespace, Name: set.Name}) >= 0
+	})
+	return in.unhealthyDaemonSets(slices.Concat(sets, in.Record.BrokenPods.DaemonSets), func(pod *corev1.Pod) bool { return in.mustRenew(pod, run) })
+}
+
+func (in *Input) unhealthyDaemonSets(sets []bootstrapv1.MaintenanceWorkload, outdated func(*corev1.Pod) bool) (pending []string) {
+	for _, set := range sets {
 		name, found := types.NamespacedName{Namespace: set.Namespace, Name: set.Name}, false
 		for i := range in.Pods {
 			pod := &in.Pods[i]
@@ -74,7 +81,7 @@ func (in *Input) unrenewed(run *record.Run) (pending []string) {
 				continue
 			}
 			found = true
-			if why := whyUnhealthy(pod, in.Now); in.mustRenew(pod, run) {
+			if why := whyUnhealthy(pod, in.Now); outdated(pod) {
 				pending = append(pending, fmt.Sprintf("outdated DaemonSet pod %s/%s has not ended", pod.Namespace, pod.Name))
 			} else if why != "" && set.Ready > 0 {
 				pending = append(pending, fmt.Sprintf("DaemonSet pod %s/%s %s", pod.Namespace, pod.Name, why))

@@ -17,7 +17,7 @@ func (s *step) verify() {
 	case doubt.IsZero() && rolledBack:
 		s.end(bootstrapv1.OutcomeRolledBack, s.run.Message)
 	case doubt.IsZero() && s.kind.renews:
-		s.Record.UpgradedNodeUID = s.Node.UID
+		s.Record.UpgradedNodeUID, s.Record.Cleaned = s.Node.UID, s.Record.Cleaned || s.run.Renewal.Cleans
 		s.enter(bootstrapv1.PhaseRenewing)
 	case doubt.IsZero():
 		s.returnToService()
@@ -33,7 +33,7 @@ func (s *step) verify() {
 }
 
 func (s *step) returnToService() {
-	s.Record.Broken = ""
+	s.Record.Broken, s.Record.BrokenPods = "", bootstrapv1.MaintenancePods{}
 	s.enter(bootstrapv1.PhaseSettling)
 }
 
@@ -51,7 +51,7 @@ func (s *step) doubt() record.Wait {
 	if why != "" {
 		return record.Wait{Reason: bootstrapv1.WaitForNodeStatusReason, Message: why}
 	}
-	return waitForPods(s.unhealthyStaticPods())
+	return waitForPods(s.unhealthyPods())
 }
 
 func waitForPods(unhealthy []string) record.Wait {
@@ -67,7 +67,7 @@ func (s *step) readyEnough() bool {
 }
 
 func (s *step) settle() {
-	overdue := s.overdue(s.Rules.SettleTimeout + s.Rules.Soak)
+	overdue := s.overdue(s.Rules.SettleTimeout + Soak(s.run, s.Rules))
 	if s.Record.Owns.Cordon || s.ReadError != "" {
 		if overdue && s.keepsFailing() {
 			s.end(bootstrapv1.OutcomeUnsettled, "the work is done, but the node's return to service could not be confirmed: "+s.run.Error)
@@ -85,13 +85,16 @@ func (s *step) settle() {
 	if s.run.SoakingSince.IsZero() {
 		s.run.SoakingSince = record.Timestamp(s.Now)
 	}
-	if until := s.run.SoakingSince.Add(s.Rules.Soak); s.Now.Before(until) {
+	if until := s.run.SoakingSince.Add(Soak(s.run, s.Rules)); s.Now.Before(until) {
 		s.wait(bootstrapv1.WaitSoakingReason, "soaking until "+until.UTC().Format(time.RFC3339))
 		return
 	}
 	message := s.kind.succeeded(s.Node)
-	if edited := s.run.ModifiedFiles; edited != "" && drift.ModifiedFiles(s.Node) == "" {
-		message += "; this undid what had been changed on the host in " + edited
+	switch before, now := s.run.ModifiedFiles, drift.ModifiedFiles(s.Node); {
+	case now != "":
+		message += "; it has still drifted, since this run does not write these files, which were changed on the host: " + now
+	case before != "":
+		message += "; this undid what had been changed on the host in " + before
 	}
 	s.end(bootstrapv1.OutcomeSucceeded, message)
 }

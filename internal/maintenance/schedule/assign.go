@@ -167,7 +167,7 @@ func (d *Decision) recordAtRest(m *member) record.Record {
 	r.Packages.Failures, r.Results = c.currentFailures(m), m.withDismissals()
 	// Someone has fixed the node and uncordoned it.
 	if r.Broken != "" && m.Object != nil && run.Ready(m.Object) && !m.Object.Spec.Unschedulable && !m.leaving() {
-		r.Broken, r.Owns = "", bootstrapv1.MaintenanceMarks{}
+		r.Broken, r.BrokenPods, r.Owns = "", bootstrapv1.MaintenancePods{}, bootstrapv1.MaintenanceMarks{}
 	}
 	return r
 }

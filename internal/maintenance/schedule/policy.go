@@ -17,8 +17,10 @@ import (
 
 const (
 	defaultLoadBalancerDelay = 5 * time.Second
-	defaultDrainTimeout      = 15 * time.Minute
-	defaultSettleTimeout     = 10 * time.Minute
+	// An AWS Network Load Balancer takes minutes to register a target.
+	defaultRejoinDelay   = 5 * time.Minute
+	defaultDrainTimeout  = 15 * time.Minute
+	defaultSettleTimeout = 10 * time.Minute
 )
 
 // policy is a KopsMaintenancePolicy, parsed at one moment.
@@ -110,6 +112,7 @@ func (m *member) rules() run.Rules {
 		settle := p.Spec.Settle
 		rules.DaemonSets = rules.DaemonSets || ptr.Deref(settle.DaemonSets, true)
 		rules.Workloads = rules.Workloads || ptr.Deref(settle.Workloads, true)
+		rules.RejoinDelay = max(rules.RejoinDelay, durationOr(settle.LoadBalancerDelay, defaultRejoinDelay))
 		rules.Soak = max(rules.Soak, durationOr(settle.Soak, 0))
 		settleTimeouts = append(settleTimeouts, durationOr(settle.Timeout, defaultSettleTimeout))
 	}

@@ -48,8 +48,13 @@ func (v Verdict) Passed() bool { return v.Refused == "" && v.Wait.IsZero() }
 
 // Refuse answers a request that only a new Machine can meet. One that nobody can make again waits instead.
 func Refuse(request record.Request, why string) Verdict {
+	return RefuseFor(request, bootstrapv1.WaitReplacementNeededReason, why)
+}
+
+// RefuseFor is Refuse with another reason for the wait.
+func RefuseFor(request record.Request, reason, why string) Verdict {
 	if request.Source == bootstrapv1.SourcePolicy || request.Source == bootstrapv1.SourceInPlaceUpdate || isPackages(request) {
-		return Verdict{Wait: record.Waitf(bootstrapv1.WaitReplacementNeededReason, "%s", why)}
+		return Verdict{Wait: record.Waitf(reason, "%s", why)}
 	}
 	return Verdict{Refused: why}
 }

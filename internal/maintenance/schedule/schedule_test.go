@@ -214,10 +214,10 @@ func TestTheStricterRulesHold(t *testing.T) {
 		return spec{Drain: bootstrapv1.MaintenanceDrain{Mode: bootstrapv1.DrainForce, Timeout: minutes(timeout)}}
 	}
 	g.Expect(rules(lax)).To(Equal(run.Rules{
-		Drain: bootstrapv1.DrainSkip, LoadBalancerDelay: defaultLoadBalancerDelay, Soak: 3 * time.Minute, SettleTimeout: defaultSettleTimeout,
+		Drain: bootstrapv1.DrainSkip, LoadBalancerDelay: defaultLoadBalancerDelay, RejoinDelay: defaultRejoinDelay, Soak: 3 * time.Minute, SettleTimeout: defaultSettleTimeout,
 	}))
 	g.Expect(rules(lax, force(1), force(2))).To(Equal(run.Rules{
-		Drain: bootstrapv1.DrainForce, LoadBalancerDelay: defaultLoadBalancerDelay, DrainTimeout: 2 * time.Minute,
+		Drain: bootstrapv1.DrainForce, LoadBalancerDelay: defaultLoadBalancerDelay, RejoinDelay: defaultRejoinDelay, DrainTimeout: 2 * time.Minute,
 		DaemonSets: true, Workloads: true, Soak: 3 * time.Minute, SettleTimeout: defaultSettleTimeout,
 	}))
 	g.Expect(rules(force(60), spec{})).To(And(HaveField("Drain", bootstrapv1.DrainEvict), HaveField("DrainTimeout", defaultDrainTimeout)))
