@@ -22,18 +22,18 @@ func TestAWSUpgrade(t *testing.T) {
 	c.scaleUp(readmeGroup, servedGroup)
 	pinned, served := c.waitForAgents(c.deployment(readmeGroup))[0], c.waitForAgents(c.deployment(servedGroup))[0]
 	g.Expect([]string{pinned.Spec.Version, served.Spec.Version}).To(HaveEach(lab.OldKubernetesVersion))
+	c.addPolicy("all", "100%")
 	c.deploy("web", 2, []clusterv1.Machine{pinned, served})
 	launches := len(sent(g, lab.ByProvider, func(lab.Request) bool { return true }, "RunInstances"))
 
 	c.editWithKops("cluster", "--set=spec.kubernetesVersion="+lab.ReleaseURL+"/"+lab.KubernetesVersion, "--set=spec.kubelet.maxPods=77")
-	c.step("pinned", func(c awsCluster) { testAWSUpgrade(c, pinned) })
-	c.step("served", func(c awsCluster) { testAWSUpgrade(c, served) })
+	c.together(step{"pinned", func(c *cluster) { testAWSUpgrade(c, pinned) }}, step{"served", func(c *cluster) { testAWSUpgrade(c, served) }})
 
 	c.waitForPods("web", 2)
 	g.Expect(sent(g, lab.ByProvider, func(lab.Request) bool { return true }, "RunInstances")).To(HaveLen(launches))
 }
 
-func testAWSUpgrade(c awsCluster, machine clusterv1.Machine) {
+func testAWSUpgrade(c *cluster, machine clusterv1.Machine) {
 	g, name := NewWithT(c.t), machine.Status.NodeRef.Name
 	before, certificate := c.node(g, name), c.certificate(g, name)
 

@@ -40,18 +40,23 @@ var pinnedConfig = bootstrapv1.KopsConfigSpec{
 	},
 }
 
-func TestJoin(t *testing.T) {
+// TestJoinAndRollout holds two scenarios that mostly wait, and so can run at once.
+func TestJoinAndRollout(t *testing.T) {
 	// With no agent named, nodes must get the one that the release was linked with.
 	c := newCluster(t, func(controlPlane *controlplanev1.KopsManagedControlPlane) { controlPlane.Spec.Agent = nil })
+	c.together(step{"join", testJoin}, step{"rollout", testRollout})
+}
+
+func testJoin(c *cluster) {
 	file := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.name, Name: "file"}, Data: map[string][]byte{"content": []byte(secretText)}}
-	NewWithT(t).Expect(env.Management.Create(t.Context(), file)).To(Succeed())
+	NewWithT(c.t).Expect(env.Management.Create(c.t.Context(), file)).To(Succeed())
 
 	c.addWorkers(workers{name: "pinned", replicas: 2, version: lab.OldKubernetesVersion, config: pinnedConfig})
 	c.addWorkers(workers{name: "served", replicas: 1, config: bootstrapv1.KopsConfigSpec{ConfigSource: bootstrapv1.ConfigSourceServed}})
 	c.addWorkers(workers{name: "failing", replicas: 1, config: bootstrapv1.KopsConfigSpec{
 		PreNodeupCommands: []string{"true", "exit 7", "touch /etc/too-far"},
 	}})
-	c.addPolicy("all", "100%")
+	c.addPolicy("joined", "100%", "pinned", "served")
 
 	c.steps(step{"pinned", testPinned}, step{"served", testServed}, step{"failing command", testFailingCommand}, step{"lab", testLab})
 	c.together(step{"served upgrade", testUpgradeServed}, step{"forged plan", testForgedPlan})

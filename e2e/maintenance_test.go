@@ -190,15 +190,23 @@ func (c *cluster) waitForDrift(machine clusterv1.Machine, says string) {
 	}).Should(And(HaveField("Reason", bootstrapv1.DriftedReason), HaveField("Message", ContainSubstring(says))))
 }
 
-// addPolicy selects every Machine. The lab has no load balancer to wait for.
-func (c *cluster) addPolicy(name, maxUnavailable string) *bootstrapv1.KopsMaintenancePolicy {
+// addPolicy selects the Machines of some MachineDeployments, or else all. The lab has no load balancer to wait for.
+func (c *cluster) addPolicy(name, maxUnavailable string, deployments ...string) *bootstrapv1.KopsMaintenancePolicy {
 	c.t.Helper()
+	g, clusters := NewWithT(c.t), &clusterv1.ClusterList{}
+	g.Expect(env.Management.List(c.t.Context(), clusters, client.InNamespace(c.name))).To(Succeed())
+	g.Expect(clusters.Items).To(HaveLen(1))
 	policy := &bootstrapv1.KopsMaintenancePolicy{
 		ObjectMeta: metav1.ObjectMeta{Namespace: c.name, Name: name},
-		Spec:       bootstrapv1.KopsMaintenancePolicySpec{ClusterName: c.name, MaxUnavailable: new(intstr.Parse(maxUnavailable))},
+		Spec:       bootstrapv1.KopsMaintenancePolicySpec{ClusterName: clusters.Items[0].Name, MaxUnavailable: new(intstr.Parse(maxUnavailable))},
+	}
+	if len(deployments) > 0 {
+		policy.Spec.Selector.MatchExpressions = []metav1.LabelSelectorRequirement{
+			{Key: clusterv1.MachineDeploymentNameLabel, Operator: metav1.LabelSelectorOpIn, Values: deployments},
+		}
 	}
 	policy.Spec.Drain.LoadBalancerDelay = &metav1.Duration{}
-	NewWithT(c.t).Expect(env.Management.Create(c.t.Context(), policy)).To(Succeed())
+	g.Expect(env.Management.Create(c.t.Context(), policy)).To(Succeed())
 	return policy
 }
 

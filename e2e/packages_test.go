@@ -45,7 +45,7 @@ func TestPackages(t *testing.T) {
 	c.addWorkers(workers{name: "late", version: lab.KubernetesVersion, config: bootstrapv1.KopsConfigSpec{
 		PreNodeupCommands: []string{"touch /run/hold-greeter"},
 	}})
-	c.addPolicy("all", "1")
+	c.addPolicy("all", "100%")
 	g := NewWithT(t)
 	pristine := map[string]string{}
 	for _, machine := range c.waitForWorkers("nodes") {
@@ -171,6 +171,8 @@ func testPackageUpgrade(c *cluster) {
 
 func testPackageRollback(c *cluster) {
 	g := NewWithT(c.t)
+	policy := get[bootstrapv1.KopsMaintenancePolicy](g, c, "all")
+	c.patch(policy, `{"spec":{"maxUnavailable":1}}`)
 	sick := greeterVersion(g, "1.11.0", bootstrapv1.DisruptionNone)
 	sick.Health = bootstrapv1.PackageCommand{Run: "curl -fsS " + greeterURL + "/healthz", TimeoutSeconds: 8}
 	c.addBundle("third", "1.2.0", sick)
@@ -183,6 +185,7 @@ func testPackageRollback(c *cluster) {
 
 	c.activate("second")
 	c.waitForGreeter("1.10.0", 2)
+	c.patch(policy, `{"spec":{"maxUnavailable":"100%"}}`)
 }
 
 func testPackageOnNewNode(c *cluster) {

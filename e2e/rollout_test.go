@@ -19,22 +19,21 @@ import (
 	"github.com/capkops/capkops/e2e/internal/lab"
 )
 
-func TestRollout(t *testing.T) {
-	g := NewWithT(t)
-	c := newCluster(t)
-	c.addPolicy("workers", "1")
+func testRollout(c *cluster) {
+	g := NewWithT(c.t)
+	c.addPolicy("workers", "1", "workers")
 	machines := c.addMaintainable("workers", 3, lab.OldKubernetesVersion)
 	uids := c.nodeUIDs(g, machines)
-	c.deploy("web", 3, machines)
-	c.protect("web", 2)
-	fewestReady := c.watchReadyReplicas("web")
+	c.deploy("protected", 3, machines)
+	c.protect("protected", 2)
+	fewestReady := c.watchReadyReplicas("protected")
 	roll := func(version, id string) bootstrapv1.MaintenanceRollout {
 		c.patch(get[clusterv1.MachineDeployment](g, c, "workers"),
 			fmt.Sprintf(`{"metadata":{"annotations":{%q:%q,%q:%q}}}`, node.VersionAnnotation, version, node.UpgradeAnnotation, id))
 		return c.waitForRollout("workers", id)
 	}
 
-	t.Log("A bad target stops at the first node")
+	c.t.Log("A bad target stops at the first node")
 	publishBrokenKubelet(g)
 	const files = "sha256sum /usr/local/bin/kubelet /etc/sysconfig/kubelet /var/lib/kubelet/kubelet.conf /lib/systemd/system/kubelet.service " +
 		"/opt/kops/bin/nodeup /opt/kops/conf/kube_env.yaml /etc/capkops/agent.json /etc/capkops/nodeup/igconfig/node/*/nodeupconfig.yaml"
@@ -57,12 +56,12 @@ func TestRollout(t *testing.T) {
 	g.Expect(c.run(g, first.Name, files)).To(Equal(oldFiles[first.Name]))
 	c.expectAt(first, uids[first.Name], lab.OldKubernetesVersion)
 
-	t.Log("A good one goes through all")
+	c.t.Log("A good one goes through all")
 	g.Expect(roll(lab.KubernetesVersion, "good")).To(And(HaveField("State", bootstrapv1.RolloutCompleted), HaveField("Done", int32(3))))
 	for _, machine := range machines {
 		c.expectAt(machine, uids[machine.Name], lab.KubernetesVersion)
 	}
-	c.waitForPods("web", 3)
+	c.waitForPods("protected", 3)
 	g.Expect(fewestReady()).To(BeEquivalentTo(2), "the drains must show, and never go below the budget")
 }
 
@@ -113,6 +112,7 @@ func TestInPlaceUpdate(t *testing.T) {
 	}).Should(ContainElements(HaveField("RequestHook.Hook", "CanUpdateMachineSet"), HaveField("RequestHook.Hook", "UpdateMachine")))
 
 	c := newCluster(t)
+	c.addPolicy("all", "1")
 	c.addWorkers(workers{name: "workers", replicas: 2, version: lab.OldKubernetesVersion})
 	machines := c.waitForAgents("workers")
 	uids := c.nodeUIDs(g, machines)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -89,7 +90,20 @@ func (l *Lab) Create(ctx context.Context, t *Template) error {
 			return err
 		}
 	}
-	return l.Workload.Create(ctx, Namespace(name))
+	return errors.Join(l.awaitOwner(ctx, t), l.Workload.Create(ctx, Namespace(name)))
+}
+
+// awaitOwner keeps touching the Cluster. Just after the CRDs were installed again, Cluster API's cache
+// lacks the control plane, and it would not look again for 30 seconds.
+func (l *Lab) awaitOwner(ctx context.Context, t *Template) error {
+	return until(ctx, "Cluster API to find the control plane", func() error {
+		found := &controlplanev1.KopsManagedControlPlane{}
+		if err := l.Management.Get(ctx, client.ObjectKeyFromObject(t.ControlPlane), found); err != nil || len(found.OwnerReferences) > 0 {
+			return err
+		}
+		touch := mergePatch(`{"metadata":{"annotations":{"lab.touched":%q}}}`, time.Now())
+		return errors.Join(errors.New("it has no owner"), l.Management.Patch(ctx, t.Cluster.DeepCopy(), touch))
+	})
 }
 
 // Remove deletes a test's Cluster as its owner would, then all else that the test left.
@@ -99,7 +113,7 @@ func (l *Lab) Remove(ctx context.Context, name string) error {
 		return err
 	}
 	_, err := Run(ctx, "kubectl", "delete", "clusters", "--all", "--timeout=2m", "--namespace", name)
-	errs := []error{err, l.Forget(ctx, name), client.IgnoreNotFound(l.Workload.Delete(ctx, Namespace(name)))}
+	errs := []error{err, l.empty(ctx, name), client.IgnoreNotFound(l.Workload.Delete(ctx, Namespace(name)))}
 	for _, machine := range machines.Items {
 		// Cluster API leaves the Nodes of a Cluster that is deleted whole.
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: machine.Name}}

@@ -16,6 +16,14 @@ import (
 // Forget removes a namespace as the end of a clusterctl move removes its objects: paused, and with
 // no finalizer run. Its hosts and Nodes stay.
 func (l *Lab) Forget(ctx context.Context, namespace string) error {
+	if err := l.empty(ctx, namespace); err != nil {
+		return err
+	}
+	return runAll(ctx, []string{"kubectl", "wait", "--for=delete", "--timeout=3m", "namespace/" + namespace})
+}
+
+// empty is Forget without the wait for the namespace itself.
+func (l *Lab) empty(ctx context.Context, namespace string) error {
 	kinds, err := l.clusterAPIKinds(ctx)
 	if err != nil {
 		return err
@@ -56,7 +64,7 @@ func (l *Lab) Forget(ctx context.Context, namespace string) error {
 	if err := l.Management.Delete(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	err = until(ctx, "the objects of "+namespace+" to go", func() error {
+	return until(ctx, "the objects of "+namespace+" to go", func() error {
 		left, err := each(func(o *unstructured.Unstructured) error {
 			if err := l.Management.Delete(ctx, o); err != nil {
 				return err
@@ -68,10 +76,6 @@ func (l *Lab) Forget(ctx context.Context, namespace string) error {
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return runAll(ctx, []string{"kubectl", "wait", "--for=delete", "--timeout=3m", "namespace/" + namespace})
 }
 
 func (l *Lab) clusterAPIKinds(ctx context.Context) ([]schema.GroupVersionKind, error) {
