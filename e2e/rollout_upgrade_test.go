@@ -21,13 +21,14 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/e2e/internal/lab"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // This file's name puts the test after TestInPlaceUpdate, which uninstalls capkops. So it has nothing
 // to remove, and the next test has nothing to install.
 func TestUpgradeFromRelease(t *testing.T) {
 	g, ctx, started := NewWithT(t), t.Context(), time.Now()
-	note := func(what string) { t.Logf("%s (at %s)", what, time.Since(started).Round(time.Second)) }
+	note := func(what string) { t.Helper(); t.Logf("%s (at %s)", what, time.Since(started).Round(time.Second)) }
 	g.Expect(env.InstallReleased(ctx)).To(Succeed())
 	expectManager(t, lab.ReleasedVersion)
 
@@ -99,6 +100,19 @@ func TestUpgradeFromRelease(t *testing.T) {
 	g.Expect(states[idle.Name]).To(HaveLen(1))
 	g.Expect(c.record(g, idle.Name)).To(BeZero())
 	g.Expect(idleUpToDateSince()).To(Equal(before))
+	// Today's user data would have written this file.
+	c.run(g, idle.Name, "test ! -e /etc/capkops/first-boot")
+
+	note("The old agent hands over to the new one")
+	current, err := lab.GenerateTemplate(ctx, c.name, lab.Version)
+	g.Expect(err).NotTo(HaveOccurred())
+	c.patch(get[controlplanev1.KopsManagedControlPlane](g, c, c.name), `{"spec":{"agent":`+indented(g, current.ControlPlane.Spec.Agent)+`}}`)
+	c.waitForConfig(first, bootstrapv1.UpToDateCondition, metav1.ConditionFalse)
+	c.annotateNode(first.Name, node.UpgradeAnnotation, "agent")
+	c.expectOutcome(first.Name, "agent", bootstrapv1.OutcomeSucceeded)
+	g.Eventually(func(g Gomega) node.HostStatus { return protocol.HostStatus(c.node(g, first.Name).Annotations) }).
+		Should(And(HaveField("Agent", lab.Version), HaveField("Modified", BeEmpty())))
+	c.waitForConfig(first, bootstrapv1.UpToDateCondition, metav1.ConditionTrue)
 }
 
 func expectManager(t *testing.T, version string) {
