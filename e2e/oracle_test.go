@@ -25,7 +25,7 @@ var workingState = []string{
 	"/dev", "/proc", "/run", "/sys", "/tmp", "/var/tmp", "/var/cache", "/var/log",
 	"/var/lib/cloud", "/var/lib/cni", "/var/lib/containerd", "/var/lib/logrotate", "/var/lib/systemd",
 	"/var/lib/kubelet/pods", "/var/lib/kubelet/actuated_pods_state", "/var/lib/kubelet/allocated_pods_state",
-	"/var/lib/kubelet/graceful_node_shutdown_state",
+	"/var/lib/kubelet/dra_manager_state", "/var/lib/kubelet/graceful_node_shutdown_state",
 	"/var/lib/capkops/journal.json", "/var/lib/capkops/baseline",
 }
 
