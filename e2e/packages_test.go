@@ -48,8 +48,13 @@ func TestPackages(t *testing.T) {
 	c.addPolicy("all", "100%")
 	g := NewWithT(t)
 	pristine := map[string]string{}
-	for _, machine := range c.waitForWorkers("nodes") {
+	machines := c.waitForAgents("nodes")
+	// The move needs a finished upgrade. It comes first, since it adds files to nodeup's cache.
+	c.annotateNode(machines[0].Name, node.UpgradeAnnotation, "before")
+	c.expectOutcome(machines[0].Name, "before", bootstrapv1.OutcomeSucceeded)
+	for _, machine := range machines {
 		c.waitForBaseline(machine.Name)
+		g.Eventually(func(g Gomega) { c.run(g, machine.Name, "test ! -e /var/lib/capkops/saved") }).Should(Succeed())
 		pristine[machine.Name] = c.run(g, machine.Name, listFiles)
 	}
 
