@@ -114,7 +114,7 @@ func TestRenderedNodesChangeInPlace(t *testing.T) {
 	}
 	taints := []bootstrapv1.Taint{{Key: "a", Effect: "NoSchedule"}}
 	old := sum("v1.33.4", spec{Taints: taints})
-	g.Expect(change.Compare(old, sum("", spec{Kubelet: &bootstrapv1.KubeletSettings{MaxPods: new(int32(7))}}))).To(Equal(change.Change{OldTaints: taints}))
+	g.Expect(change.Compare(old, sum("", spec{Kubelet: &bootstrapv1.KubeletSettings{MaxPods: new(int32(7))}}))).To(Equal(change.Change{OldTaints: taints, DroppedTaints: taints}))
 	g.Expect(change.Compare(old, sum("", spec{ConfigSource: bootstrapv1.ConfigSourceServed})).NeedsReplacement).To(ConsistOf(ContainSubstring("configSource")))
 
 	check(store.Write(teststore.DockerConfig, []byte(`{"Data":"e30="}`)))
