@@ -144,7 +144,9 @@ func TestAnUpdateCarriesChangesOverAndKeepsReplicas(t *testing.T) {
 			u.Expect(u.update(apply).Warnings).To(ContainElement(ContainSubstring(firstGroup + " of group nodes-us-test-1a is not in the output")))
 			want["second-us-test-1a"] = "2 in 0..6"
 			u.Expect(u.sizes()).To(Equal(want))
-			u.Expect(u.update(apply).YAML).To(Equal(u.update(apply).YAML))
+			// An update keeps the endpoint, once the manager has filled it in.
+			u.Eventually(u.field("KopsManagedControlPlane", "spec", "controlPlaneEndpoint")).ShouldNot(BeNil())
+			u.Expect(string(u.update(apply).YAML)).To(And(Equal(string(u.update(apply).YAML)), ContainSubstring("controlPlaneEndpoint")))
 
 			u.Expect(u.store.Write("instancegroup/second", []byte("{"))).To(Succeed())
 			u.Expect(u.tryUpdate()).Error().To(MatchError(ContainSubstring("instancegroup/second is damaged")), "pruning would delete a group that is left out")
