@@ -40,8 +40,7 @@ func Connect(ctx context.Context, mgr ctrl.Manager, watchFilter string, concurre
 			QPS:       200,
 			Burst:     400,
 			Cache: clustercache.ClientCacheOptions{DisableFor: []client.Object{
-				&corev1.Pod{}, &corev1.Secret{}, &corev1.ConfigMap{}, &corev1.Namespace{}, &corev1.ReplicationController{},
-				&appsv1.DaemonSet{}, &appsv1.Deployment{},
+				&corev1.Secret{}, &corev1.ReplicationController{}, &appsv1.Deployment{},
 				&policyv1.PodDisruptionBudget{}, &rbacv1.Role{}, &rbacv1.RoleBinding{}, NewHost(),
 			}},
 		},
