@@ -15,17 +15,13 @@ import (
 )
 
 // checkAutomatic says why an upgrade that a policy wants must wait.
-func (ro *round) checkAutomatic(ctx context.Context, c *checked, work *run.Work) (record.Wait, error) {
+func (ro *round) checkAutomatic(ctx context.Context, c *checked, work *run.Work, installed string) (record.Wait, error) {
 	if c.Request.Source != bootstrapv1.SourcePolicy {
 		return record.Wait{}, nil
 	}
 	if edited := drift.Edited(work.Node); edited != "" {
 		return record.Waitf(bootstrapv1.WaitNodeModifiedReason, "Machine %s is not upgraded automatically, because %s: put that back, or annotate the Machine with %s=ID",
 			c.Name, edited, node.UpgradeAnnotation), nil
-	}
-	installed, err := ro.Targets.Installed(ctx, c.machine)
-	if err != nil {
-		return record.Wait{}, err
 	}
 	target := drift.Installed{Digest: work.Configuration.Digest, Version: work.Configuration.KubernetesVersion, UpgradedNodeUID: c.Record.UpgradedNodeUID}
 	if !schedule.FixesDrift(c.Request) || target.Digest != installed || len(drift.Differences(work.Node, target, nil)) > 0 || removes(work) {

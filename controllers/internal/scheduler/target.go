@@ -140,7 +140,7 @@ func (ro *round) resolveTarget(ctx context.Context, c *checked) (schedule.Verdic
 	}
 	// A KopsConfig that someone has edited asks for what it says. An edited template asks for what no upgrade would give.
 	template := target.Template{Reader: ro.readerFor(c), ControlPlane: controlPlane, Config: config, Version: version.Value, Digest: described.Configuration.Digest}
-	if difference, edited, err := ro.Targets.TemplateDifference(ctx, template); err != nil || (difference != "" && edited) {
+	if difference, edited, err := ro.Targets.TemplateDifference(ctx, template); err != nil || edited {
 		return schedule.Refuse(c.Request, difference), err
 	}
 	work := c.work
@@ -150,7 +150,12 @@ func (ro *round) resolveTarget(ctx context.Context, c *checked) (schedule.Verdic
 
 // checkChange compares the target with what the node has, and completes the work.
 func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to summary.Input) (schedule.Verdict, error) {
-	judgment, err := ro.judge(ctx, c, to)
+	createdWith, err := ro.Targets.CreatedWith(ctx, c.machine)
+	if err != nil {
+		return schedule.Verdict{}, err
+	}
+	subject := target.Subject{ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node, CreatedWith: createdWith}
+	judgment, err := ro.judge(ctx, c, subject, to)
 	if err != nil || judgment.Refusal != "" {
 		return schedule.Refuse(c.Request, judgment.Refusal), err
 	}
@@ -159,7 +164,7 @@ func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to 
 	if lost := drift.LostTaints(work.Node, kept); lost != "" {
 		return schedule.RefuseFor(c.Request, bootstrapv1.WaitNodeModifiedReason, lost), nil
 	}
-	if wait, err := ro.checkAutomatic(ctx, c, &work); err != nil || !wait.IsZero() || !c.HasSlot {
+	if wait, err := ro.checkAutomatic(ctx, c, &work, subject.Installed()); err != nil || !wait.IsZero() || !c.HasSlot {
 		return schedule.Verdict{Wait: wait}, err
 	}
 	c.work = work
@@ -168,12 +173,8 @@ func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to 
 	return schedule.Verdict{}, keeper.Keep(ctx, c.machine.Spec.ClusterName, ro.scope.ControlPlane, to)
 }
 
-func (ro *round) judge(ctx context.Context, c *checked, to summary.Input) (judgment target.Judgment, err error) {
-	subject := target.Subject{ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node}
-	if subject.CreatedWith, err = ro.Targets.CreatedWith(ctx, c.machine); err != nil {
-		return judgment, err
-	}
-	if judgment, err = ro.Targets.Judge(ctx, subject, to); err != nil || judgment.Refusal == "" || !c.fresh {
+func (ro *round) judge(ctx context.Context, c *checked, subject target.Subject, to summary.Input) (target.Judgment, error) {
+	if judgment, err := ro.Targets.Judge(ctx, subject, to); err != nil || judgment.Refusal == "" || !c.fresh {
 		return judgment, err
 	}
 	// Consent to a hook may have been given a moment before the request.

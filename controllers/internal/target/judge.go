@@ -67,12 +67,6 @@ func (r *Resolver) CreatedWith(ctx context.Context, machine *clusterv1.Machine) 
 	return data.Annotations[node.ConfigurationAnnotation], nil
 }
 
-// Installed returns the digest of the configuration that a Machine's node has, or nothing if that is not known.
-func (r *Resolver) Installed(ctx context.Context, machine *clusterv1.Machine) (string, error) {
-	createdWith, err := r.CreatedWith(ctx, machine)
-	return Subject{Machine: machine, CreatedWith: createdWith}.Installed(), err
-}
-
 // Judge judges an upgrade to a configuration.
 func (r *Resolver) Judge(ctx context.Context, s Subject, to summary.Input) (Judgment, error) {
 	return r.judge(ctx, s, to.Configuration.Digest, to.Summary)

@@ -36,7 +36,7 @@ type Template struct {
 }
 
 // TemplateDifference says that a new Machine would get another configuration than the KopsConfig asks for, or
-// nothing, and whether the template has been edited. A MachineSet copies its template only when it creates a Machine.
+// nothing, and whether that is so of an edited template. A MachineSet copies its template only when it creates a Machine.
 func (r *Resolver) TemplateDifference(ctx context.Context, t Template) (difference string, edited bool, err error) {
 	name, template := ClonedFrom(t.Config), &bootstrapv1.KopsConfigTemplate{}
 	if name == "" {
