@@ -23,6 +23,7 @@ var (
 	// manual lists for a supplied kubeconfig.
 	managerConfig     *rest.Config
 	manager, supplied client.WithWatch
+	workloadReads     *readCache
 	releases          *teststore.Releases
 	originalStore     *teststore.Store
 )
@@ -64,7 +65,14 @@ func runSuite(m *testing.M) (code int, err error) {
 		return 0, err
 	}
 	managerConfig = user.Config()
-	if manager, err = client.NewWithWatch(managerConfig, client.Options{Scheme: api.Scheme}); err != nil {
+	reads, err := newReadCache(api)
+	if err != nil {
+		return 0, err
+	}
+	if manager, err = reads.client(managerConfig); err != nil {
+		return 0, err
+	}
+	if workloadReads, err = newReadCache(workloadAPI); err != nil {
 		return 0, err
 	}
 	if supplied, err = suppliedClient(context.Background()); err != nil {
@@ -78,5 +86,5 @@ func suppliedClient(ctx context.Context, without ...string) (client.WithWatch, e
 	if err != nil {
 		return nil, err
 	}
-	return client.NewWithWatch(user.Config(), client.Options{Scheme: workloadAPI.Scheme})
+	return workloadReads.client(user.Config())
 }
