@@ -75,6 +75,13 @@ func (b *bench) createCluster(ctx context.Context) error {
 	if err := b.API.CreateProvisioned(ctx, cluster, b.S3.Credentials(namespace, "store"), controlPlane); err != nil {
 		return err
 	}
+	ca, _, err := b.Store.CA()
+	if err != nil {
+		return err
+	}
+	if _, err := testenv.PublishCAs(ctx, b.API.Client, ca); err != nil {
+		return err
+	}
 	source := bootstrap.Source{StateStore: b.Store.URL(), ClusterName: b.Store.ClusterName, Nodeup: spec.Nodeup}
 	installed, err := firstboot.Configuration(ctx, source, oldVersion, bootstrapv1.KopsConfigSpec{})
 	if err != nil {
