@@ -6,11 +6,11 @@ set -euo pipefail
 version=$1 out=$2
 programs=(kubelet kubectl kubeadm kube-proxy kube-apiserver kube-controller-manager kube-scheduler)
 if [[ ${NODE_ONLY:-} ]]; then
-  programs=(kubelet kubectl kube-proxy)
+  programs=(kubelet kube-proxy)
 fi
 
-packages=("kubernetes-node=$version" "kubernetes-client=$version")
-[[ ${NODE_ONLY:-} ]] || packages+=("kubernetes-server=$version")
+packages=("kubernetes-node=$version")
+[[ ${NODE_ONLY:-} ]] || packages+=("kubernetes-client=$version" "kubernetes-server=$version")
 micromamba create --yes --quiet --no-deps --prefix "$out/conda" --override-channels --channel conda-forge "${packages[@]}" >/dev/null
 for program in "${programs[@]}"; do
   cp "$out/conda/bin/$program" "$out"

@@ -90,13 +90,13 @@ func publishKubernetes(version, base string) error {
 	var errs []error
 	for _, arch := range architectures {
 		directory := "release/" + version + "/bin/linux/" + arch + "/"
-		for _, program := range []string{"kubelet", "kubectl"} {
-			source := "/lab/cached/" + base + "/" + program
-			if arch != runtime.GOARCH {
-				source = os.DevNull
-			}
-			errs = append(errs, link(directory+program, source))
+		kubelet := "/lab/cached/" + base + "/kubelet"
+		if arch != runtime.GOARCH {
+			kubelet = os.DevNull
 		}
+		// On a worker nodeup downloads kubectl, and does not install it.
+		_, err := Publish(directory+"kubectl", []byte("kubectl "+base))
+		errs = append(errs, err, link(directory+"kubelet", kubelet))
 		for _, image := range []string{"kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
 			archive := "/lab/images/pause.tar"
 			if image == "kube-proxy" && arch == runtime.GOARCH {
