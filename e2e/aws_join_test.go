@@ -53,6 +53,7 @@ func TestAWSJoin(t *testing.T) {
 	c.step("another role", testAnotherRole)
 	c.step("terminated instance", testTerminatedInstance)
 	c.step("update", testAWSUpdate)
+	c.step("upgrade", testAWSUpgrade)
 	c.step("failed launch", testFailedLaunch)
 	c.step("deletion", testAWSDeletion)
 }

@@ -77,6 +77,7 @@ func testPoolUserData(c awsCluster) {
 	g.Expect(userData(g, c.poolTemplate(g))).To(Equal(old))
 
 	c.editWithKops("instancegroup", mixedGroup, "--set=spec.kubelet.maxPods=55")
+	c.readStoreAgain()
 	g.Eventually(secret).ShouldNot(Equal(old))
 	rendered := time.Now()
 	// Left alone, the provider would not notice: it watches no Secrets.

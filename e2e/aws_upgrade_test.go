@@ -15,11 +15,8 @@ import (
 	"github.com/capkops/capkops/e2e/internal/lab"
 )
 
-func TestAWSUpgrade(t *testing.T) {
-	g := NewWithT(t)
-	c := newAWSCluster(t, prepareAWS(t, hostedCluster)[0])
-	c.mustRun(strictly(c.readme.create))
-	c.scaleUp(readmeGroup, servedGroup)
+func testAWSUpgrade(c awsCluster) {
+	g := NewWithT(c.t)
 	pinned, served := c.waitForAgents(c.deployment(readmeGroup))[0], c.waitForAgents(c.deployment(servedGroup))[0]
 	g.Expect([]string{pinned.Spec.Version, served.Spec.Version}).To(HaveEach(lab.OldKubernetesVersion))
 	c.addPolicy("all", "100%")
@@ -27,13 +24,13 @@ func TestAWSUpgrade(t *testing.T) {
 	launches := len(sent(g, lab.ByProvider, func(lab.Request) bool { return true }, "RunInstances"))
 
 	c.editWithKops("cluster", "--set=spec.kubernetesVersion="+lab.ReleaseURL+"/"+lab.KubernetesVersion, "--set=spec.kubelet.maxPods=77")
-	c.together(step{"pinned", func(c *cluster) { testAWSUpgrade(c, pinned) }}, step{"served", func(c *cluster) { testAWSUpgrade(c, served) }})
+	c.together(step{"pinned", func(c *cluster) { testAWSUpgradeOf(c, pinned) }}, step{"served", func(c *cluster) { testAWSUpgradeOf(c, served) }})
 
 	c.waitForPods("web", 2)
 	g.Expect(sent(g, lab.ByProvider, func(lab.Request) bool { return true }, "RunInstances")).To(HaveLen(launches))
 }
 
-func testAWSUpgrade(c *cluster, machine clusterv1.Machine) {
+func testAWSUpgradeOf(c *cluster, machine clusterv1.Machine) {
 	g, name := NewWithT(c.t), machine.Status.NodeRef.Name
 	before, certificate := c.node(g, name), c.certificate(g, name)
 

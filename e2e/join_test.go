@@ -42,6 +42,7 @@ var pinnedConfig = bootstrapv1.KopsConfigSpec{
 
 // TestJoinAndRollout holds two scenarios that mostly wait, and so can run at once.
 func TestJoinAndRollout(t *testing.T) {
+	enableInPlaceUpdates(t)
 	// With no agent named, nodes must get the one that the release was linked with.
 	c := newCluster(t, func(controlPlane *controlplanev1.KopsManagedControlPlane) { controlPlane.Spec.Agent = nil })
 	c.together(step{"join", testJoin}, step{"rollout", testRollout})
@@ -60,7 +61,7 @@ func testJoin(c *cluster) {
 
 	c.steps(step{"pinned", testPinned}, step{"served", testServed}, step{"failing command", testFailingCommand}, step{"lab", testLab})
 	c.together(step{"served upgrade", testUpgradeServed}, step{"forged plan", testForgedPlan})
-	c.steps(step{"scale down", testScaleDown})
+	c.steps(step{"in-place update", testInPlaceUpdate}, step{"scale down", testScaleDown})
 }
 
 func testPinned(c *cluster) {

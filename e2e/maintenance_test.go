@@ -134,14 +134,17 @@ func (c *cluster) boots(g Gomega, machine string) int {
 // readStoreAgain spares the wait for the next refresh: another spelling of its URL is a new store to the manager.
 func (c *cluster) readStoreAgain() {
 	c.t.Helper()
-	controlPlane := get[controlplanev1.KopsManagedControlPlane](NewWithT(c.t), c, c.name)
-	url := lab.StateStore
-	if controlPlane.Spec.StateStore.URL == url {
+	var controlPlanes controlplanev1.KopsManagedControlPlaneList
+	NewWithT(c.t).Expect(env.Management.List(c.t.Context(), &controlPlanes, client.InNamespace(c.name))).To(Succeed())
+	NewWithT(c.t).Expect(controlPlanes.Items).To(HaveLen(1))
+	controlPlane := &controlPlanes.Items[0]
+	url, hadSlash := strings.CutSuffix(controlPlane.Spec.StateStore.URL, "/")
+	if !hadSlash {
 		url += "/"
 	}
 	c.patch(controlPlane, fmt.Sprintf(`{"spec":{"stateStore":{"url":%q}}}`, url))
 	NewWithT(c.t).Eventually(func(g Gomega) int64 {
-		return get[controlplanev1.KopsManagedControlPlane](g, c, c.name).Status.ObservedGeneration
+		return get[controlplanev1.KopsManagedControlPlane](g, c, controlPlane.Name).Status.ObservedGeneration
 	}).Should(BeNumerically(">=", controlPlane.Generation))
 }
 

@@ -5,7 +5,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"testing"
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
@@ -101,26 +100,23 @@ func (c *cluster) watchReadyReplicas(name string) func() int32 {
 	}
 }
 
-func TestInPlaceUpdate(t *testing.T) {
-	g := NewWithT(t)
-	enableInPlaceUpdates(t)
+func testInPlaceUpdate(c *cluster) {
+	g := NewWithT(c.t)
 	// Cluster API writes the Discovered condition first, and the handlers in a second patch.
 	g.Eventually(func(g Gomega) []runtimev1.ExtensionHandler {
 		var extension runtimev1.ExtensionConfig
-		g.Expect(env.Management.Get(t.Context(), client.ObjectKey{Name: "capkops"}, &extension)).To(Succeed())
+		g.Expect(env.Management.Get(c.t.Context(), client.ObjectKey{Name: "capkops"}, &extension)).To(Succeed())
 		return extension.Status.Handlers
 	}).Should(ContainElements(HaveField("RequestHook.Hook", "CanUpdateMachineSet"), HaveField("RequestHook.Hook", "UpdateMachine")))
 
-	c := newCluster(t)
-	c.addPolicy("all", "1")
-	c.addWorkers(workers{name: "workers", replicas: 2, version: lab.OldKubernetesVersion})
-	machines := c.waitForAgents("workers")
+	machines := c.waitForAgents("pinned")
+	g.Expect(machines).To(HaveEach(HaveField("Spec.Version", lab.OldKubernetesVersion)))
 	uids := c.nodeUIDs(g, machines)
 
-	c.patch(get[clusterv1.MachineDeployment](g, c, "workers"), `{"spec":{"template":{"spec":{"version":"`+lab.KubernetesVersion+`"}},`+
+	c.patch(get[clusterv1.MachineDeployment](g, c, "pinned"), `{"spec":{"template":{"spec":{"version":"`+lab.KubernetesVersion+`"}},`+
 		`"rollout":{"strategy":{"type":"RollingUpdate","rollingUpdate":{"maxSurge":0,"maxUnavailable":1}}}}}`)
 	for _, machine := range machines {
 		c.expectAt(machine, uids[machine.Name], lab.KubernetesVersion)
 	}
-	g.Expect(c.waitForWorkers("workers")).To(ConsistOf(HaveField("UID", machines[0].UID), HaveField("UID", machines[1].UID)))
+	g.Expect(c.waitForWorkers("pinned")).To(ConsistOf(HaveField("UID", machines[0].UID), HaveField("UID", machines[1].UID)))
 }

@@ -24,7 +24,7 @@ import (
 	"github.com/capkops/capkops/internal/protocol"
 )
 
-// This file's name puts the test after TestInPlaceUpdate, which uninstalls capkops. So it has nothing
+// This file's name puts the test after TestJoinAndRollout, which uninstalls capkops. So it has nothing
 // to remove, and the next test has nothing to install.
 func TestUpgradeFromRelease(t *testing.T) {
 	g, ctx, started := NewWithT(t), t.Context(), time.Now()
