@@ -132,6 +132,7 @@ func (o *oldNode) testHooksNeedConsent() {
 func (o *oldNode) testUpgrade() {
 	g := NewWithT(o.t)
 	certificate, ran := o.certificate(g, o.host), o.ran(g)
+	oldKubelet := strings.TrimSpace(o.run(g, o.host, "systemctl show -P InvocationID kubelet"))
 	agent, err := lab.Publish("capkops/next/capkops-agent", []byte(o.run(g, o.host, "cat /opt/kops/bin/capkops-agent")+"another build"))
 	g.Expect(err).NotTo(HaveOccurred())
 	o.patch(get[controlplanev1.KopsManagedControlPlane](g, o.cluster, o.name), fmt.Sprintf(
@@ -169,8 +170,9 @@ func (o *oldNode) testUpgrade() {
 	o.expectProcessAlive()
 	g.Expect(o.ran(g)[len(ran):]).To(ConsistOf("added", "changed-new"))
 
-	o.t.Log("The kubelet was down for (ms):", o.run(g, o.host,
-		"echo $((($(systemctl show -P ActiveEnterTimestampMonotonic kubelet) - $(systemctl show -P ActiveExitTimestampMonotonic kubelet)) / 1000))"))
+	// The unit's own time of exit would not do: a new containerd and new hooks each stop the kubelet once more.
+	stopped := "$(journalctl --lines=1 --output=export INVOCATION_ID=" + oldKubelet + " | sed -n s/^__MONOTONIC_TIMESTAMP=//p)"
+	o.t.Log("The kubelet was down for (ms):", o.run(g, o.host, "echo $((($(systemctl show -P ActiveEnterTimestampMonotonic kubelet) - "+stopped+") / 1000))"))
 	memoryKiB := o.run(g, o.host, "grep VmRSS /proc/$(systemctl show -P MainPID capkops-agent)/status | tr -dc 0-9")
 	o.t.Log("The agent's memory (KiB):", memoryKiB)
 	g.Expect(strconv.Atoi(memoryKiB)).To(BeNumerically("<", 30<<10))
