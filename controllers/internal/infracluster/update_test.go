@@ -61,18 +61,26 @@ func (u inUse) set(field string, value any) {
 	u.Expect(u.store.Set("instancegroup/nodes-us-test-1a", value, "spec", field)).To(Succeed())
 }
 
-func (u inUse) shell(stdin []byte, command string) {
-	u.t.Helper()
+func (u inUse) shell(stdin []byte, command string) error {
 	shell := exec.Command("bash", "-c", command)
 	shell.Env = []string{"PATH=" + os.Getenv("KUBEBUILDER_ASSETS"), "KUBECONFIG=" + api.KubeconfigPath(), "HOME=" + u.t.TempDir()}
 	shell.Stdin = bytes.NewReader(stdin)
-	out, err := shell.CombinedOutput()
-	u.Expect(err).NotTo(HaveOccurred(), "%s: %s", command, out)
+	if out, err := shell.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %s: %w", command, out, err)
+	}
+	return nil
+}
+
+// runPatch runs a patch of managed fields that generate advises. It names an entry by its place, and
+// Cluster API's first writes to a new object move the entries, so a rejected patch is asked for again.
+func (u inUse) runPatch(advice func() string) {
+	u.t.Helper()
+	u.Eventually(func() error { return u.shell(nil, advice()) }).Should(Succeed())
 }
 
 func (u inUse) kubectl(stdin []byte, args string) {
 	u.t.Helper()
-	u.shell(stdin, "kubectl --namespace "+u.namespace+" "+args)
+	u.Expect(u.shell(stdin, "kubectl --namespace "+u.namespace+" "+args)).To(Succeed())
 }
 
 // start sends generate's plain output to a kubectl command, and scales the group up.
@@ -162,10 +170,12 @@ func TestAnUpdateRefusesToUnsetReplicas(t *testing.T) {
 			u := newInUse(t)
 			u.start(apply, generate.Options{}, replicas)
 			before := u.sizes()
-			_, err := u.tryUpdate()
-			u.Expect(err).To(MatchError(ContainSubstring("was last applied with a replica count")))
-			_, fix, _ := strings.Cut(err.Error(), "first run ")
-			u.shell(nil, fix)
+			u.runPatch(func() string {
+				_, err := u.tryUpdate()
+				u.Expect(err).To(MatchError(ContainSubstring("was last applied with a replica count")))
+				_, fix, _ := strings.Cut(err.Error(), "first run ")
+				return fix
+			})
 			u.update(apply)
 			u.Expect(u.sizes()).To(Equal(before))
 		})
@@ -176,12 +186,16 @@ func TestAnUpdateRefusesToUnsetReplicas(t *testing.T) {
 func TestAnUpdateSaysHowToKeepReplicasUnderFlux(t *testing.T) {
 	u := newInUse(t)
 	u.start("create", generate.Options{}, 0)
-	result, err := u.tryUpdate()
-	u.Expect(err).NotTo(HaveOccurred())
-	var warning string
-	u.Expect(result.Warnings).To(ContainElement(ContainSubstring("Flux would reset them"), &warning))
-	_, fix, _ := strings.Cut(warning, "Flux, run ")
-	u.shell(nil, fix)
+	var manifests []byte
+	u.runPatch(func() string {
+		result, err := u.tryUpdate()
+		u.Expect(err).NotTo(HaveOccurred())
+		var warning string
+		u.Expect(result.Warnings).To(ContainElement(ContainSubstring("Flux would reset them"), &warning))
+		_, fix, _ := strings.Cut(warning, "Flux, run ")
+		manifests = result.YAML
+		return fix
+	})
 
 	deployment := u.object("MachineDeployment")
 	u.Eventually(func() error {
@@ -192,7 +206,7 @@ func TestAnUpdateSaysHowToKeepReplicasUnderFlux(t *testing.T) {
 		deployment.SetManagedFields(entries)
 		return api.Client.Update(u.ctx, deployment)
 	}).Should(Succeed())
-	u.kubectl(result.YAML, "apply --server-side --force-conflicts --field-manager flux -f -")
+	u.kubectl(manifests, "apply --server-side --force-conflicts --field-manager flux -f -")
 	u.Expect(u.sizes()).To(Equal(map[string]string{"nodes-us-test-1a": "0 in 2..6"}))
 }
 
