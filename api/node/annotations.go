@@ -12,6 +12,8 @@ const (
 	UpgradeAnnotation = Prefix + "upgrade"
 	// RebootAnnotation asks for a reboot in the same way.
 	RebootAnnotation = Prefix + "reboot"
+	// ApproveAnnotation on a MachineDeployment holds the ID of the request that may go past its canary.
+	ApproveAnnotation = Prefix + "approve"
 	// VersionAnnotation on a MachineDeployment whose template has no version gives its Machines one.
 	VersionAnnotation = Prefix + "version"
 )

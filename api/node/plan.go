@@ -57,6 +57,11 @@ type Body struct {
 	Configuration *Configuration `json:"configuration,omitempty"`
 	// Upgrade goes with a Configuration.
 	Upgrade Upgrade `json:"upgrade,omitzero"`
+	// Live, if set, is a configuration to install while the node is in service. It does not go with a Configuration:
+	// an agent that does not know the field finds nothing to do, where it would otherwise stop the kubelet of a node that has pods.
+	Live *Live `json:"live,omitempty"`
+	// Units goes with a Configuration or with Live.
+	Units UnitActions `json:"units,omitzero"`
 	// Packages, if set, changes the node's packages. It does not go with a Configuration.
 	Packages *Packages `json:"packages,omitempty"`
 	// Reboot has the node reboot once.
@@ -75,6 +80,19 @@ type Upgrade struct {
 	RemoveHooks []string `json:"removeHooks,omitempty"`
 	// RemovePaths are what nodeup wrote for the old configuration, and would not write for the new.
 	RemovePaths []string `json:"removePaths,omitempty"`
+}
+
+// Live is an upgrade that runs no nodeup and leaves the kubelet and containerd alone.
+type Live struct {
+	// From is the digest of the configuration that the host must have, since only the difference from it was judged.
+	From          string        `json:"from"`
+	Configuration Configuration `json:"configuration"`
+}
+
+// UnitActions name the systemd units that must take up changed files.
+type UnitActions struct {
+	Reload  []string `json:"reload,omitempty"`
+	Restart []string `json:"restart,omitempty"`
 }
 
 // State is the agent's progress in a run.

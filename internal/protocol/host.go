@@ -11,6 +11,8 @@ import (
 const (
 	FieldUpgrade      = "upgrade"
 	FieldApplyTimeout = "applyTimeoutSeconds"
+	FieldLive         = "live"
+	FieldUnits        = "units"
 )
 
 // HostStatus returns what a Node's agent says of its host, which is zero if it says nothing.

@@ -147,6 +147,36 @@ type File struct {
 	// contentFrom takes the content from a Secret.
 	// +optional
 	ContentFrom *FileSource `json:"contentFrom,omitempty"`
+
+	// onChange is all that a running node needs after the file has changed. A policy with disruption Minimal
+	// then changes the file without a drain. Changing onChange itself changes no node.
+	// +optional
+	OnChange FileOnChange `json:"onChange,omitempty,omitzero"`
+}
+
+// FileAction is what makes a changed file take effect.
+// +kubebuilder:validation:Enum=None;Reload;Restart
+type FileAction string
+
+// The actions after a change of a file.
+const (
+	FileActionNone    FileAction = "None"
+	FileActionReload  FileAction = "Reload"
+	FileActionRestart FileAction = "Restart"
+)
+
+// FileOnChange says what to do when an upgrade changes a file.
+// +kubebuilder:validation:XValidation:rule="has(self.unit) == (self.action != 'None')",message="Reload and Restart need a unit, and None takes none"
+type FileOnChange struct {
+	// action is None for a file that is read whenever it is needed.
+	// +required
+	Action FileAction `json:"action"`
+
+	// unit is the systemd unit to reload or restart, such as chrony.service.
+	// +optional
+	// +kubebuilder:validation:MaxLength=255
+	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9_][-A-Za-z0-9_.:@]*\.(service|socket|timer|path)$`
+	Unit string `json:"unit,omitempty"`
 }
 
 // FileSource says where a file's content is kept.

@@ -57,9 +57,48 @@ type KopsMaintenancePolicySpec struct {
 	// +optional
 	Automatic MaintenanceAutomatic `json:"automatic,omitempty,omitzero"`
 
+	// disruption is Full by default: every upgrade drains the node and runs nodeup. With Minimal an upgrade does only what the difference needs.
+	// +optional
+	Disruption UpgradeDisruption `json:"disruption,omitempty"`
+
+	// canary has a few nodes of each MachineDeployment go first, and the rest wait for them.
+	// +optional
+	Canary MaintenanceCanary `json:"canary,omitempty,omitzero"`
+
 	// paused starts no new node. Those under maintenance finish.
 	// +optional
 	Paused bool `json:"paused,omitempty"`
+}
+
+// UpgradeDisruption says how much an upgrade may disturb a node.
+// +kubebuilder:validation:Enum=Full;Minimal
+type UpgradeDisruption string
+
+const (
+	// UpgradeFull drains the node and runs nodeup, whatever has changed.
+	UpgradeFull UpgradeDisruption = "Full"
+	// UpgradeMinimal does only what the difference needs.
+	UpgradeMinimal UpgradeDisruption = "Minimal"
+)
+
+// MaintenanceCanary says which nodes try a change before the rest get it.
+type MaintenanceCanary struct {
+	// nodes is how many go first.
+	// +required
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=20
+	Nodes int32 `json:"nodes"`
+
+	// soak is how long they must all stay healthy afterward. The default is 10m.
+	// +optional
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=18
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}[hms]){1,3}$`
+	Soak *metav1.Duration `json:"soak,omitempty"`
+
+	// requireApproval has the rest wait for capkops approve, or for its annotation.
+	// +optional
+	RequireApproval bool `json:"requireApproval,omitempty"`
 }
 
 // Weekday is a day of the week.

@@ -55,6 +55,18 @@ type MaintenanceRequest struct {
 	ID string `json:"id"`
 }
 
+// MaintenanceAction is what an upgrade does to a node.
+type MaintenanceAction string
+
+const (
+	// ActionNone means that the node has the target already.
+	ActionNone MaintenanceAction = "None"
+	// ActionLive means that the node is changed while it is in service, and that its kubelet keeps running.
+	ActionLive MaintenanceAction = "Live"
+	// ActionFull means that the node is drained and runs nodeup.
+	ActionFull MaintenanceAction = "Full"
+)
+
 // MaintenancePhase is how far a run has come.
 type MaintenancePhase string
 
@@ -160,6 +172,19 @@ type MaintenanceResult struct {
 	Time    metav1.Time        `json:"time"`
 	// Dismissed says that the request failed and has been removed since.
 	Dismissed bool `json:"dismissed,omitempty"`
+	// Started is when its run began. A request that needed none has no such time, nor has one of the first release.
+	Started metav1.Time `json:"started,omitzero"`
+	// Action, From and To are an upgrade's. To is what it was to install, whatever the Outcome.
+	Action MaintenanceAction   `json:"action,omitempty"`
+	From   MaintenanceRevision `json:"from,omitzero"`
+	To     MaintenanceRevision `json:"to,omitzero"`
+}
+
+// MaintenanceRevision is one side of an upgrade.
+type MaintenanceRevision struct {
+	Version string `json:"version,omitempty"`
+	// Configuration is the start of the configuration's digest.
+	Configuration string `json:"configuration,omitempty"`
 }
 
 // MaintenanceRun is one attempt at a request.
@@ -167,8 +192,9 @@ type MaintenanceRun struct {
 	ID      string             `json:"id"`
 	Request MaintenanceRequest `json:"request"`
 	Phase   MaintenancePhase   `json:"phase"`
-	// Since is when the phase began.
-	Since metav1.Time `json:"since"`
+	// Started is when the run began, and Since when the phase did.
+	Started metav1.Time `json:"started,omitzero"`
+	Since   metav1.Time `json:"since"`
 	// Reason is a code for what the run waits for.
 	Reason string `json:"reason,omitempty"`
 	// Error is why the latest attempt to advance the run failed. The manager keeps trying.
@@ -183,8 +209,10 @@ type MaintenanceRun struct {
 	NodeUID  types.UID `json:"nodeUID"`
 	// Target is set for an upgrade.
 	Target MaintenanceTarget `json:"target,omitzero"`
-	// Renewal is set for an upgrade too.
-	Renewal MaintenanceRenewal `json:"renewal,omitzero"`
+	// Action, From and Renewal are set for an upgrade too. One without an Action is Full.
+	Action  MaintenanceAction   `json:"action,omitempty"`
+	From    MaintenanceRevision `json:"from,omitzero"`
+	Renewal MaintenanceRenewal  `json:"renewal,omitzero"`
 	// Packages is set for a change of packages.
 	Packages *PackageRun `json:"packages,omitempty"`
 	// Step, StartBy and BodySHA256 are those of the latest plan.

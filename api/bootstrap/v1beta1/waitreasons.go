@@ -19,6 +19,9 @@ const (
 	WaitReplacementNeededReason = "ReplacementNeeded"
 	WaitForPreflightReason      = "WaitingForPreflight"
 	WaitForPackageCatalogReason = "WaitingForPackageCatalog"
+	WaitForCanaryReason         = "WaitingForCanary"
+	WaitForApprovalReason       = "WaitingForApproval"
+	WaitTargetChangedReason     = "TargetChanged"
 )
 
 // Reasons why a run stays in its phase. A request that has not started may have the first two as well.

@@ -129,6 +129,31 @@ spec:
                         with contentFrom.
                       pattern: ^[0-7]{3,4}$
                       type: string
+                    onChange:
+                      description: |-
+                        onChange is all that a running node needs after the file has changed. A policy with disruption Minimal
+                        then changes the file without a drain. Changing onChange itself changes no node.
+                      properties:
+                        action:
+                          description: action is None for a file that is read whenever
+                            it is needed.
+                          enum:
+                          - None
+                          - Reload
+                          - Restart
+                          type: string
+                        unit:
+                          description: unit is the systemd unit to reload or restart,
+                            such as chrony.service.
+                          maxLength: 255
+                          pattern: ^[A-Za-z0-9_][-A-Za-z0-9_.:@]*\.(service|socket|timer|path)$
+                          type: string
+                      required:
+                      - action
+                      type: object
+                      x-kubernetes-validations:
+                      - message: Reload and Restart need a unit, and None takes none
+                        rule: has(self.unit) == (self.action != 'None')
                     owner:
                       description: owner is user or user:group, by name or number.
                         The default is root:root.

@@ -105,6 +105,29 @@ spec:
                       Machine would be created with.
                     type: boolean
                 type: object
+              canary:
+                description: canary has a few nodes of each MachineDeployment go first,
+                  and the rest wait for them.
+                properties:
+                  nodes:
+                    description: nodes is how many go first.
+                    format: int32
+                    maximum: 20
+                    minimum: 1
+                    type: integer
+                  requireApproval:
+                    description: requireApproval has the rest wait for capkops approve,
+                      or for its annotation.
+                    type: boolean
+                  soak:
+                    description: soak is how long they must all stay healthy afterward.
+                      The default is 10m.
+                    maxLength: 18
+                    pattern: ^([0-9]{1,5}[hms]){1,3}$
+                    type: string
+                required:
+                - nodes
+                type: object
               clusterName:
                 description: clusterName is the Cluster, in this namespace, whose
                   Machines are selected.
@@ -115,6 +138,14 @@ spec:
                 - message: 'clusterName cannot be changed: make another policy for
                     another Cluster'
                   rule: self == oldSelf
+              disruption:
+                description: 'disruption is Full by default: every upgrade drains
+                  the node and runs nodeup. With Minimal an upgrade does only what
+                  the difference needs.'
+                enum:
+                - Full
+                - Minimal
+                type: string
               drain:
                 description: drain says how pods leave a node.
                 properties:

@@ -83,8 +83,9 @@ func (ro *round) check(ctx context.Context, c *checked, fresh bool) schedule.Ver
 			return verdict
 		}
 	}
+	var verdict schedule.Verdict
 	if run.KindOf(c.Request.Kind).NeedsTarget {
-		if verdict := ro.checkTarget(ctx, c); !verdict.Passed() {
+		if verdict = ro.checkTarget(ctx, c); !verdict.Passed() {
 			return verdict
 		}
 	}
@@ -93,8 +94,10 @@ func (ro *round) check(ctx context.Context, c *checked, fresh bool) schedule.Ver
 			return verdict
 		}
 	}
-	_, err := ro.scope.SigningKey(ctx)
-	return schedule.Verdict{Wait: waitFor(err)}
+	if _, err := ro.scope.SigningKey(ctx); err != nil {
+		return schedule.Verdict{Wait: waitFor(err)}
+	}
+	return verdict
 }
 
 func (ro *round) checkReboot(ctx context.Context, c *checked) schedule.Verdict {

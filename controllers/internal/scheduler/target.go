@@ -160,17 +160,22 @@ func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to 
 		return schedule.Refuse(c.Request, judgment.Refusal), err
 	}
 	work.Upgrade, work.DroppedTaints, work.RemovesStaticPods, work.Cleans = judgment.Upgrade, judgment.DroppedTaints, judgment.RemovesStaticPods, judgment.Cleans
+	work.Installed, work.Action = subject.Installed(), bootstrapv1.ActionFull
 	kept := slices.DeleteFunc(drift.WithoutStartupTaints(work.Taints, work.StartupTaints), func(taint bootstrapv1.Taint) bool { return !slices.Contains(judgment.OldTaints, taint) })
 	if lost := drift.LostTaints(work.Node, kept); lost != "" {
 		return schedule.RefuseFor(c.Request, bootstrapv1.WaitNodeModifiedReason, lost), nil
 	}
-	if wait, err := ro.checkAutomatic(ctx, c, &work, subject.Installed()); err != nil || !wait.IsZero() || !c.HasSlot {
+	if wait, err := ro.checkAutomatic(ctx, c, &work, subject.Installed()); err != nil || !wait.IsZero() {
 		return schedule.Verdict{Wait: wait}, err
+	}
+	verdict := schedule.Verdict{Action: work.Action, From: work.Installed, To: work.Configuration.Digest}
+	if !c.HasSlot {
+		return verdict, nil
 	}
 	c.work = work
 	// The node's next upgrade will start from this summary.
 	keeper := summary.Keeper{Client: ro.State.Cached, Clock: ro.State.Clock}
-	return schedule.Verdict{}, keeper.Keep(ctx, c.machine.Spec.ClusterName, ro.scope.ControlPlane, to)
+	return verdict, keeper.Keep(ctx, c.machine.Spec.ClusterName, ro.scope.ControlPlane, to)
 }
 
 func (ro *round) judge(ctx context.Context, c *checked, subject target.Subject, to summary.Input) (target.Judgment, error) {

@@ -47,5 +47,10 @@ func WithResult(record Record, result Result, requested []Request) Record {
 	return record
 }
 
+// Revision names one side of an upgrade briefly, since a record holds many results.
+func Revision(version, digest string) bootstrapv1.MaintenanceRevision {
+	return bootstrapv1.MaintenanceRevision{Version: version, Configuration: digest[:min(len(digest), 12)]}
+}
+
 // Timestamp gives a time as it comes back from JSON, so that a record equals its stored form.
 func Timestamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }

@@ -73,7 +73,9 @@ func (s *step) abandon() {
 func (s *step) finish() {
 	s.notePackageFailures()
 	if s.Record.Run = nil; s.run.Outcome != bootstrapv1.OutcomePostponed {
-		s.Record = record.WithResult(s.Record,
-			record.Result{Request: s.run.Request, Outcome: s.run.Outcome, Message: s.run.Message, Time: record.Timestamp(s.Now)}, s.Requested)
+		s.Record = record.WithResult(s.Record, record.Result{
+			Request: s.run.Request, Outcome: s.run.Outcome, Message: s.run.Message, Started: s.run.Started, Time: record.Timestamp(s.Now),
+			Action: s.run.Action, From: s.run.From, To: record.Revision(s.run.Target.Version, s.run.Target.Digest),
+		}, s.Requested)
 	}
 }

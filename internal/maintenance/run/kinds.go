@@ -48,7 +48,10 @@ type Work struct {
 	// Configuration, and what follows it here, are for a kind that needs a target.
 	Configuration  *node.Configuration
 	VersionManaged bool
-	Upgrade        node.Upgrade
+	// Installed is the digest of the configuration that the node has.
+	Installed string
+	Action    bootstrapv1.MaintenanceAction
+	Upgrade   node.Upgrade
 	// Labels and Taints are the Configuration's, and DroppedTaints those that only an earlier one had.
 	Labels                map[string]string
 	Taints, DroppedTaints []bootstrapv1.Taint
@@ -68,6 +71,8 @@ type Plan struct {
 	Body node.Body
 
 	target            bootstrapv1.MaintenanceTarget
+	action            bootstrapv1.MaintenanceAction
+	from              bootstrapv1.MaintenanceRevision
 	renewal           bootstrapv1.MaintenanceRenewal
 	removesStaticPods bool
 	packages          *bootstrapv1.PackageRun
@@ -137,6 +142,7 @@ func always(*record.Run) bool { return true }
 
 func planUpgrade(work Work) Plan {
 	return Plan{
+		action: work.Action, from: record.Revision(kubeletVersion(work.Node), work.Installed),
 		renewal: bootstrapv1.MaintenanceRenewal{
 			Labels: work.Labels, Taints: drift.WithoutStartupTaints(work.Taints, work.StartupTaints),
 			DroppedTaints: drift.WithoutStartupTaints(work.DroppedTaints, work.StartupTaints), Cleans: work.Cleans,

@@ -21,6 +21,7 @@ const (
 	defaultRejoinDelay   = 5 * time.Minute
 	defaultDrainTimeout  = 15 * time.Minute
 	defaultSettleTimeout = 10 * time.Minute
+	defaultCanarySoak    = 10 * time.Minute
 )
 
 // policy is a KopsMaintenancePolicy, parsed at one moment.
@@ -90,6 +91,29 @@ func (m *member) held() (wait record.Wait) {
 		wait = cmp.Or(wait, p.held)
 	}
 	return wait
+}
+
+func (m *member) minimal() bool {
+	return !slices.ContainsFunc(m.policies, func(p *policy) bool { return p.Spec.Disruption != bootstrapv1.UpgradeMinimal })
+}
+
+// CanaryRules are the strictest of what a group's policies say about its canary. Without one, Nodes is zero.
+type CanaryRules struct {
+	Nodes    int
+	Soak     time.Duration
+	Approval bool
+}
+
+func canaryRulesOf(members ...*member) (rules CanaryRules) {
+	for _, m := range members {
+		for _, p := range m.policies {
+			if canary := p.Spec.Canary; canary.Nodes > 0 {
+				rules.Nodes = min(cmp.Or(rules.Nodes, int(canary.Nodes)), int(canary.Nodes))
+				rules.Soak, rules.Approval = max(rules.Soak, durationOr(canary.Soak, defaultCanarySoak)), rules.Approval || canary.RequireApproval
+			}
+		}
+	}
+	return rules
 }
 
 var drainModesByStrictness = []bootstrapv1.DrainMode{bootstrapv1.DrainSkip, bootstrapv1.DrainForce, bootstrapv1.DrainEvict}

@@ -37,6 +37,9 @@ type Verdict struct {
 	Refused string
 	// Wait is why it cannot be met now.
 	Wait record.Wait
+	// Action is what an upgrade that has passed would do, and From and To are the digests of its configurations.
+	Action   bootstrapv1.MaintenanceAction
+	From, To string
 	// Confirmed says that the checks passed on objects that were read afresh, so that the run may start.
 	Confirmed bool
 	// Round orders verdicts by age.
@@ -79,6 +82,8 @@ type Candidate struct {
 	Unfit string
 	// HeldVersion is that of the unfinished upgrade which the node is part of, or nothing.
 	HeldVersion string
+	// Minimal says that all of the node's policies want the least disruption.
+	Minimal bool
 	// Packages and NewNode are as in run.Work.
 	Packages *packages.Plan
 	NewNode  bool
@@ -142,7 +147,7 @@ func (c *Cluster) rechecks(waiting []*member) (candidates []Candidate) {
 }
 
 func (c *Cluster) candidate(m *member, hasSlot bool) Candidate {
-	candidate := Candidate{Node: m.Node, Request: *m.pending, HasSlot: hasSlot, Packages: m.packages, NewNode: m.firstPackages()}
+	candidate := Candidate{Node: m.Node, Request: *m.pending, HasSlot: hasSlot, Minimal: m.minimal(), Packages: m.packages, NewNode: m.firstPackages()}
 	if g := c.groups[m.Group]; g != nil {
 		candidate.HeldVersion = record.HeldVersion(g.Rollouts)
 	}

@@ -22,6 +22,8 @@ type Table struct {
 	Format int    `json:"format,omitempty"`
 	Slots  []Slot `json:"slots,omitempty"`
 	Halts  []Halt `json:"halts,omitempty"`
+
+	Canaries []Canary `json:"canaries,omitempty"`
 }
 
 // Slot lets one node have one run. A broken node keeps the slot afterward.
