@@ -13,7 +13,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
 
@@ -34,7 +34,7 @@ func TestLosingTheRolloutsRepeatsNothing(t *testing.T) {
 		},
 		"together with their backup": func(f *fixture) {
 			f.unannotate(f.deploymentNow(), bootstrapv1.RolloutsAnnotation)
-			f.unannotate(f.controlPlane, nodestate.RolloutsBackupAnnotation)
+			f.unannotate(f.controlPlane, capi.RolloutsBackupAnnotation)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

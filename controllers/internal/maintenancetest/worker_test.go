@@ -21,7 +21,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
-	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/test/scripted"
 	"github.com/capkops/capkops/internal/test/testenv"
@@ -218,7 +218,7 @@ func condition(status metav1.ConditionStatus, reason, message string) types.Gome
 func (f *fixture) expectIdle() {
 	f.t.Helper()
 	f.Expect(f.maintaining()).To(condition(metav1.ConditionFalse, controlplanev1.MaintenanceIdleReason, ""))
-	f.Expect(f.controlPlaneNow().Annotations).To(Or(BeEmpty(), And(HaveLen(1), HaveKey(nodestate.RolloutsBackupAnnotation))))
+	f.Expect(f.controlPlaneNow().Annotations).To(Or(BeEmpty(), And(HaveLen(1), HaveKey(capi.RolloutsBackupAnnotation))))
 }
 
 // deployment makes a MachineDeployment and its workers.

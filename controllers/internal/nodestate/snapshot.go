@@ -2,16 +2,12 @@ package nodestate
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,12 +22,6 @@ import (
 	"github.com/capkops/capkops/internal/packages"
 )
 
-// RolloutsBackupAnnotation on a KopsManagedControlPlane holds a RolloutsBackup as JSON.
-const RolloutsBackupAnnotation = node.Prefix + "rollouts-backup"
-
-// RolloutsBackup holds a copy of each MachineDeployment's rollouts, which kubectl replace would drop.
-type RolloutsBackup map[string]bootstrapv1.MaintenanceRollouts
-
 // Snapshot is what the Scope has read, as the rules take it.
 type Snapshot struct {
 	schedule.Snapshot
@@ -45,13 +35,17 @@ func (s *Scope) Snapshot(ctx context.Context) (*Snapshot, error) {
 		Now: s.client.Clock.Now(), Paused: s.Paused(), Policies: s.Policies, Nodes: make([]schedule.Node, 0, len(s.Machines)),
 	}}
 	snapshot.Table, snapshot.Damage = s.memory.tableOf(s.ControlPlane.Annotations)
-	s.addGroups(snapshot)
+	var newerFormat error
+	if snapshot.Groups, newerFormat = capi.ScheduleGroups(s.ControlPlane, s.Deployments); newerFormat != nil {
+		snapshot.Damage = newerFormat
+	}
 	if err := s.addPackages(ctx, snapshot); err != nil {
 		return nil, err
 	}
 	driftMatters := slices.ContainsFunc(s.Policies, func(p bootstrapv1.KopsMaintenancePolicy) bool { return p.Spec.Automatic.Drift })
 	for _, machine := range s.Machines {
-		n := s.nodeOf(machine)
+		stored, damage := s.Record(machine)
+		n := capi.ScheduleNode(machine, stored, damage, s.Nodes)
 		var err error
 		if n.InheritedRequests, err = s.inheritedRequests(ctx, machine, &n); err != nil {
 			return nil, err
@@ -68,27 +62,6 @@ func (s *Scope) Snapshot(ctx context.Context) (*Snapshot, error) {
 
 // Paused reports whether the Cluster or its control plane is.
 func (s *Scope) Paused() bool { return annotations.IsPaused(s.Cluster, s.ControlPlane) }
-
-func (s *Scope) addGroups(snapshot *Snapshot) {
-	var backup RolloutsBackup
-	if json.Unmarshal([]byte(s.ControlPlane.Annotations[RolloutsBackupAnnotation]), &backup) != nil {
-		backup = nil // It is written again from the MachineDeployments.
-	}
-	for name, deployment := range s.Deployments {
-		g := schedule.Group{
-			Name: name, Paused: ptr.Deref(deployment.Spec.Paused, false) || annotations.HasPaused(deployment),
-			Requests: run.Requested(deployment.Annotations, bootstrapv1.SourceMachineDeployment),
-		}
-		if record.ValidateRollouts(backup[name]) == nil {
-			g.Backup = backup[name]
-		}
-		var err error
-		if g.Rollouts, err = record.ReadRollouts(deployment); errors.Is(err, record.ErrNewerFormat) {
-			snapshot.Damage = err
-		}
-		snapshot.Groups = append(snapshot.Groups, g)
-	}
-}
 
 func (s *Scope) addPackages(ctx context.Context, snapshot *Snapshot) error {
 	if !s.packagesRead {
@@ -136,39 +109,7 @@ func (s *Scope) Record(machine *clusterv1.Machine) (record.Record, error) {
 // NodeName is that of the Machine's Node. A run remembers it, because a move drops nodeRef.
 func (s *Scope) NodeName(machine *clusterv1.Machine) string {
 	r, _ := s.Record(machine)
-	return nodeName(machine, &r)
-}
-
-func nodeName(machine *clusterv1.Machine, r *record.Record) string {
-	if r.Run != nil {
-		return r.Run.NodeName
-	}
-	return machine.Status.NodeRef.Name
-}
-
-func (s *Scope) nodeOf(machine *clusterv1.Machine) schedule.Node {
-	has := func(annotation string) bool { _, ok := machine.Annotations[annotation]; return ok }
-	n := schedule.Node{
-		Name: machine.Name, Labels: machine.Labels, Group: machine.Labels[clusterv1.MachineDeploymentNameLabel], FailureDomain: machine.Spec.FailureDomain,
-		Created: machine.CreationTimestamp.Time, Deleting: !machine.DeletionTimestamp.IsZero(), Paused: has(clusterv1.PausedAnnotation),
-		Requests: run.Requested(machine.Annotations, bootstrapv1.SourceMachine), UpdateInProgress: has(clusterv1.UpdateInProgressAnnotation),
-		SkipRemediation: has(clusterv1.MachineSkipRemediationAnnotation), MarkedNew: has(node.AwaitsPackagesAnnotation),
-		Configuration: machine.Annotations[node.ConfigurationAnnotation],
-	}
-	if _, pooled := machine.Labels[clusterv1.MachinePoolNameLabel]; pooled {
-		n.Unsupported = "the node belongs to a MachinePool, whose instances change only by replacement"
-	} else if capi.KopsConfigName(machine) == "" {
-		n.Unsupported = "the Machine was not bootstrapped from a KopsConfig: replace it with one that is"
-	}
-	if id, asked := machine.Annotations[bootstrapv1.InPlaceUpdateAnnotation]; asked && n.UpdateInProgress {
-		n.InPlaceUpdate = &record.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceInPlaceUpdate, ID: id}
-	}
-	n.Record, n.Damage = s.Record(machine)
-	n.NodeName = nodeName(machine, &n.Record)
-	if object := s.Nodes[n.NodeName]; object != nil && (n.Record.Run == nil || n.Record.Run.NodeUID == object.UID) {
-		n.Object = object
-	}
-	return n
+	return capi.NodeName(machine, &r)
 }
 
 // inheritedRequests asks both templates, since a change reaches the MachineSet's a moment later.
@@ -210,14 +151,5 @@ func (s *Scope) driftOf(ctx context.Context, machine *clusterv1.Machine) (time.T
 	if config == nil {
 		return time.Time{}, err
 	}
-	return DriftedSince(config), nil
-}
-
-// DriftedSince is zero unless the KopsConfig says that its node has drifted.
-func DriftedSince(config *bootstrapv1.KopsConfig) time.Time {
-	condition := meta.FindStatusCondition(config.Status.Conditions, bootstrapv1.UpToDateCondition)
-	if condition == nil || condition.Status != metav1.ConditionFalse || condition.Reason != bootstrapv1.DriftedReason {
-		return time.Time{}
-	}
-	return condition.LastTransitionTime.Time
+	return capi.DriftedSince(config), nil
 }

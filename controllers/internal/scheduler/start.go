@@ -15,6 +15,7 @@ import (
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
@@ -32,7 +33,7 @@ type failedStart struct {
 }
 
 // storeTable writes the slot table, and what else the control plane's annotations hold of maintenance.
-func (ro *round) storeTable(ctx context.Context, rollouts nodestate.RolloutsBackup) error {
+func (ro *round) storeTable(ctx context.Context, rollouts capi.RolloutsBackup) error {
 	base := ro.scope.ControlPlane
 	updated := base.DeepCopy()
 	table, err := ro.decision.Table.Encode()
@@ -46,7 +47,7 @@ func (ro *round) storeTable(ctx context.Context, rollouts nodestate.RolloutsBack
 		if err != nil {
 			return err
 		}
-		nodestate.SetAnnotation(&updated.ObjectMeta, nodestate.RolloutsBackupAnnotation, backup)
+		nodestate.SetAnnotation(&updated.ObjectMeta, capi.RolloutsBackupAnnotation, backup)
 	}
 	// Someone else's hold is theirs to lift.
 	if holder, held := updated.Annotations[blockMoveAnnotation]; !held && ro.decision.BlocksMove() {
@@ -64,8 +65,8 @@ func (ro *round) storeTable(ctx context.Context, rollouts nodestate.RolloutsBack
 	return nil
 }
 
-func encodeBackup(all nodestate.RolloutsBackup) (string, error) {
-	backup := nodestate.RolloutsBackup{}
+func encodeBackup(all capi.RolloutsBackup) (string, error) {
+	backup := capi.RolloutsBackup{}
 	for name, rollouts := range all {
 		if len(rollouts) > 0 {
 			backup[name] = schedule.Backup(rollouts)

@@ -15,6 +15,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
@@ -26,8 +27,8 @@ const (
 	progressInterval = 10 * time.Second
 )
 
-func (ro *round) nextRollouts(ctx context.Context) nodestate.RolloutsBackup {
-	all := nodestate.RolloutsBackup{}
+func (ro *round) nextRollouts(ctx context.Context) capi.RolloutsBackup {
+	all := capi.RolloutsBackup{}
 	for name, deployment := range ro.scope.Deployments {
 		all[name] = ro.decision.Rollouts(name, ro.rolloutTarget(ctx, deployment))
 	}
@@ -35,7 +36,7 @@ func (ro *round) nextRollouts(ctx context.Context) nodestate.RolloutsBackup {
 }
 
 // report writes where things stand to the control plane, the policies and the MachineDeployments.
-func (ro *round) report(ctx context.Context, rollouts nodestate.RolloutsBackup) (errs []error) {
+func (ro *round) report(ctx context.Context, rollouts capi.RolloutsBackup) (errs []error) {
 	due := ro.progressAt.Add(progressInterval)
 	withProgress := len(ro.decision.Table.Slots) < manyRuns || !ro.snapshot.Now.Before(due)
 	if withProgress {

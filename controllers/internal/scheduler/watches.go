@@ -148,9 +148,9 @@ func machineChanged(old, object client.Object) (client.ObjectKey, urgency) {
 func configChanged(old, config client.Object) (client.ObjectKey, urgency) {
 	var before time.Time
 	if old != nil {
-		before = nodestate.DriftedSince(old.(*bootstrapv1.KopsConfig))
+		before = capi.DriftedSince(old.(*bootstrapv1.KopsConfig))
 	}
-	if before.Equal(nodestate.DriftedSince(config.(*bootstrapv1.KopsConfig))) {
+	if before.Equal(capi.DriftedSince(config.(*bootstrapv1.KopsConfig))) {
 		return client.ObjectKey{}, never
 	}
 	return nodestate.ClusterOf(config), ifActive
