@@ -7,8 +7,10 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"path"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -155,6 +157,13 @@ func testSummaries(t *testing.T, nodes []redescribed) {
 		g.Expect(keeper.Keep(t.Context(), "prod", controlPlane, summary.Input{Configuration: now.Configuration, NodeupConfig: now.NodeupConfig, Spec: was.Spec})).To(Succeed(), name)
 		g.Expect(keeper.Client.Get(t.Context(), client.ObjectKeyFromObject(was.Summary), written)).To(Succeed(), name)
 		written.ResourceVersion = ""
+		// All that is new is the text of inline files.
+		for _, file := range was.Spec.Files {
+			text, kept := summary.Summary(written.Data).Text(path.Clean(file.Path))
+			g.Expect(kept).To(Equal(file.ContentFrom == nil), name)
+			g.Expect(string(text)).To(Equal(file.Content), name)
+		}
+		maps.DeleteFunc(written.Data, func(key string, _ []byte) bool { return strings.HasPrefix(key, "inline-file-") })
 		g.Expect(cmp.Diff(was.Summary, written, cmp.Transformer("text", func(b []byte) string { return string(b) }))).To(BeEmpty(), name)
 	}
 	g.Expect(compared).To(BeNumerically(">", 0))

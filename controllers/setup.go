@@ -37,6 +37,7 @@ import (
 	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/controllers/internal/workload"
 	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/summary"
 	"github.com/capkops/capkops/internal/version"
 )
 
@@ -104,6 +105,8 @@ func NewManager(ctx context.Context, restConfig *rest.Config, managerOptions ctr
 func shrinkSecret(object any) (any, error) {
 	if secret, ok := object.(*corev1.Secret); ok && kopsconfig.IsDataSecret(secret) {
 		secrets.Shrink(secret)
+	} else if ok {
+		summary.DropTexts(secret)
 	}
 	return cache.TransformStripManagedFields()(object)
 }

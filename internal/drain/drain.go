@@ -24,11 +24,15 @@ func Pods(ctx context.Context, c client.Reader, nodeName string) ([]corev1.Pod, 
 	if err := c.List(ctx, list, client.MatchingFields{"spec.nodeName": nodeName}); err != nil {
 		return nil, fmt.Errorf("listing the pods of Node %s: %w", nodeName, err)
 	}
-	pods := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
+	return unfinished(list.Items), nil
+}
+
+func unfinished(pods []corev1.Pod) []corev1.Pod {
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
 		return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 	})
 	slices.SortFunc(pods, func(a, b corev1.Pod) int { return cmp.Compare(name(&a), name(&b)) })
-	return pods, nil
+	return pods
 }
 
 func name(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }

@@ -3,14 +3,12 @@ package drain
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capkops/capkops/internal/maintenance/run"
@@ -23,12 +21,12 @@ const evictionTimeout = 2 * time.Second
 // another's name, and each of its errors completes a sentence about the pod.
 type evictor struct {
 	client.Client
-	budgets  map[string][]policyv1.PodDisruptionBudget
+	budgets  map[string][]budget
 	refusing map[string]bool
 }
 
 func newEvictor(c client.Client) evictor {
-	return evictor{Client: c, budgets: map[string][]policyv1.PodDisruptionBudget{}, refusing: map[string]bool{}}
+	return evictor{Client: c, budgets: map[string][]budget{}, refusing: map[string]bool{}}
 }
 
 func (e evictor) SubResource(subresource string) client.SubResourceClient {
@@ -78,13 +76,8 @@ func (e evictor) budgetsOf(ctx context.Context, pod *corev1.Pod) string {
 		if err := e.List(ctx, list, client.InNamespace(pod.Namespace)); err != nil {
 			return ""
 		}
-		budgets, e.budgets[pod.Namespace] = list.Items, list.Items
+		budgets = parseBudgets(list.Items)
+		e.budgets[pod.Namespace] = budgets
 	}
-	var names []string
-	for _, budget := range budgets {
-		if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err == nil && selector.Matches(labels.Set(pod.Labels)) {
-			names = append(names, budget.Namespace+"/"+budget.Name)
-		}
-	}
-	return strings.Join(names, " and ")
+	return budgetNames(covering(budgets, pod))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/utils/clock"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
@@ -37,13 +39,18 @@ type Keeper struct {
 func (k Keeper) Keep(ctx context.Context, cluster string, controlPlane *controlplanev1.KopsManagedControlPlane, in Input) error {
 	digest := in.Configuration.Digest
 	key := client.ObjectKey{Namespace: controlPlane.Namespace, Name: Name(cluster, digest)}
-	if err := k.Client.Get(ctx, key, &corev1.Secret{}, client.UnsafeDisableDeepCopy); !apierrors.IsNotFound(err) {
+	kept := &corev1.Secret{}
+	if err := k.Client.Get(ctx, key, kept, client.UnsafeDisableDeepCopy); err == nil {
+		k.addTexts(ctx, kept, in)
+		return nil
+	} else if !apierrors.IsNotFound(err) {
 		return err
 	}
 	sections, err := in.Summary()
 	if err != nil {
 		return err
 	}
+	maps.Copy(sections, in.texts(sections))
 	err = k.Client.Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: key.Namespace, Name: key.Name,
@@ -61,6 +68,24 @@ func (k Keeper) Keep(ctx context.Context, cluster string, controlPlane *controlp
 		return fmt.Errorf("creating Secret %s: %w", key.Name, err)
 	}
 	return k.prune(ctx, key.Namespace, cluster, digest)
+}
+
+// addTexts completes a summary that the first release wrote. No upgrade waits for that.
+func (k Keeper) addTexts(ctx context.Context, kept *corev1.Secret, in Input) {
+	// One that has any must not be written back, since the cache has dropped them.
+	if hasTexts(kept) || kept.Annotations[Annotation] != in.Configuration.Digest {
+		return
+	}
+	texts := in.texts(kept.Data)
+	if len(texts) == 0 {
+		return
+	}
+	secret := kept.DeepCopy()
+	maps.Copy(texts, secret.Data)
+	secret.Data = texts
+	if err := k.Client.Update(ctx, secret); err != nil && !apierrors.IsConflict(err) {
+		log.FromContext(ctx).Error(err, "Cannot add the text of inline files to a summary", "Secret", kept.Name)
+	}
 }
 
 func (k Keeper) prune(ctx context.Context, namespace, cluster, newest string) error {

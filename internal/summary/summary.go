@@ -1,5 +1,5 @@
 // Package summary is the manager's account of a node configuration, which upgrades and capkops diff compare.
-// It is kept once for each digest, however many Machines share that, and holds no file's content.
+// It is kept once for each digest, however many Machines share that, and holds nothing that came from a Secret.
 package summary
 
 import (
