@@ -20,16 +20,18 @@ const (
 	kindMachine    kind = "machine"
 	kindNode       kind = "node"
 	kindDeployment kind = "machinedeployment"
+	kindPolicy     kind = "policy"
 )
 
-var shortNames = map[kind]string{kindCluster: "cl", kindMachine: "ma", kindNode: "no", kindDeployment: "md"}
+var shortNames = map[kind]string{kindCluster: "cl", kindMachine: "ma", kindNode: "no", kindDeployment: "md", kindPolicy: "kopsmaintenancepolicy"}
 
 // kinds are those that a command takes. The first is that of a bare name.
 type kinds []kind
 
 func (k kinds) find(word string) (kind, bool) {
 	word, _, _ = strings.Cut(strings.ToLower(word), ".")
-	i := slices.IndexFunc(k, func(one kind) bool { return kind(strings.TrimSuffix(word, "s")) == one || word == shortNames[one] })
+	singular := strings.TrimSuffix(strings.Replace(word, "policies", "policy", 1), "s")
+	i := slices.IndexFunc(k, func(one kind) bool { return kind(singular) == one || singular == shortNames[one] })
 	return k[max(i, 0)], i >= 0
 }
 

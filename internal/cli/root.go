@@ -30,7 +30,7 @@ func NewCommand() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, command.CommandPath())
 	})
 	root.AddCommand(generateCommand(), renderCommand(), statusCommand(), diffCommand(),
-		requestCommand(bootstrapv1.MaintenanceUpgrade), requestCommand(bootstrapv1.MaintenanceReboot), doctorCommand())
+		requestCommand(bootstrapv1.MaintenanceUpgrade), requestCommand(bootstrapv1.MaintenanceReboot), approveCommand(), doctorCommand())
 	return root
 }
 
