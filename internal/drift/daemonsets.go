@@ -3,6 +3,7 @@ package drift
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -106,6 +107,24 @@ func (d DaemonSets) Outdated(pods []corev1.Pod) (outdated []OutdatedPod) {
 // KeptOffBy reports whether the taints would have kept a DaemonSet pod off its node. One that runs already stays.
 func (d DaemonSets) KeptOffBy(pod *corev1.Pod, taints []bootstrapv1.Taint) bool {
 	return d.sets[DaemonSetOf(pod)] != nil && slices.ContainsFunc(taints, func(taint bootstrapv1.Taint) bool { return repels(toCore(taint), &pod.Spec) })
+}
+
+// SelectsBy reports whether a pod's DaemonSet chooses its nodes by one of these labels.
+func (d DaemonSets) SelectsBy(pod *corev1.Pod, keys []string) bool {
+	set := d.sets[DaemonSetOf(pod)]
+	if set == nil {
+		return false
+	}
+	spec := &set.Spec.Template.Spec
+	used := slices.Collect(maps.Keys(spec.NodeSelector))
+	if affinity := spec.Affinity; affinity != nil && affinity.NodeAffinity != nil && affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+		for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+			for _, requirement := range term.MatchExpressions {
+				used = append(used, requirement.Key)
+			}
+		}
+	}
+	return slices.ContainsFunc(used, func(key string) bool { return slices.Contains(keys, key) })
 }
 
 // RunsOn reports whether a DaemonSet replaces its pod on the Node.

@@ -16,10 +16,10 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/change"
 	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/preflight"
 )
 
 // rollout is what a MachineDeployment's rollout would do to its nodes.
@@ -115,7 +115,7 @@ func (h *hooks) unfitMachine(ctx context.Context, controlPlane *controlplanev1.K
 		if !machine.DeletionTimestamp.IsZero() || capi.KopsConfigName(machine) == "" {
 			continue
 		}
-		if why, err := h.refusal(ctx, target.Subject{ControlPlane: controlPlane, Machine: machine}, desired); err != nil {
+		if why, err := h.refusal(ctx, preflight.Subject{ControlPlane: controlPlane, Machine: machine}, desired); err != nil {
 			return "", err
 		} else if why != "" {
 			return fmt.Sprintf("Machine %s: %s", machine.Name, why), nil
@@ -126,7 +126,7 @@ func (h *hooks) unfitMachine(ctx context.Context, controlPlane *controlplanev1.K
 
 // refusal looks at the Machine's own KopsConfig, which may differ from its template, and at the
 // changes in the store that the same upgrade would bring.
-func (h *hooks) refusal(ctx context.Context, subject target.Subject, desired bootstrapv1.KopsConfigSpec) (why string, err error) {
+func (h *hooks) refusal(ctx context.Context, subject preflight.Subject, desired bootstrapv1.KopsConfigSpec) (why string, err error) {
 	machine, config := subject.Machine, &bootstrapv1.KopsConfig{}
 	if err := h.client.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: capi.KopsConfigName(machine)}, config); err != nil {
 		// A Machine without a KopsConfig must not hold up the rollout that would replace it.
@@ -138,10 +138,10 @@ func (h *hooks) refusal(ctx context.Context, subject target.Subject, desired boo
 	if why := specRefusal(config.Spec, desired); why != "" || !capi.HasBooted(machine) {
 		return why, nil
 	}
-	if subject.CreatedWith, err = h.targets.CreatedWith(ctx, machine); err != nil {
+	if subject.CreatedWith, err = h.targets.Judge.CreatedWith(ctx, machine); err != nil {
 		return "", err
 	}
-	judgment, err := h.targets.JudgeStored(ctx, subject, config.Status.TargetConfiguration)
+	judgment, err := h.targets.Judge.StoredChange(ctx, subject, config)
 	return judgment.Refusal, err
 }
 

@@ -12,6 +12,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/target"
+	"github.com/capkops/capkops/internal/preflight"
 	"github.com/capkops/capkops/internal/problem"
 )
 
@@ -20,7 +21,7 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	if err := r.claimSecret(ctx, s, r.Secrets.Get); err != nil {
 		return err
 	}
-	subject := target.Subject{ControlPlane: s.controlPlane, Machine: s.machine, Node: s.node}
+	subject := preflight.Subject{ControlPlane: s.controlPlane, Machine: s.machine, Node: s.node}
 	if s.secret != nil {
 		subject.CreatedWith = s.secret.Annotations[node.ConfigurationAnnotation]
 	}
@@ -40,7 +41,7 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	if err := r.checkInfrastructure(ctx, s, described.InstanceGroup); err != nil {
 		return err
 	}
-	judgment, err := r.Targets.Judge(ctx, subject, summaryInput(s, described))
+	judgment, err := r.Targets.Judge.Change(ctx, subject, preflight.TargetOf(summaryInput(s, described)))
 	if err != nil {
 		return err
 	}

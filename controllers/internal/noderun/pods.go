@@ -11,20 +11,24 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/workload"
 	"github.com/capkops/capkops/internal/drain"
+	"github.com/capkops/capkops/internal/drift"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinedrainrules,verbs=get;list;watch
 
-// observeCluster comes before a drain. It also reads, while the node is still in service, all that
+// observeCluster comes before a drain or a live change. It also reads, while the node is still in service, all that
 // a kubeconfig made for an earlier release may not.
 func (s *step) observeCluster(ctx context.Context, seen *observation) error {
-	if !run.Drains(seen.Record.Run) {
+	if !run.NotesPods(seen.Record.Run) {
 		return nil
 	}
-	_, cached, err := workload.Readers(ctx, s.State.Clusters, s.cluster)
+	live, cached, err := workload.Readers(ctx, s.State.Clusters, s.cluster)
 	if err != nil {
 		return err
+	}
+	if !run.Drains(seen.Record.Run) {
+		return s.observeOwnPods(ctx, live, cached, seen)
 	}
 	if err := cached.List(ctx, &corev1.NamespaceList{}, client.Limit(1)); err != nil {
 		return fmt.Errorf("listing Namespaces: %w", err)
@@ -37,6 +41,16 @@ func (s *step) observeCluster(ctx context.Context, seen *observation) error {
 		return service.Spec.Type == corev1.ServiceTypeLoadBalancer || service.Spec.Type == corev1.ServiceTypeNodePort
 	})
 	_, err = workload.ReadDaemonSets(ctx, cached)
+	return err
+}
+
+// observeOwnPods comes before a live change, which answers for the node's static and DaemonSet pods.
+func (s *step) observeOwnPods(ctx context.Context, live, cached client.Reader, seen *observation) (err error) {
+	if seen.Pods, err = s.podLists.list(ctx, live, s.cluster, s.nodeName); err != nil {
+		return err
+	}
+	daemonPods := slices.DeleteFunc(slices.Clone(seen.Pods), func(pod corev1.Pod) bool { return drift.DaemonSetOf(&pod).Name == "" })
+	seen.Workloads, err = drain.Workloads(ctx, cached, daemonPods, nil)
 	return err
 }
 

@@ -13,10 +13,10 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
-	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
+	"github.com/capkops/capkops/internal/preflight"
 	"github.com/capkops/capkops/internal/problem"
 )
 
@@ -104,7 +104,7 @@ func (ro *round) checkReboot(ctx context.Context, c *checked) schedule.Verdict {
 	var why string
 	config, err := ro.readConfig(ctx, c)
 	if err == nil {
-		why, err = ro.Targets.RebootRefusal(ctx, target.Subject{ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node}, config)
+		why, err = ro.Targets.Judge.RebootRefusal(ctx, preflight.Subject{ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node}, config)
 	}
 	if why != "" {
 		return schedule.Refuse(c.Request, why)

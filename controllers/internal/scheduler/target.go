@@ -14,12 +14,14 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/nodestate"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
-	"github.com/capkops/capkops/internal/drift"
+	"github.com/capkops/capkops/controllers/internal/workload"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
+	"github.com/capkops/capkops/internal/preflight"
 	"github.com/capkops/capkops/internal/problem"
 	"github.com/capkops/capkops/internal/summary"
 )
@@ -150,44 +152,41 @@ func (ro *round) resolveTarget(ctx context.Context, c *checked) (schedule.Verdic
 
 // checkChange compares the target with what the node has, and completes the work.
 func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to summary.Input) (schedule.Verdict, error) {
-	createdWith, err := ro.Targets.CreatedWith(ctx, c.machine)
-	if err != nil {
-		return schedule.Verdict{}, err
+	found, err := ro.judge(ctx, c, to)
+	if err != nil || !found.Verdict.Passed() || !c.HasSlot {
+		return found.Verdict, err
 	}
-	subject := target.Subject{ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node, CreatedWith: createdWith}
-	judgment, err := ro.judge(ctx, c, subject, to)
-	if err != nil || judgment.Refusal != "" {
-		return schedule.Refuse(c.Request, judgment.Refusal), err
-	}
-	work.Upgrade, work.DroppedTaints, work.RemovesStaticPods, work.Cleans = judgment.Upgrade, judgment.DroppedTaints, judgment.RemovesStaticPods, judgment.Cleans
-	work.Installed, work.Action = subject.Installed(), bootstrapv1.ActionFull
-	kept := slices.DeleteFunc(drift.WithoutStartupTaints(work.Taints, work.StartupTaints), func(taint bootstrapv1.Taint) bool { return !slices.Contains(judgment.OldTaints, taint) })
-	if lost := drift.LostTaints(work.Node, kept); lost != "" {
-		return schedule.RefuseFor(c.Request, bootstrapv1.WaitNodeModifiedReason, lost), nil
-	}
-	if wait, err := ro.checkAutomatic(ctx, c, &work, subject.Installed()); err != nil || !wait.IsZero() {
-		return schedule.Verdict{Wait: wait}, err
-	}
-	verdict := schedule.Verdict{Action: work.Action, From: work.Installed, To: work.Configuration.Digest}
-	if !c.HasSlot {
-		return verdict, nil
-	}
+	work.Upgrade, work.DroppedTaints, work.RemovesStaticPods, work.Cleans = found.Upgrade, found.DroppedTaints, found.RemovesStaticPods, found.Cleans
+	work.Installed, work.Action, work.Units = found.Verdict.From, found.Verdict.Action, found.Units
 	c.work = work
 	// The node's next upgrade will start from this summary.
 	keeper := summary.Keeper{Client: ro.State.Cached, Clock: ro.State.Clock}
-	return verdict, keeper.Keep(ctx, c.machine.Spec.ClusterName, ro.scope.ControlPlane, to)
+	return found.Verdict, keeper.Keep(ctx, c.machine.Spec.ClusterName, ro.scope.ControlPlane, to)
 }
 
-func (ro *round) judge(ctx context.Context, c *checked, subject target.Subject, to summary.Input) (target.Judgment, error) {
-	if judgment, err := ro.Targets.Judge(ctx, subject, to); err != nil || judgment.Refusal == "" || !c.fresh {
-		return judgment, err
+func (ro *round) judge(ctx context.Context, c *checked, to summary.Input) (preflight.Result, error) {
+	upgrade := preflight.Upgrade{
+		ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node,
+		Request: c.Request, Target: preflight.TargetOf(to), Minimal: c.Minimal, Now: ro.snapshot.Now, Pods: ro.nodePods,
+	}
+	if found, err := ro.Targets.Judge.Upgrade(ctx, upgrade); err != nil || found.Refusal == "" || !c.fresh {
+		return found, err
 	}
 	// Consent to a hook may have been given a moment before the request.
-	subject.ControlPlane = &controlplanev1.KopsManagedControlPlane{}
-	if err := ro.State.Live.Get(ctx, client.ObjectKeyFromObject(ro.scope.ControlPlane), subject.ControlPlane); err != nil {
-		return target.Judgment{}, fmt.Errorf("reading the control plane: %w", err)
+	upgrade.ControlPlane = &controlplanev1.KopsManagedControlPlane{}
+	if err := ro.State.Live.Get(ctx, client.ObjectKeyFromObject(ro.scope.ControlPlane), upgrade.ControlPlane); err != nil {
+		return preflight.Result{}, fmt.Errorf("reading the control plane: %w", err)
 	}
-	return ro.Targets.Judge(ctx, subject, to)
+	return ro.Targets.Judge.Upgrade(ctx, upgrade)
+}
+
+// nodePods reads the pods afresh, since those that a run has just renewed may still be in a cache.
+func (ro *round) nodePods(ctx context.Context, nodeName string) (pods preflight.Pods, err error) {
+	live, cached, err := workload.Readers(ctx, ro.State.Clusters, ro.scope.Key())
+	if err == nil {
+		pods, err = preflight.ReadPods(ctx, cached, live, nodeName)
+	}
+	return pods, nodestate.Explain(err)
 }
 
 func (ro *round) readerFor(c *checked) client.Reader {

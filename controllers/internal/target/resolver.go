@@ -15,6 +15,7 @@ import (
 	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/controllers/internal/statestore"
+	"github.com/capkops/capkops/internal/preflight"
 	"github.com/capkops/capkops/internal/problem"
 )
 
@@ -25,8 +26,9 @@ type Resolver struct {
 	stores       *statestore.Cache
 	defaultAgent []node.Artifact
 	fileSecrets  *cache.Expiring
-	// changes holds comparisons by digest, and guarded whether a Machine's user data runs only once.
-	changes, guarded *cache.Expiring
+
+	// Judge is shared by all controllers, so that each comparison is made once.
+	Judge *preflight.Judge
 }
 
 // NewResolver returns a Resolver that reads Cluster API's objects from cached, and the Secrets
@@ -34,7 +36,7 @@ type Resolver struct {
 func NewResolver(cached, live client.Reader, stores *statestore.Cache, defaultAgent []node.Artifact) *Resolver {
 	return &Resolver{
 		client: cached, liveSecrets: live, stores: stores, defaultAgent: defaultAgent,
-		fileSecrets: cache.NewExpiring(), changes: cache.NewExpiring(), guarded: cache.NewExpiring(),
+		fileSecrets: cache.NewExpiring(), Judge: preflight.NewJudge(cached, live),
 	}
 }
 

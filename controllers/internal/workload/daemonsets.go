@@ -6,18 +6,15 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capkops/capkops/internal/daemonsets"
 	"github.com/capkops/capkops/internal/drift"
 )
-
-// rootCA is where the controller manager publishes the CAs that pods trust. Every namespace has the same.
-var rootCA = client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "kube-root-ca.crt"}
 
 // Each DaemonSet's pods and revisions have these labels. A StatefulSet's pods have the second too.
 const (
@@ -34,23 +31,13 @@ func cacheFilters() map[client.Object]cache.ByObject {
 	return map[client.Object]cache.ByObject{
 		&corev1.Pod{}:                {Label: having(daemonPodLabel)},
 		&appsv1.ControllerRevision{}: {Label: having(daemonRevisionLabel)},
-		&corev1.ConfigMap{}:          {Namespaces: map[string]cache.Config{rootCA.Namespace: {}}, Field: fields.OneTermEqualSelector("metadata.name", rootCA.Name)},
+		&corev1.ConfigMap{}:          {Namespaces: map[string]cache.Config{daemonsets.RootCA.Namespace: {}}, Field: fields.OneTermEqualSelector("metadata.name", daemonsets.RootCA.Name)},
 	}
 }
 
 // ReadDaemonSets reads what a new node's DaemonSet pods would be made from.
 func ReadDaemonSets(ctx context.Context, reader client.Reader) (drift.DaemonSets, error) {
-	sets, revisions, published := &appsv1.DaemonSetList{}, &appsv1.ControllerRevisionList{}, &corev1.ConfigMap{}
-	if err := reader.List(ctx, sets, client.UnsafeDisableDeepCopy); err != nil {
-		return drift.DaemonSets{}, fmt.Errorf("listing DaemonSets: %w", err)
-	}
-	if err := reader.List(ctx, revisions, client.HasLabels{daemonRevisionLabel}, client.UnsafeDisableDeepCopy); err != nil {
-		return drift.DaemonSets{}, fmt.Errorf("listing ControllerRevisions: %w", err)
-	}
-	if err := reader.Get(ctx, rootCA, published); client.IgnoreNotFound(err) != nil {
-		return drift.DaemonSets{}, fmt.Errorf("reading ConfigMap %s: %w", rootCA, err)
-	}
-	return drift.NewDaemonSets(sets.Items, revisions.Items, published), nil
+	return daemonsets.Read(ctx, reader)
 }
 
 // ReadDaemonPods lists the pods of all DaemonSets. Those from a cache have little but their metadata and their node's name.

@@ -45,8 +45,12 @@ func (s *step) awaitAgent() {
 		return
 	}
 	if timeout := max(applyTimeout, time.Duration(s.run.ApplyTimeoutSeconds)*time.Second); s.overdue(timeout) {
+		held := "keeps its slot"
+		if s.kind.drains(s.run) {
+			held = "stays cordoned"
+		}
 		s.enterWith(bootstrapv1.PhaseUnresponsive, fmt.Sprintf(
-			"the agent has not finished within %s, so the node stays cordoned until it does or the Machine is deleted%s", timeout, s.unauthenticatedState()))
+			"the agent has not finished within %s, so the node %s until it does or the Machine is deleted%s", timeout, held, s.unauthenticatedState()))
 		return
 	}
 	if s.run.Step != node.StepApply || !slices.Contains([]node.State{"", node.StatePreparing, node.StatePrepared}, s.Report.State) {

@@ -62,7 +62,7 @@ type Observation struct {
 	CannotSign string
 	// OthersCordon says that someone else has cordoned the Node since the manager did.
 	OthersCordon bool
-	// Pods are the unfinished ones on the node. They are read while draining, and afterward if NeedsPods.
+	// Pods are the unfinished ones on the node. They are read while draining or before a live change, and afterward if NeedsPods.
 	Pods []corev1.Pod
 	// DaemonSets are read if NeedsDaemonSets.
 	DaemonSets drift.DaemonSets
@@ -70,7 +70,7 @@ type Observation struct {
 	LoadBalanced bool
 	// Remaining, while draining, counts the pods that have yet to leave.
 	Remaining int
-	// Workloads, while draining, are those that have or had pods on the node.
+	// Workloads, while draining, are those that have or had pods on the node. Before a live change they are its DaemonSets.
 	Workloads []bootstrapv1.MaintenanceWorkload
 	// Unhealthy, while settling, names the workloads and pods that have not recovered.
 	Unhealthy []string
@@ -89,7 +89,7 @@ func (in *Input) NeedsPods() bool {
 
 // NeedsDaemonSets reports whether it must see the DaemonSets too.
 func (in *Input) NeedsDaemonSets() bool {
-	return in.Record.Run.Phase == bootstrapv1.PhaseRenewing || len(in.Record.BrokenPods.DaemonSets) > 0
+	return (in.Record.Run.Phase == bootstrapv1.PhaseRenewing && kindOfRun(in.Record.Run).renews) || len(in.Record.BrokenPods.DaemonSets) > 0
 }
 
 // Soak returns how long the node must be healthy before the next may leave service.

@@ -3,6 +3,7 @@
 package run
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -31,7 +32,9 @@ type Kind struct {
 	// plan includes the time that the agent needs beyond the usual.
 	plan   func(Work) Plan
 	drains func(*record.Run) bool
-	// renews says that the Node and its DaemonSet pods are afterward made what a new node's would be.
+	// installs says that the node afterward has the target, and gets its labels and taints.
+	installs bool
+	// renews says that nodeup runs, and that the DaemonSet pods are afterward made what a new node's would be.
 	renews bool
 	// note takes into the record what the agent's report says beside its state.
 	note func(*record.Record, node.Report)
@@ -52,6 +55,7 @@ type Work struct {
 	Installed string
 	Action    bootstrapv1.MaintenanceAction
 	Upgrade   node.Upgrade
+	Units     node.UnitActions
 	// Labels and Taints are the Configuration's, and DroppedTaints those that only an earlier one had.
 	Labels                map[string]string
 	Taints, DroppedTaints []bootstrapv1.Taint
@@ -82,7 +86,7 @@ type Plan struct {
 var kinds = []Kind{
 	{
 		Name: bootstrapv1.MaintenanceUpgrade, Annotation: node.UpgradeAnnotation, NeedsTarget: true, Reboots: func(Work) bool { return false },
-		plan: planUpgrade, drains: always, renews: true, verify: verifyUpgrade, succeeded: readyAtVersion,
+		plan: planUpgrade, drains: always, installs: true, renews: true, verify: verifyUpgrade, succeeded: readyAtVersion,
 	},
 	{
 		Name: bootstrapv1.MaintenanceReboot, Annotation: node.RebootAnnotation, Reboots: func(Work) bool { return true },
@@ -136,11 +140,15 @@ func Requested(annotations map[string]string, source bootstrapv1.MaintenanceSour
 }
 
 // Drains reports whether the run takes its node out of service.
-func Drains(run *record.Run) bool { return KindOf(run.Request.Kind).drains(run) }
+func Drains(run *record.Run) bool { return kindOfRun(run).drains(run) }
 
 func always(*record.Run) bool { return true }
 
 func planUpgrade(work Work) Plan {
+	body := node.Body{Configuration: work.Configuration, Upgrade: work.Upgrade, Units: work.Units}
+	if work.Action == bootstrapv1.ActionLive {
+		body = node.Body{Live: &node.Live{From: work.Installed, Configuration: *work.Configuration}, Units: work.Units}
+	}
 	return Plan{
 		action: work.Action, from: record.Revision(kubeletVersion(work.Node), work.Installed),
 		renewal: bootstrapv1.MaintenanceRenewal{
@@ -148,16 +156,20 @@ func planUpgrade(work Work) Plan {
 			DroppedTaints: drift.WithoutStartupTaints(work.DroppedTaints, work.StartupTaints), Cleans: work.Cleans,
 		},
 		removesStaticPods: work.RemovesStaticPods,
-		Body:              node.Body{Configuration: work.Configuration, Upgrade: work.Upgrade},
+		Body:              body,
 		target:            bootstrapv1.MaintenanceTarget{Version: work.Configuration.KubernetesVersion, Digest: work.Configuration.Digest, Managed: work.VersionManaged},
 	}
 }
 
 func verifyUpgrade(run *record.Run, n *corev1.Node) string {
+	return cmp.Or(verifyVersion(run, n), verifyHeartbeat(run, n))
+}
+
+func verifyVersion(run *record.Run, n *corev1.Node) string {
 	if version := n.Status.NodeInfo.KubeletVersion; version != run.Target.Version {
 		return fmt.Sprintf("the kubelet is at %s, not %s", record.Quote(version), run.Target.Version)
 	}
-	return verifyHeartbeat(run, n)
+	return ""
 }
 
 func planReboot(Work) Plan { return Plan{Body: node.Body{Reboot: true}} }

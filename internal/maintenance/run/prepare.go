@@ -26,6 +26,7 @@ func (s *step) prepare() {
 		s.run.LoadBalanced = s.LoadBalanced
 		s.enter(bootstrapv1.PhaseDraining)
 	case state == node.StatePrepared:
+		s.run.Workloads, s.run.StaticPods = s.Workloads, healthyStaticPods(s.Pods, s.Now)
 		s.allowApply()
 	case state == "" && s.overdue(answerTimeout):
 		s.unanswered()

@@ -22,7 +22,7 @@ func (s *step) renew() {
 		wait = waitForPods(s.unrenewed(s.run))
 	}
 	if wait = cmp.Or(wait, s.doubt()); wait.IsZero() && !s.nodeRenewed() {
-		wait = phaseWaits[bootstrapv1.PhaseRenewing]
+		wait = phaseWait(s.run, bootstrapv1.PhaseRenewing)
 	}
 	switch {
 	case wait.IsZero():
@@ -61,7 +61,7 @@ func findDaemonSet(workloads []bootstrapv1.MaintenanceWorkload, name types.Names
 
 func (in *Input) mustRenew(pod *corev1.Pod, run *record.Run) bool {
 	_, outdated := in.DaemonSets.Judge(pod)
-	return outdated || in.DaemonSets.KeptOffBy(pod, run.Renewal.Taints)
+	return kindOfRun(run).renews && (outdated || in.DaemonSets.KeptOffBy(pod, run.Renewal.Taints))
 }
 
 // unrenewed says which DaemonSets have yet to get a new pod. It must be healthy unless the old one was not.
@@ -108,7 +108,7 @@ func (in *Input) RenewNode(n *corev1.Node, stored *record.Run) {
 		drift.SetLabels(n, stored.Renewal.Labels)
 	}
 	drift.SetTaints(n, stored.Renewal.Taints, stored.Renewal.DroppedTaints)
-	if in.sawRenewal(stored) && len(in.unrenewed(stored)) == 0 {
+	if kindOfRun(stored).renews && in.sawRenewal(stored) && len(in.unrenewed(stored)) == 0 {
 		delete(n.Annotations, drift.NeedsUpdateAnnotation)
 	}
 }

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,6 +41,14 @@ var phaseWaits = map[bootstrapv1.MaintenancePhase]record.Wait{
 	bootstrapv1.PhaseSettling:     {Reason: bootstrapv1.WaitForCordonReason, Message: "returning the node to service"},
 	bootstrapv1.PhaseCancelling:   {Reason: bootstrapv1.WaitForAgentReason},
 	bootstrapv1.PhaseEnding:       {Reason: bootstrapv1.WaitForCleanupReason},
+}
+
+func phaseWait(run *record.Run, phase bootstrapv1.MaintenancePhase) record.Wait {
+	wait := phaseWaits[phase]
+	if isLive(run) {
+		wait.Message = cmp.Or(liveMessages[phase], wait.Message)
+	}
+	return wait
 }
 
 // Start is a run that has been given a slot.
@@ -124,7 +133,7 @@ func WithError(r record.Record, now time.Time, cause string) record.Record {
 	case cause == "" && run.Error == "":
 		return r
 	case cause == "":
-		run.Error, run.FailingSince, wait = "", metav1.Time{}, phaseWaits[run.Phase]
+		run.Error, run.FailingSince, wait = "", metav1.Time{}, phaseWait(&run, run.Phase)
 	case run.Error == "":
 		run.Error, run.FailingSince = wait.Message, record.Timestamp(now)
 	default:
@@ -157,11 +166,11 @@ type step struct {
 
 func newStep(in Input) *step {
 	in.Record = *in.Record.DeepCopy()
-	return &step{Input: in, run: in.Record.Run, kind: KindOf(in.Record.Run.Request.Kind)}
+	return &step{Input: in, run: in.Record.Run, kind: kindOfRun(in.Record.Run)}
 }
 
 func (s *step) enter(phase bootstrapv1.MaintenancePhase) {
-	s.enterWith(phase, phaseWaits[phase].Message)
+	s.enterWith(phase, phaseWait(s.run, phase).Message)
 }
 
 func (s *step) enterWith(phase bootstrapv1.MaintenancePhase, message string) {

@@ -16,8 +16,10 @@ func (s *step) verify() {
 	switch doubt := s.doubt(); {
 	case doubt.IsZero() && rolledBack:
 		s.end(bootstrapv1.OutcomeRolledBack, s.run.Message)
-	case doubt.IsZero() && s.kind.renews:
-		s.Record.UpgradedNodeUID, s.Record.Cleaned = s.Node.UID, s.Record.Cleaned || s.run.Renewal.Cleans
+	case doubt.IsZero() && s.kind.installs:
+		if s.kind.renews {
+			s.Record.UpgradedNodeUID, s.Record.Cleaned = s.Node.UID, s.Record.Cleaned || s.run.Renewal.Cleans
+		}
 		s.enter(bootstrapv1.PhaseRenewing)
 	case doubt.IsZero():
 		s.returnToService()
@@ -93,7 +95,7 @@ func (s *step) settle() {
 	switch before, now := s.run.ModifiedFiles, drift.ModifiedFiles(s.Node); {
 	case now != "":
 		message += "; it has still drifted, since this run does not write these files, which were changed on the host: " + now
-	case before != "":
+	case before != "" && !isLive(s.run):
 		message += "; this undid what had been changed on the host in " + before
 	}
 	s.end(bootstrapv1.OutcomeSucceeded, message)

@@ -144,8 +144,7 @@ func (m *member) rules() run.Rules {
 	if m.firstPackages() {
 		rules.DaemonSets, rules.Workloads, rules.Soak = false, false, 0
 	}
-	// Only a drain notes which pods were ready before.
-	if current := m.Record.Run; current != nil && !run.Drains(current) {
+	if current := m.Record.Run; current != nil && !run.NotesPods(current) {
 		rules.DaemonSets = false
 	}
 	// To give up sooner is stricter, and so is to force later.

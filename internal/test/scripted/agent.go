@@ -162,9 +162,41 @@ func (a *Agent) move(ctx context.Context, n *corev1.Node) error {
 	return nil
 }
 
+// Announce has a Node say what a current agent does of a healthy host, without which every upgrade is a full one.
+func Announce(n *corev1.Node, digest string, now time.Time) {
+	setHostStatus(n, node.HostStatus{
+		Agent: n.Annotations[node.ComponentAnnotationPrefix+"agent"], Configuration: digest,
+		Understands: []string{protocol.FieldUpgrade, protocol.FieldApplyTimeout, protocol.FieldLive, protocol.FieldUnits},
+	})
+	n.Annotations[node.CertificatesExpireAnnotation] = now.AddDate(1, 0, 0).UTC().Format(time.RFC3339)
+}
+
+func setHostStatus(n *corev1.Node, status node.HostStatus) {
+	text, _ := json.Marshal(status) // Plain values always encode.
+	n.Annotations[node.HostAnnotation] = string(text)
+}
+
+// reportInstalled keeps what Announce has said true.
+func (a *Agent) reportInstalled(ctx context.Context, n *corev1.Node) error {
+	installed, status := a.body.Configuration, protocol.HostStatus(n.Annotations)
+	if a.body.Live != nil {
+		installed = &a.body.Live.Configuration
+	}
+	if installed == nil || a.Ending != "" || !protocol.Understands(n.Annotations, protocol.FieldLive) {
+		return nil
+	}
+	patch := client.MergeFrom(n.DeepCopy())
+	status.Configuration = installed.Digest
+	setHostStatus(n, status)
+	return a.Client.Patch(ctx, n, patch)
+}
+
 func (a *Agent) finish(ctx context.Context, n *corev1.Node) error {
 	if a.Idle || (a.body.Packages != nil && !a.body.Packages.Reboot) {
 		return nil
+	}
+	if err := a.reportInstalled(ctx, n); err != nil || (a.body.Live != nil && a.Ending != node.StateBroken) {
+		return err
 	}
 	patch, ready := client.MergeFrom(n.DeepCopy()), &n.Status.Conditions[0]
 	ready.Status, ready.LastHeartbeatTime = corev1.ConditionTrue, metav1.NewTime(ready.LastHeartbeatTime.Add(time.Second))

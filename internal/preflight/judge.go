@@ -1,4 +1,6 @@
-package target
+// Package preflight decides whether a node can be upgraded or rebooted, and what an upgrade would do to it.
+// The manager and the CLI's preview both ask it. It only reads, and it reads no state store.
+package preflight
 
 import (
 	"cmp"
@@ -6,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/cache"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -27,6 +31,32 @@ import (
 )
 
 const judgmentLifetime = 10 * time.Minute
+
+// Judge reads summaries and bootstrap Secrets, and remembers for a while what it has found in them.
+type Judge struct {
+	cached, live client.Reader
+	// changes holds comparisons by digest, and guarded whether a Machine's user data runs only once.
+	changes, guarded *cache.Expiring
+}
+
+// NewJudge takes two readers of the management cluster, which may be the same. It asks live for what cached lacks.
+func NewJudge(cached, live client.Reader) *Judge {
+	return &Judge{cached: cached, live: live, changes: cache.NewExpiring(), guarded: cache.NewExpiring()}
+}
+
+// Target is the configuration that a node is to get.
+type Target struct {
+	Digest, Version string
+	// Summary is called only for a comparison that has not been made yet.
+	Summary func() (summary.Summary, error)
+	// Files are the KopsConfig's, for their onChange.
+	Files []bootstrapv1.File
+}
+
+// TargetOf is for a caller that has rendered the configuration.
+func TargetOf(in summary.Input) Target {
+	return Target{Digest: in.Configuration.Digest, Version: in.Configuration.KubernetesVersion, Summary: in.Summary, Files: in.Spec.Files}
+}
 
 // Subject is a running node whose upgrade is to be judged.
 type Subject struct {
@@ -53,13 +83,17 @@ type Judgment struct {
 	Leftovers []string
 	// Cleans says that the node's agent removes hooks and files.
 	Cleans bool
+	// Units must take up the files that an upgrade would change.
+	Units node.UnitActions
+
+	difference change.Difference
 }
 
 // CreatedWith returns the digest of a Machine's first configuration, or nothing if that is not known.
-func (r *Resolver) CreatedWith(ctx context.Context, machine *clusterv1.Machine) (string, error) {
-	data, err := dataSecret(ctx, r.client, machine)
+func (j *Judge) CreatedWith(ctx context.Context, machine *clusterv1.Machine) (string, error) {
+	data, err := dataSecret(ctx, j.cached, machine)
 	if data == nil && err == nil {
-		data, err = dataSecret(ctx, r.liveSecrets, machine)
+		data, err = dataSecret(ctx, j.live, machine)
 	}
 	if data == nil {
 		return "", err
@@ -67,26 +101,32 @@ func (r *Resolver) CreatedWith(ctx context.Context, machine *clusterv1.Machine) 
 	return data.Annotations[node.ConfigurationAnnotation], nil
 }
 
-// Judge judges an upgrade to a configuration.
-func (r *Resolver) Judge(ctx context.Context, s Subject, to summary.Input) (Judgment, error) {
-	return r.judge(ctx, s, to.Configuration.Digest, to.Summary)
+// StoredTarget returns the target that the manager has published for a KopsConfig. Its error is
+// summary.ErrMissing if there is none.
+func (j *Judge) StoredTarget(ctx context.Context, machine *clusterv1.Machine, config *bootstrapv1.KopsConfig) (Target, error) {
+	return j.storedTarget(ctx, machine, config.Status.TargetConfiguration, config.Spec.Files)
 }
 
-// JudgeStored is Judge for a replica that reads no store. If it has no summary of the target, it
+func (j *Judge) storedTarget(ctx context.Context, machine *clusterv1.Machine, digest string, files []bootstrapv1.File) (Target, error) {
+	to, err := j.summary(ctx, machine, digest)
+	first, _, _ := strings.Cut(string(to["versions"]), "\n")
+	return Target{Digest: digest, Version: strings.TrimPrefix(first, "kubernetes: "), Files: files, Summary: func() (summary.Summary, error) { return to, err }}, err
+}
+
+// StoredChange is Change for a caller that reads no store. If it has no summary of the target, it
 // judges an upgrade that keeps the configuration.
-func (r *Resolver) JudgeStored(ctx context.Context, s Subject, digest string) (Judgment, error) {
-	to, err := r.summary(ctx, s.Machine, digest)
+func (j *Judge) StoredChange(ctx context.Context, s Subject, config *bootstrapv1.KopsConfig) (Judgment, error) {
+	to, err := j.StoredTarget(ctx, s.Machine, config)
 	if errors.Is(err, summary.ErrMissing) {
-		digest = s.Installed()
-		to, err = r.summary(ctx, s.Machine, digest)
+		to, _ = j.storedTarget(ctx, s.Machine, s.Installed(), nil) // Its Summary returns the error.
 	}
-	return r.judge(ctx, s, digest, func() (summary.Summary, error) { return to, err })
+	return j.Change(ctx, s, to)
 }
 
 // RebootRefusal says why the node would not come back from a reboot as it is, or nothing. It reads no store.
-func (r *Resolver) RebootRefusal(ctx context.Context, s Subject, config *bootstrapv1.KopsConfig) (string, error) {
+func (j *Judge) RebootRefusal(ctx context.Context, s Subject, config *bootstrapv1.KopsConfig) (string, error) {
 	if upgraded := s.Machine.Annotations[node.ConfigurationAnnotation] != ""; upgraded {
-		if why, err := r.hostRefusal(ctx, s); why != "" || err != nil {
+		if why, err := j.hostRefusal(ctx, s); why != "" || err != nil {
 			return why, err
 		}
 	}
@@ -94,10 +134,10 @@ func (r *Resolver) RebootRefusal(ctx context.Context, s Subject, config *bootstr
 		return "", nil
 	}
 	var err error
-	if s.CreatedWith, err = r.CreatedWith(ctx, s.Machine); err != nil {
+	if s.CreatedWith, err = j.CreatedWith(ctx, s.Machine); err != nil {
 		return "", err
 	}
-	judgment, err := r.JudgeStored(ctx, s, config.Status.TargetConfiguration)
+	judgment, err := j.StoredChange(ctx, s, config)
 	if !judgment.RejectsServed {
 		return "", err
 	}
@@ -105,15 +145,16 @@ func (r *Resolver) RebootRefusal(ctx context.Context, s Subject, config *bootstr
 		"another configuration than its nodeup accepts: upgrade the node first, or replace the Machine", nil
 }
 
-func (r *Resolver) judge(ctx context.Context, s Subject, digest string, summarize func() (summary.Summary, error)) (Judgment, error) {
-	if why, err := r.hostRefusal(ctx, s); why != "" || err != nil {
+// Change judges the way from what the node has installed to a target.
+func (j *Judge) Change(ctx context.Context, s Subject, to Target) (Judgment, error) {
+	if why, err := j.hostRefusal(ctx, s); why != "" || err != nil {
 		return Judgment{Refusal: why}, err
 	}
 	const unknown = "what the node has installed is not known, because Secret %s is gone or has been changed: restore it, or replace the Machine"
 	if s.Installed() == "" {
 		return Judgment{Refusal: fmt.Sprintf(unknown, capi.KopsConfigName(s.Machine))}, nil
 	}
-	found, err := r.compare(ctx, s, s.Installed(), digest, summarize)
+	found, err := j.compare(ctx, s, s.Installed(), to)
 	if errors.Is(err, summary.ErrMissing) {
 		return Judgment{Refusal: fmt.Sprintf(unknown, summary.Name(s.Machine.Spec.ClusterName, s.Installed()))}, nil
 	} else if err != nil {
@@ -121,30 +162,33 @@ func (r *Resolver) judge(ctx context.Context, s Subject, digest string, summariz
 	}
 	understands := func(field string) bool { return s.Node == nil || protocol.Understands(s.Node.Annotations, field) }
 	agent := change.Agent{FollowsUpgrade: understands(protocol.FieldUpgrade), WaitsForPackages: understands(protocol.FieldApplyTimeout)}
-	judgment := Judgment{Change: found, Cleans: agent.FollowsUpgrade}
+	judgment := Judgment{Change: found.Change, Cleans: agent.FollowsUpgrade, difference: found.Difference}
 	if len(found.NeedsReplacement) == 0 && s.CreatedWith != s.Installed() {
-		sinceFirstBoot, err := r.compare(ctx, s, s.CreatedWith, digest, summarize)
+		sinceFirstBoot, err := j.compare(ctx, s, s.CreatedWith, to)
 		if err != nil && !errors.Is(err, summary.ErrMissing) {
 			return Judgment{}, err
 		}
 		judgment.NeedsReplacement, judgment.Unfinished = sinceFirstBoot.NeedsReplacement, len(sinceFirstBoot.NeedsReplacement) > 0
 		if stored, _ := record.Read(s.Machine); !stored.Cleaned {
-			judgment.addLeftovers(sinceFirstBoot, s.Node)
+			judgment.addLeftovers(sinceFirstBoot.Change, s.Node)
 		}
 	}
+	var host node.HostStatus
 	if s.Node != nil {
-		agent.Customized = protocol.HostStatus(s.Node.Annotations).Customized
+		host = protocol.HostStatus(s.Node.Annotations)
 	}
-	judgment.Refusal = judgment.Change.Refusal(agent, s.ControlPlane.Spec.RepeatableHooks)
+	agent.Customized, judgment.Units = host.Customized, change.Units(to.Files, slices.Concat(found.Files, host.Modified))
+	judgment.Refusal = cmp.Or(judgment.Change.Refusal(agent, s.ControlPlane.Spec.RepeatableHooks), change.UnitsRefusal(judgment.Units, understands(protocol.FieldUnits)))
 	return judgment, nil
 }
 
 // addLeftovers asks no removal of an agent that cannot make it, since the upgrade that brings a newer one must go ahead.
 func (j *Judgment) addLeftovers(sinceFirstBoot change.Change, n *corev1.Node) {
 	hooks, paths := sinceFirstBoot.Upgrade.RemoveHooks, sinceFirstBoot.Upgrade.RemovePaths
-	j.Leftovers, j.DroppedTaints = slices.Concat(hooks, paths), slices.Concat(j.DroppedTaints, sinceFirstBoot.DroppedTaints)
+	earlier := slices.DeleteFunc(slices.Clone(sinceFirstBoot.DroppedTaints), func(taint bootstrapv1.Taint) bool { return slices.Contains(j.DroppedTaints, taint) })
+	j.Leftovers, j.DroppedTaints = slices.Concat(hooks, paths), slices.Concat(j.DroppedTaints, earlier)
 	if n != nil {
-		j.Leftovers = append(j.Leftovers, drift.TaintsOn(n, sinceFirstBoot.DroppedTaints)...)
+		j.Leftovers = append(j.Leftovers, drift.TaintsOn(n, earlier)...)
 	}
 	if j.Cleans {
 		j.Upgrade.RemoveHooks, j.Upgrade.RemovePaths = union(j.Upgrade.RemoveHooks, hooks), union(j.Upgrade.RemovePaths, paths)
@@ -156,38 +200,43 @@ func union(a, b []string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
+type comparison struct {
+	change.Change
+	change.Difference
+}
+
 // compare lets all Machines that are configured alike share one comparison.
-func (r *Resolver) compare(ctx context.Context, s Subject, installed, digest string, summarize func() (summary.Summary, error)) (change.Change, error) {
-	key := [...]string{string(s.ControlPlane.UID), installed, digest}
-	if known, ok := r.changes.Get(key); ok {
-		return known.(change.Change), nil
+func (j *Judge) compare(ctx context.Context, s Subject, installed string, target Target) (comparison, error) {
+	key := [...]string{string(s.ControlPlane.UID), installed, target.Digest}
+	if known, ok := j.changes.Get(key); ok {
+		return known.(comparison), nil
 	}
-	to, err := summarize()
+	to, err := target.Summary()
 	from := to
-	if err == nil && installed != digest {
-		from, err = r.summary(ctx, s.Machine, installed)
+	if err == nil && installed != target.Digest {
+		from, err = j.summary(ctx, s.Machine, installed)
 	}
 	if err != nil {
-		return change.Change{}, err
+		return comparison{}, err
 	}
-	found := change.Compare(from, to)
-	r.changes.Set(key, found, judgmentLifetime)
+	found := comparison{change.Compare(from, to), change.Diff(from, to)}
+	j.changes.Set(key, found, judgmentLifetime)
 	return found, nil
 }
 
-func (r *Resolver) summary(ctx context.Context, machine *clusterv1.Machine, digest string) (summary.Summary, error) {
+func (j *Judge) summary(ctx context.Context, machine *clusterv1.Machine, digest string) (summary.Summary, error) {
 	if digest == "" {
 		return nil, summary.ErrMissing
 	}
 	cluster := client.ObjectKey{Namespace: machine.Namespace, Name: machine.Spec.ClusterName}
-	found, err := summary.Read(ctx, r.client, cluster, digest)
+	found, err := summary.Read(ctx, j.cached, cluster, digest)
 	if errors.Is(err, summary.ErrMissing) {
-		return summary.Read(ctx, r.liveSecrets, cluster, digest)
+		return summary.Read(ctx, j.live, cluster, digest)
 	}
 	return found, err
 }
 
-func (r *Resolver) hostRefusal(ctx context.Context, s Subject) (string, error) {
+func (j *Judge) hostRefusal(ctx context.Context, s Subject) (string, error) {
 	var osImage string
 	if s.Node != nil {
 		osImage = s.Node.Status.NodeInfo.OSImage
@@ -197,23 +246,23 @@ func (r *Resolver) hostRefusal(ctx context.Context, s Subject) (string, error) {
 	if !run.RepeatsUserData(osImage) {
 		return run.OSRefusal(osImage), nil
 	}
-	if once, err := r.runsOnce(ctx, s.Machine); once || err != nil {
+	if once, err := j.runsOnce(ctx, s.Machine); once || err != nil {
 		return "", err
 	}
 	return run.UserDataRefusal, nil
 }
 
 // runsOnce asks the API server, since the cache holds only a digest of user data.
-func (r *Resolver) runsOnce(ctx context.Context, machine *clusterv1.Machine) (bool, error) {
-	if known, ok := r.guarded.Get(machine.UID); ok {
+func (j *Judge) runsOnce(ctx context.Context, machine *clusterv1.Machine) (bool, error) {
+	if known, ok := j.guarded.Get(machine.UID); ok {
 		return known.(bool), nil
 	}
-	data, err := dataSecret(ctx, r.liveSecrets, machine)
+	data, err := dataSecret(ctx, j.live, machine)
 	if data == nil {
 		return false, err
 	}
 	once := bootstrap.RunsOnce(data.Data["value"])
-	r.guarded.Set(machine.UID, once, judgmentLifetime)
+	j.guarded.Set(machine.UID, once, judgmentLifetime)
 	return once, nil
 }
 
