@@ -51,11 +51,13 @@ type Agent struct {
 const (
 	reservedDir = "/etc/capkops"
 	maxHostname = 64
+	maxUnitName = 255
 )
 
 var (
 	fileOwner = regexp.MustCompile(`^\w[-\w.]*(:\w[-\w.]*)?$`)
 	fileMode  = regexp.MustCompile(`^[0-7]{3,4}$`)
+	unitName  = regexp.MustCompile(`^\w[-\w.:@]*\.(service|socket|timer|path)$`)
 )
 
 func invalid(format string, args ...any) error {
@@ -142,7 +144,23 @@ func (r Request) file(given bootstrapv1.File) (file node.File, fault string) {
 	}
 	bits, _ := strconv.ParseUint(mode, 8, 32) // fileMode has matched.
 	file.Mode = uint32(bits)
-	return file, ""
+	return file, onChangeFault(given.OnChange)
+}
+
+func onChangeFault(asked bootstrapv1.FileOnChange) string {
+	switch asked.Action {
+	case bootstrapv1.FileActionReload, bootstrapv1.FileActionRestart:
+		if !unitName.MatchString(asked.Unit) || len(asked.Unit) > maxUnitName {
+			return "give onChange.unit as the whole name of a service, socket, timer or path, such as chrony.service"
+		}
+	case "", bootstrapv1.FileActionNone:
+		if asked.Unit != "" {
+			return "make onChange.action Reload or Restart, or leave onChange.unit out"
+		}
+	default:
+		return "make onChange.action None, Reload or Restart"
+	}
+	return ""
 }
 
 func isPlainPath(file string) bool {

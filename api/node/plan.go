@@ -87,6 +87,9 @@ type Live struct {
 	// From is the digest of the configuration that the host must have, since only the difference from it was judged.
 	From          string        `json:"from"`
 	Configuration Configuration `json:"configuration"`
+	// Unchanged are the paths of the Configuration's Files that are the same in From. The agent leaves them
+	// alone. It cannot tell by itself for a file that a command, nodeup or the system has edited since.
+	Unchanged []string `json:"unchanged,omitempty"`
 }
 
 // UnitActions name the systemd units that must take up changed files.

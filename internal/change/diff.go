@@ -26,8 +26,8 @@ type Difference struct {
 	// Taints says that they differ, and TargetTaints are all of the target's.
 	Taints       bool
 	TargetTaints []bootstrapv1.Taint
-	// Files are the paths of those that are new, or have another content, owner or mode.
-	Files []string
+	// Files are the paths of those that are new, or have another content, owner or mode, and SameFiles those of the others.
+	Files, SameFiles []string
 	// CA is the target's.
 	CA CA
 }
@@ -57,6 +57,7 @@ func Diff(installed, target summary.Summary) Difference {
 		Labels: changedKeys(object(oldKubelet["nodeLabels"]), object(kubelet["nodeLabels"])),
 		Taints: !reflect.DeepEqual(oldKubelet["taints"], kubelet["taints"]), TargetTaints: to.taints(),
 	}
+	d.SameFiles = without(to.files, d.Files)
 	var explained []string
 	if d.Taints || len(d.Labels) > 0 {
 		explained = []string{"NodeupConfigHash"}

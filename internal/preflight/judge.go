@@ -89,6 +89,9 @@ type Judgment struct {
 	difference change.Difference
 }
 
+// SameFiles are the paths of those that an upgrade would not change.
+func (j *Judgment) SameFiles() []string { return j.difference.SameFiles }
+
 // CreatedWith returns the digest of a Machine's first configuration, or nothing if that is not known.
 func (j *Judge) CreatedWith(ctx context.Context, machine *clusterv1.Machine) (string, error) {
 	data, err := dataSecret(ctx, j.cached, machine)

@@ -55,6 +55,7 @@ func (ro *round) storeReadFor(n *schedule.Node, request record.Request, starting
 		// A policy's request comes from the latest read, and at first needs no later one.
 		if ro.reads[key] = (&storeRead{asked: ro.snapshot.Now, askedIn: ro.rounds}); known != nil || request.Source != bootstrapv1.SourcePolicy {
 			ro.reads[key].read = ro.Stores.RequestRead(ro.scope.ControlPlane)
+			ro.Targets.ForgetFileSecrets()
 		}
 	}
 	ro.reads[key].neededIn = ro.rounds
@@ -157,7 +158,7 @@ func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to 
 		return found.Verdict, err
 	}
 	work.Upgrade, work.DroppedTaints, work.RemovesStaticPods, work.Cleans = found.Upgrade, found.DroppedTaints, found.RemovesStaticPods, found.Cleans
-	work.Installed, work.Action, work.Units = found.Verdict.From, found.Verdict.Action, found.Units
+	work.Installed, work.Action, work.Units, work.SameFiles = found.Verdict.From, found.Verdict.Action, found.Units, found.SameFiles()
 	c.work = work
 	// The node's next upgrade will start from this summary.
 	keeper := summary.Keeper{Client: ro.State.Cached, Clock: ro.State.Clock}
@@ -169,15 +170,23 @@ func (ro *round) judge(ctx context.Context, c *checked, to summary.Input) (prefl
 		ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node,
 		Request: c.Request, Target: preflight.TargetOf(to), Minimal: c.Minimal, Now: ro.snapshot.Now, Pods: ro.nodePods,
 	}
-	if found, err := ro.Targets.Judge.Upgrade(ctx, upgrade); err != nil || found.Refusal == "" || !c.fresh {
+	found, err := ro.Targets.Judge.Upgrade(ctx, upgrade)
+	nothingToDo := found.Verdict.Action == bootstrapv1.ActionNone
+	if err != nil || !c.fresh || (found.Refusal == "" && !nothingToDo) {
 		return found, err
 	}
-	// Consent to a hook may have been given a moment before the request.
+	// Consent to a hook, or another agent, may have been given a moment before the request.
 	upgrade.ControlPlane = &controlplanev1.KopsManagedControlPlane{}
 	if err := ro.State.Live.Get(ctx, client.ObjectKeyFromObject(ro.scope.ControlPlane), upgrade.ControlPlane); err != nil {
 		return preflight.Result{}, fmt.Errorf("reading the control plane: %w", err)
 	}
-	return ro.Targets.Judge.Upgrade(ctx, upgrade)
+	if !nothingToDo {
+		return ro.Targets.Judge.Upgrade(ctx, upgrade)
+	}
+	if upgrade.ControlPlane.Generation != ro.scope.ControlPlane.Generation {
+		found.Verdict = schedule.Verdict{Wait: schedule.PreflightPending}
+	}
+	return found, nil
 }
 
 // nodePods reads the pods afresh, since those that a run has just renewed may still be in a cache.

@@ -61,14 +61,18 @@ func guardedSecrets(controlPlane *controlplanev1.KopsManagedControlPlane) []stri
 	}
 }
 
+// ForgetFileSecrets lets a request see an edit that was made a moment before it.
+func (r *Resolver) ForgetFileSecrets() { r.fileEpoch.Add(1) }
+
 func (r *Resolver) secretData(ctx context.Context, key client.ObjectKey) (map[string][]byte, error) {
-	if data, ok := r.fileSecrets.Get(key); ok {
+	entry := [...]any{key, r.fileEpoch.Load()}
+	if data, ok := r.fileSecrets.Get(entry); ok {
 		return data.(map[string][]byte), nil
 	}
 	source := &corev1.Secret{}
 	if err := r.liveSecrets.Get(ctx, key, source); err != nil {
 		return nil, err
 	}
-	r.fileSecrets.Set(key, source.Data, fileSecretLifetime)
+	r.fileSecrets.Set(entry, source.Data, fileSecretLifetime)
 	return source.Data, nil
 }

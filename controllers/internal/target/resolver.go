@@ -5,6 +5,7 @@ package target
 import (
 	"context"
 	"strings"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,6 +27,8 @@ type Resolver struct {
 	stores       *statestore.Cache
 	defaultAgent []node.Artifact
 	fileSecrets  *cache.Expiring
+	// fileEpoch is part of each key in fileSecrets.
+	fileEpoch atomic.Uint64
 
 	// Judge is shared by all controllers, so that each comparison is made once.
 	Judge *preflight.Judge

@@ -56,6 +56,8 @@ type Work struct {
 	Action    bootstrapv1.MaintenanceAction
 	Upgrade   node.Upgrade
 	Units     node.UnitActions
+	// SameFiles are the paths of those that the installed configuration has too.
+	SameFiles []string
 	// Labels and Taints are the Configuration's, and DroppedTaints those that only an earlier one had.
 	Labels                map[string]string
 	Taints, DroppedTaints []bootstrapv1.Taint
@@ -147,7 +149,7 @@ func always(*record.Run) bool { return true }
 func planUpgrade(work Work) Plan {
 	body := node.Body{Configuration: work.Configuration, Upgrade: work.Upgrade, Units: work.Units}
 	if work.Action == bootstrapv1.ActionLive {
-		body = node.Body{Live: &node.Live{From: work.Installed, Configuration: *work.Configuration}, Units: work.Units}
+		body = node.Body{Live: &node.Live{From: work.Installed, Configuration: *work.Configuration, Unchanged: work.SameFiles}, Units: work.Units}
 	}
 	return Plan{
 		action: work.Action, from: record.Revision(kubeletVersion(work.Node), work.Installed),
