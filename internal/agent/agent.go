@@ -30,7 +30,7 @@ func DefaultTiming() job.Timing {
 		Body: 2 * time.Minute, Stall: 30 * time.Second,
 		Prepare: 30 * time.Minute, Apply: limits.Apply, Rollback: limits.Rollback,
 		Upgrade: 15 * time.Minute, Boot: 2 * time.Minute,
-		Outage: 15 * time.Second, Settle: 5 * time.Second, Reboot: 10 * time.Minute,
+		Outage: 15 * time.Second, Settle: 5 * time.Second, UnitSettle: 3 * time.Second, Reboot: 10 * time.Minute,
 	}
 }
 

@@ -76,6 +76,8 @@ func (p *process) Run(ctx context.Context, c host.Command) (host.Output, error) 
 		return host.Output{Stdout: "W1225 07:00:00.000000 9 main.go:1] got error running nodeup (will retry in 30s): " + p.nodeupError}, nil
 	case c.Path == "bash":
 		return p.script(c)
+	case c.Path == "journalctl" && isApp(strings.TrimPrefix(c.Args[0], "--unit=")):
+		return host.Output{Stdout: appComplaint + "\napp.service: Failed with result 'exit-code'.\n"}, nil
 	case c.Path == "journalctl":
 		return host.Output{Stdout: `E1225 07:00:00.000000 9 run.go:72] "command failed" err="` + kubeletComplaint + "\"\nkubelet.service: Failed with result 'exit-code'.\n"}, nil
 	case c.Path == "modprobe", c.Path == "sysctl":
@@ -94,7 +96,7 @@ func (p *process) systemctl(args []string) (out host.Output, err error) {
 	if args[0] == "show" {
 		p.packageUnit(args)
 		p.locked(func() {
-			out.Stdout = p.unit(args[2]).show()
+			out.Stdout = p.unit(args[2]).show() + p.showDefinition(args[2])
 		})
 		return out, nil
 	}
@@ -106,6 +108,8 @@ func (p *process) systemctl(args []string) (out host.Output, err error) {
 	switch {
 	case line == p.refuseToRun:
 		return host.Output{Stderr: "Access denied"}, errors.New("exit status 1")
+	case isApp(args[len(args)-1]):
+		return out, p.appUnit(args[0], args[len(args)-1])
 	case p.packageUnit(args):
 	case line == "start --no-block "+host.NodeupUnit:
 		p.startNodeupUnit()

@@ -49,11 +49,22 @@ var laterSavedFile = regexp.MustCompile(job.SavedDir + `/([2-9]|\d\d)$`)
 var ends = []node.State{node.StateSucceeded, node.StateRolledBack, node.StateFailed, node.StateCancelled, node.StateBroken}
 
 type scenario struct {
-	body   func(*machine) node.Body
-	faults []fault
+	// arrange, if set, comes before the run, and check after its end.
+	arrange, check func(*machine)
+	body           func(*machine) node.Body
+	faults         []fault
 	// from skips the changes before the one so described, which another scenario covers.
 	from string
 	want node.State
+}
+
+func (s scenario) newMachine(t *testing.T) *machine {
+	m := newMachine(t)
+	m.put(journal.ReservePath, "") // Writing the real one hundreds of times is slow.
+	if s.arrange != nil {
+		s.arrange(m)
+	}
+	return m
 }
 
 // TestFaultAtEveryStep strikes with each fault before each change that a run makes to the host. In
@@ -63,6 +74,14 @@ func TestFaultAtEveryStep(t *testing.T) {
 		"upgrade":  {body: (*machine).goodUpgrade, faults: faults, want: node.StateSucceeded},
 		"rollback": {body: (*machine).badUpgrade, faults: faults[:3], from: "systemctl restart " + host.ContainerdUnit, want: node.StateRolledBack},
 		"reboot":   {body: func(*machine) node.Body { return node.Body{Reboot: true} }, faults: faults, want: node.StateSucceeded},
+		"live": {
+			arrange: (*machine).installApp, check: (*machine).expectUndisturbed,
+			body: (*machine).goodLive, faults: faults, want: node.StateSucceeded,
+		},
+		"live rollback": {
+			arrange: (*machine).installApp, check: (*machine).expectUndisturbed,
+			body: (*machine).badLive, faults: faults[:3], from: "systemctl restart " + app, want: node.StateRolledBack,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			changes, result := runWithoutFaults(t, s)
@@ -96,8 +115,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 
 // runWithoutFaults returns a scenario's changes and the files that it leaves.
 func runWithoutFaults(t *testing.T, s scenario) (changes []string, result map[string]string) {
-	m := newMachine(t)
-	m.put(journal.ReservePath, "")
+	m := s.newMachine(t)
 	var seen []string
 	hook := func(_ *process, what string) { m.locked(func() { seen = append(seen, what) }) }
 	m.onChange.Store(&hook)
@@ -111,8 +129,7 @@ func runWithoutFaults(t *testing.T, s scenario) (changes []string, result map[st
 }
 
 func strike(t *testing.T, s scenario, f fault, at int, random *rand.Rand, result map[string]string) {
-	m := newMachine(t)
-	m.put(journal.ReservePath, "") // Writing the real one hundreds of times is slow.
+	m := s.newMachine(t)
 	m.timing.Outage = 150 * time.Millisecond
 	old, oldCertificate := m.files(), must(m.certificate())
 	outage := time.Duration(random.IntN(300)) * time.Millisecond
@@ -166,6 +183,9 @@ func strike(t *testing.T, s scenario, f fault, at int, random *rand.Rand, result
 	r.await(state)
 	m.g.Eventually(func() []string { return m.disk.Glob(job.SavedDir, host.StagingDir, holdPath) }).Should(BeEmpty())
 	m.g.Expect(m.files()).To(Equal(want))
+	if s.check != nil {
+		s.check(m)
+	}
 }
 
 func TestNodeupWaitsAfterAPowerCut(t *testing.T) {

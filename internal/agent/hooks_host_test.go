@@ -27,6 +27,7 @@ func (m *machine) holds() (units []string) {
 func (m *machine) otherUnits(args []string) {
 	if args[0] == "daemon-reload" {
 		m.locked(func() { m.held = m.holds() })
+		m.loadApps()
 	}
 	for _, name := range slices.DeleteFunc(slices.Clone(args[1:]), func(arg string) bool { return arg == "--no-block" }) {
 		switch {

@@ -21,7 +21,7 @@ func (a *agent) hostStatus(ctx context.Context) (string, error) {
 	named := min(len(modified), namedFiles)
 	status, err := json.Marshal(node.HostStatus{
 		Agent:         version.Version,
-		Understands:   []string{protocol.FieldUpgrade, protocol.FieldApplyTimeout},
+		Understands:   []string{protocol.FieldUpgrade, protocol.FieldApplyTimeout, protocol.FieldLive, protocol.FieldUnits},
 		Configuration: settings.Configuration,
 		Modified:      modified[:named], MoreModified: len(modified) - named,
 		Customized:       customized[:min(len(customized), namedFiles)],
@@ -49,6 +49,14 @@ func (a *agent) recordFirstBoot(ctx context.Context) (done bool, err error) {
 		}
 	}
 	return true, a.Baseline.RecordFirstBoot(settings)
+}
+
+// recordTaints waits for nodeup, which writes the taints of a live change into the kubelet's files at the next boot.
+func (a *agent) recordTaints(ctx context.Context) error {
+	if a.Host.NodeupPending(ctx) {
+		return nil
+	}
+	return a.Baseline.RecordTaints()
 }
 
 // firstBootUnits includes the hooks for a while only, since one may never end.

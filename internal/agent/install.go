@@ -9,17 +9,11 @@ import (
 	"github.com/capkops/capkops/internal/agent/job"
 )
 
-const (
-	agentUnit    = "capkops-agent.service"
-	recoveryUnit = "capkops-recovery.service"
-	bootUnit     = "capkops-nodeup.service"
-)
-
 // The agent is ordered after neither the network nor the kubelet: a rollback needs neither.
 // What it runs may be a package manager, so systemd kills only the agent, and the next one ends the rest.
 const agentUnitText = `[Unit]
 Description=capkops node agent
-After=` + recoveryUnit + ` ` + bootUnit + `
+After=` + host.RecoveryUnit + ` ` + host.BootUnit + `
 RequiresMountsFor=%[1]s ` + host.StateDir + `
 StartLimitIntervalSec=0
 
@@ -39,7 +33,7 @@ WantedBy=multi-user.target
 
 const recoveryUnitText = `[Unit]
 Description=Undo a capkops upgrade that a power cut interrupted
-Wants=` + bootUnit + `
+Wants=` + host.BootUnit + `
 Before=` + host.KubeletUnit + ` ` + host.ContainerdUnit + ` ` + host.NodeupUnit + `
 RequiresMountsFor=%[1]s ` + host.StateDir + ` ` + host.NodeupCache + ` ` + host.Kubeconfig + `
 
@@ -56,7 +50,7 @@ WantedBy=multi-user.target
 // The kubelet is only ordered after this unit, so it starts whatever becomes of it.
 const bootUnitText = `[Unit]
 Description=Have nodeup run to its end before the kubelet starts
-After=` + recoveryUnit + `
+After=` + host.RecoveryUnit + `
 Before=` + host.KubeletUnit + `
 
 [Service]
@@ -86,10 +80,10 @@ func Install(ctx context.Context, h host.Host) error {
 	if err := ensureInstalled(ctx, h); err != nil {
 		return err
 	}
-	if err := h.Systemctl(ctx, "enable", recoveryUnit, agentUnit); err != nil {
+	if err := h.Systemctl(ctx, "enable", host.RecoveryUnit, host.AgentUnit); err != nil {
 		return err
 	}
-	return h.Systemctl(ctx, "start", "--no-block", recoveryUnit, agentUnit)
+	return h.Systemctl(ctx, "start", "--no-block", host.RecoveryUnit, host.AgentUnit)
 }
 
 // ensureInstalled makes this agent the fallback, and its units the ones in force.
@@ -99,9 +93,9 @@ func ensureInstalled(ctx context.Context, h host.Host) error {
 	}
 	reload := false
 	for _, unit := range []struct{ name, text string }{
-		{agentUnit, fmt.Sprintf(agentUnitText, h.Agent(), h.FallbackAgent())},
-		{recoveryUnit, fmt.Sprintf(recoveryUnitText, h.FallbackAgent())},
-		{bootUnit, fmt.Sprintf(bootUnitText, h.FallbackAgent())},
+		{host.AgentUnit, fmt.Sprintf(agentUnitText, h.Agent(), h.FallbackAgent())},
+		{host.RecoveryUnit, fmt.Sprintf(recoveryUnitText, h.FallbackAgent())},
+		{host.BootUnit, fmt.Sprintf(bootUnitText, h.FallbackAgent())},
 		{host.NodeupUnit + ".d/10-capkops.conf", nodeupDropIn},
 	} {
 		wrote, err := h.Ensure(host.UnitDir+unit.name, []byte(unit.text), host.Mode(0o644))

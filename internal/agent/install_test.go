@@ -21,15 +21,15 @@ func TestInstall(t *testing.T) {
 		"enable capkops-recovery.service capkops-agent.service",
 		"start --no-block capkops-recovery.service capkops-agent.service",
 	}))
-	m.g.Expect(strings.Split(m.read(host.UnitDir+recoveryUnit), "\n")).To(ContainElements(
+	m.g.Expect(strings.Split(m.read(host.UnitDir+host.RecoveryUnit), "\n")).To(ContainElements(
 		"Before=kubelet.service containerd.service kops-configuration.service",
 		"ExecStart=/opt/kops/bin/capkops-agent.fallback recover"))
-	m.g.Expect(strings.Split(m.read(host.UnitDir+agentUnit), "\n")).To(ContainElements(
+	m.g.Expect(strings.Split(m.read(host.UnitDir+host.AgentUnit), "\n")).To(ContainElements(
 		"ExecStartPre=-/opt/kops/bin/capkops-agent.fallback guard",
 		"ExecStart=/opt/kops/bin/capkops-agent run", "KillMode=process"))
-	m.g.Expect(strings.Split(m.read(host.UnitDir+bootUnit), "\n")).To(ContainElements(
+	m.g.Expect(strings.Split(m.read(host.UnitDir+host.BootUnit), "\n")).To(ContainElements(
 		"Before=kubelet.service", "ExecStart=-/opt/kops/bin/capkops-agent.fallback boot"))
-	m.g.Expect(m.read(host.UnitDir + recoveryUnit)).To(ContainSubstring("\nWants=" + bootUnit))
+	m.g.Expect(m.read(host.UnitDir + host.RecoveryUnit)).To(ContainSubstring("\nWants=" + host.BootUnit))
 
 	t.Log("At the first boot, nodeup is left alone")
 	m.put(host.Kubeconfig, "")

@@ -23,8 +23,12 @@ func kindOf(env *job.Env, body node.Body) job.Job {
 	switch {
 	case body.Configuration != nil && body.Packages != nil:
 		return refusal("a run cannot both upgrade the node and change its packages")
+	case body.Live != nil && (body.Configuration != nil || body.Packages != nil || body.Reboot):
+		return refusal("a live change cannot go with an upgrade, packages or a reboot")
+	case body.Live != nil:
+		return upgrade.LiveJob(env, body.Live, body.Units)
 	case body.Configuration != nil:
-		return upgrade.Job(env, body.Configuration, body.Upgrade)
+		return upgrade.Job(env, body.Configuration, body.Upgrade, body.Units)
 	case body.Packages != nil:
 		return packages.Job(env, body.Packages)
 	case body.Reboot:

@@ -69,6 +69,8 @@ type machine struct {
 	lateFailures atomic.Int64
 	// held are the hooks whose drop-ins systemd has loaded.
 	held []string
+	// apps are the definitions that systemd has loaded of the users' units.
+	apps map[string]string
 }
 
 // newMachine returns a node as user data and nodeup leave it, with the agent not yet running.
@@ -80,7 +82,8 @@ func newMachine(t *testing.T) *machine {
 		units:    map[string]*unit{host.KubeletUnit: {}, host.ContainerdUnit: {}},
 		timing: job.Timing{
 			Poll: 10 * time.Millisecond, Retry: 30 * time.Millisecond, Resync: 200 * time.Millisecond, Settle: 10 * time.Millisecond,
-			Body: time.Minute, Stall: time.Minute, Prepare: time.Minute, Apply: time.Minute, Rollback: time.Minute,
+			UnitSettle: 10 * time.Millisecond,
+			Body:       time.Minute, Stall: time.Minute, Prepare: time.Minute, Apply: time.Minute, Rollback: time.Minute,
 			Outage: time.Minute, Reboot: time.Minute, Upgrade: time.Minute, Boot: time.Minute,
 		},
 	}
@@ -181,6 +184,7 @@ func (m *machine) boot(ctx context.Context, p *process, powerCut bool) {
 		m.held = nil
 	})
 	m.g.Expect(os.RemoveAll(m.disk.Path("/run"))).To(Succeed())
+	m.bootApps()
 	if err := Recover(ctx, p.host()); err != nil && !p.dead.Load() {
 		m.t.Errorf("recovery failed: %v", err)
 	}

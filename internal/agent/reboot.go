@@ -107,7 +107,7 @@ func (a *agent) goDown(ctx context.Context, r journal.Record) (node.State, error
 		if err := ensureInstalled(ctx, a.Host); err != nil {
 			klog.ErrorS(err, "Cannot write the agent's units")
 		}
-		if waited := a.Host.AwaitPackageManagers(host.NodeupUnit, agentUnit); waited {
+		if waited := a.Host.AwaitPackageManagers(host.NodeupUnit, host.AgentUnit); waited {
 			r.Began = time.Now()
 		}
 		if err := a.publish(ctx); err != nil {

@@ -33,7 +33,8 @@ func undoUpgrade(ctx context.Context, h host.Host) error {
 	}
 	env := &job.Env{Host: h, Journal: j}
 	// A run that has ended has no job any more, and only files to restore.
-	if rollback := jobFor(env, r.Body).Rollback; !r.Mixed || (rollback != nil && rollback.NeedsRunningSystem) {
+	rollback := jobFor(env, r.Body).Rollback
+	if !r.Mixed || (rollback != nil && rollback.NeedsRunningSystem) {
 		return nil
 	}
 	// A Served node's nodeup would fetch the configuration that is being undone.
@@ -41,7 +42,7 @@ func undoUpgrade(ctx context.Context, h host.Host) error {
 	if err := env.RestoreFiles(); err != nil {
 		return errors.Join(holdErr, err)
 	}
-	if isPinned(env) {
+	if rollback != nil && rollback.AllowsNodeup || isPinned(env) {
 		holdErr = h.Remove(holdPath)
 	}
 	reloadErr := h.Systemctl(ctx, "daemon-reload")

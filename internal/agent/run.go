@@ -52,7 +52,7 @@ func (a *agent) rest(ctx context.Context, r journal.Record) (replaced bool) {
 	}
 	err := errors.Join(a.Host.DiscardStaged(), a.releaseNodeup(ctx))
 	if !r.Mixed {
-		err = errors.Join(err, a.Saved().Discard(), a.Journal.Reserve(), ensureInstalled(ctx, a.Host))
+		err = errors.Join(err, a.Saved().Discard(), a.Journal.Reserve(), ensureInstalled(ctx, a.Host), a.recordTaints(ctx))
 	}
 	if err != nil {
 		klog.ErrorS(err, "Cannot clean up")
@@ -225,7 +225,9 @@ func (a *agent) apply(ctx context.Context, j job.Job) {
 	defer cancel()
 	err := job.Run(limited, j.Apply)
 	if err == nil {
-		a.Host.Sync() // nodeup does not, and the saved files are about to go.
+		if !j.Durable {
+			a.Host.Sync() // nodeup does not, and the saved files are about to go.
+		}
 		if a.Host.Exists(a.Host.StagedAgent()) {
 			err = a.handOver()
 		} else {

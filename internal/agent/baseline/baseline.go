@@ -29,6 +29,8 @@ type fingerprint struct {
 	Attributes host.Attributes `json:"attributes"`
 	// Stamp changes with any write, so a file that still has it need not be read.
 	Stamp string `json:"stamp"`
+	// WithoutTaints is the digest of the rest of a file in which nodeup writes the node's taints.
+	WithoutTaints string `json:"withoutTaints,omitempty"`
 }
 
 type files map[string]fingerprint
@@ -41,6 +43,8 @@ type stored struct {
 	Packages map[string]files `json:"packages"`
 	// Customized are the paths of the Configuration that a hook or a command has changed.
 	Customized []string `json:"customized,omitempty"`
+	// OldTaints is set from a live change until nodeup has run again. It names the boot in which nodeup will not.
+	OldTaints string `json:"oldTaints,omitempty"`
 }
 
 func packageKey(p journal.Package) string { return p.Name + "@" + p.Digest }
@@ -62,7 +66,7 @@ func (s *Store) HasConfiguration() bool {
 // RecordConfiguration takes the files of a configuration as right, now that they have been written.
 func (s *Store) RecordConfiguration(settings node.AgentSettings) error {
 	b, _ := s.load() // A damaged one is replaced.
-	b.Configuration = s.take(configurationFiles(s.Disk, settings), b.Configuration)
+	b.Configuration, b.OldTaints = s.take(configurationFiles(s.Disk, settings), b.Configuration), ""
 	return s.write(b)
 }
 
@@ -94,6 +98,7 @@ func (s *Store) Modified() []string {
 	if err != nil {
 		return []string{Path}
 	}
+	s.acceptTaints(b)
 	var paths []string
 	for _, set := range b.sets() {
 		paths = append(paths, s.changed(set)...)
@@ -119,6 +124,7 @@ func (s *Store) take(paths []string, known files) files {
 	set := files{}
 	for _, path := range paths {
 		if now, ok := s.look(path, known[path]); ok {
+			now.WithoutTaints = digestWithoutTaints(s.Disk, path)
 			set[path] = now
 		}
 	}
@@ -167,7 +173,7 @@ func (s *Store) load() (stored, error) {
 	} else if err != nil {
 		return result, err
 	}
-	result.Configuration, result.Customized = b.Configuration, b.Customized
+	result.Configuration, result.Customized, result.OldTaints = b.Configuration, b.Customized, b.OldTaints
 	installed, _ := journal.ReadPackages(s.Disk) // The next change of packages reports a damaged list.
 	for _, p := range installed {
 		if set, found := b.Packages[packageKey(p)]; found {

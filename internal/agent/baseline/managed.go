@@ -12,7 +12,10 @@ import (
 	"github.com/capkops/capkops/internal/agent/host"
 )
 
-const credentialProviders = "/var/lib/kubelet/credential-provider.conf"
+const (
+	credentialProviders = "/var/lib/kubelet/credential-provider.conf"
+	kubeletFlags        = "/etc/sysconfig/kubelet"
+)
 
 // configurationFiles are those that an upgrade writes, that stay the same at each boot, and that
 // neither the operating system's packages nor a CNI plugin rewrite. Not all of them need exist.
@@ -23,7 +26,7 @@ func configurationFiles(disk host.Disk, settings node.AgentSettings) []string {
 		host.InUnitDirs(host.KubeletUnit, "kubernetes-iptables-setup.service", "cni-iptables-setup.service"),
 		[]string{
 			node.AgentSettingsPath, disk.Nodeup(), disk.BootConfig(), host.NodeupEnvironment,
-			"/etc/sysconfig/kubelet", host.KubeletConfig, credentialProviders,
+			kubeletFlags, host.KubeletConfig, credentialProviders,
 			"/etc/kubernetes/manifests/kube-proxy.manifest", "/etc/kubernetes/cloud.config",
 			"/srv/kubernetes/ca.crt", "/etc/srv/kubernetes/ca.crt", host.NodeupSysctls,
 			"/opt/kops/bin/iptables-setup", "/opt/kops/bin/cni-iptables-setup",

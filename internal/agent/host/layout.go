@@ -28,6 +28,13 @@ const (
 	UnitDir    = "/etc/systemd/system/"
 )
 
+// The agent's own units.
+const (
+	AgentUnit    = "capkops-agent.service"
+	RecoveryUnit = "capkops-recovery.service"
+	BootUnit     = "capkops-nodeup.service"
+)
+
 // InstallDir is the directory that kOps's script chose. The script goes by whether /var/lib/toolbox
 // exists, which on Flatcar changes when someone runs toolbox, so this goes by what the script left.
 func (d Disk) InstallDir() string {

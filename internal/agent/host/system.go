@@ -124,8 +124,8 @@ type Host struct {
 }
 
 // BootID changes with each boot.
-func (h Host) BootID() (string, error) {
-	id, err := h.Read("/proc/sys/kernel/random/boot_id")
+func (d Disk) BootID() (string, error) {
+	id, err := d.Read("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id)), err
 }
 

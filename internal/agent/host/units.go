@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -48,6 +49,8 @@ type Unit struct {
 type Status struct {
 	Unit
 	Failed bool
+	// Reloading says that it runs, though it does not count as active.
+	Reloading bool
 	// Busy says that systemd has yet to finish starting or stopping it.
 	Busy bool
 	// Daemon says that it has started and its process runs, or is about to be restarted.
@@ -69,7 +72,7 @@ func (h Host) Status(ctx context.Context, name string) (Status, error) {
 	for line := range strings.Lines(out.Stdout) {
 		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
 		case "ActiveState":
-			s.Active, s.Failed = value == "active", value == "failed"
+			s.Active, s.Failed, s.Reloading = value == "active", value == "failed", value == "reloading"
 		case "SubState":
 			s.Daemon = value == "running" || strings.HasPrefix(value, "auto-restart")
 		case "InvocationID":
@@ -81,6 +84,47 @@ func (h Host) Status(ctx context.Context, name string) (Status, error) {
 		}
 	}
 	return s, err
+}
+
+// Definition is what systemd has loaded for a unit.
+type Definition struct {
+	// ID is the unit's own name, where it was asked for by an alias.
+	ID string
+	// LoadState is loaded, or else says why not, such as not-found or masked.
+	LoadState          string
+	Oneshot, CanReload bool
+	// Dependents are stopped and restarted along with it.
+	Dependents []string
+}
+
+// Definition returns a unit's definition.
+func (h Host) Definition(ctx context.Context, name string) (Definition, error) {
+	out, err := h.Run(ctx, Command{Path: "systemctl", Args: []string{"show", "--property=Id,LoadState,Type,CanReload,RequiredBy,RequisiteOf,BoundBy,ConsistsOf,PropagatesStopTo", name}})
+	if err != nil {
+		return Definition{}, fmt.Errorf("looking at %s: %w: %s", name, err, strings.TrimSpace(out.Stderr))
+	}
+	d := Definition{ID: name}
+	for line := range strings.Lines(out.Stdout) {
+		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
+		case "Id":
+			d.ID = value
+		case "LoadState":
+			d.LoadState = value
+		case "Type":
+			d.Oneshot = value == "oneshot"
+		case "CanReload":
+			d.CanReload = value == "yes"
+		case "RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf", "PropagatesStopTo":
+			for _, word := range strings.Fields(value) {
+				// systemctl quotes a name that holds a backslash.
+				if unquoted, err := strconv.Unquote(word); err == nil {
+					word = unquoted
+				}
+				d.Dependents = append(d.Dependents, word)
+			}
+		}
+	}
+	return d, nil
 }
 
 // UnitError returns the most telling error that a unit has logged since a time, if any.

@@ -19,11 +19,16 @@ func (d Disk) Write(path string, content []byte, attributes Attributes) error {
 	return d.Stream(bytes.NewReader(content), path, attributes)
 }
 
-// Ensure writes a file unless it is as wanted already, and reports whether it wrote.
-func (d Disk) Ensure(path string, content []byte, attributes Attributes) (bool, error) {
+// Has reports whether a file is as wanted.
+func (d Disk) Has(path string, content []byte, attributes Attributes) bool {
 	info, statErr := os.Stat(d.Path(path))
 	old, readErr := d.Read(path)
-	if statErr == nil && readErr == nil && AttributesOf(info) == attributes && bytes.Equal(old, content) {
+	return statErr == nil && readErr == nil && AttributesOf(info) == attributes && bytes.Equal(old, content)
+}
+
+// Ensure writes a file unless it is as wanted already, and reports whether it wrote.
+func (d Disk) Ensure(path string, content []byte, attributes Attributes) (bool, error) {
+	if d.Has(path, content, attributes) {
 		return false, nil
 	}
 	err := d.Write(path, content, attributes)

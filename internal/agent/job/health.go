@@ -24,6 +24,17 @@ type Expectation struct {
 	Since time.Time
 	// AtBoot waits out a crash loop, since the network may be late.
 	AtBoot bool
+	// Live says that the kubelet has kept running, so only a static pod whose manifest has changed needs time to settle.
+	Live bool
+	// Holds, if set, is asked at each look. Its error ends the wait.
+	Holds func(context.Context) error
+}
+
+func (want Expectation) check(ctx context.Context) error {
+	if want.Holds == nil {
+		return nil
+	}
+	return want.Holds(ctx)
 }
 
 // UnconfirmedError means that the host is healthy, and the API server could not be asked.
@@ -47,8 +58,12 @@ func (e *Env) AwaitHealth(ctx context.Context, want Expectation) error {
 		now := e.sample(ctx, want)
 		steady := now.problem == nil && last.problem == nil && now.kubelet == last.kubelet && now.containerd == last.containerd
 		podProblem := pods.check(ctx, steady)
+		broken := want.check(ctx)
 		if ctx.Err() != nil {
 			break // The sample was cut short.
+		}
+		if broken != nil {
+			return broken
 		}
 		if last = now; !steady {
 			healthySince, unhealthyPod = time.Now(), nil

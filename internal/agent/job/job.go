@@ -24,6 +24,8 @@ type Job struct {
 	Apply []Step
 	// ApplyLimit bounds Apply, and is asked after Prepare.
 	ApplyLimit func() time.Duration
+	// Durable says that Apply flushes each file that it writes, so there is no need to wait for all the host's disks.
+	Durable bool
 	// Rollback undoes Apply. Nil declares that the job has none, so a failure in Apply ends the run as Broken.
 	Rollback *Rollback
 	// TimeLimit, if set, bounds Apply and the Rollback together, for the manager. It needs no earlier step.
@@ -53,6 +55,8 @@ type Rollback struct {
 	Verify func(context.Context) error
 	// NeedsRunningSystem keeps the files from being restored early in the boot after a power cut.
 	NeedsRunningSystem bool
+	// AllowsNodeup says that nodeup cannot bring back what is being undone, so it may run in the boot after a power cut.
+	AllowsNodeup bool
 }
 
 // Step is one named piece of a job.

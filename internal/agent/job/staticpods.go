@@ -202,8 +202,15 @@ func (w *podWatch) follow(file string, s podSample) podHistory {
 // settle gives the kubelet more time if a changed manifest still has its old mirror. It keeps that
 // only if the change means nothing.
 func (w *podWatch) settle(file string, pod journal.StaticPod, s podSample) time.Duration {
-	if old := w.before[file]; old.Mirror == s.mirror && old.Manifest != pod.Manifest {
-		return 3 * podSettle(w.want.Settle)
+	old, settle := w.before[file], podSettle(w.want.Settle)
+	if w.want.Live {
+		if old.Manifest == pod.Manifest {
+			return w.want.Settle
+		}
+		settle = podSettle(w.Timing.Settle)
 	}
-	return podSettle(w.want.Settle)
+	if old.Mirror == s.mirror && old.Manifest != pod.Manifest {
+		return 3 * settle
+	}
+	return settle
 }

@@ -23,6 +23,8 @@ type Timing struct {
 	Outage time.Duration
 	// Settle is how long the node must stay healthy to count as healthy.
 	Settle time.Duration
+	// UnitSettle replaces it in a live change that reloads or restarts units.
+	UnitSettle time.Duration
 	// Reboot bounds going down, and then coming up.
 	Reboot time.Duration
 }

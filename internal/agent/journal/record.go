@@ -44,6 +44,8 @@ type Record struct {
 	Keeps Identity `json:"keeps,omitzero"`
 	// Hooks are those that an upgrade names, as they were before it.
 	Hooks []Hook `json:"hooks,omitempty"`
+	// Units are those that the Body names, and those that stop along with them, as they were before the run.
+	Units []Unit `json:"units,omitempty"`
 
 	// Bystanders are the units of other packages that ran when a change of packages began.
 	Bystanders []string `json:"bystanders,omitempty"`
@@ -80,6 +82,24 @@ type Hook struct {
 	Restartable bool `json:"restartable,omitempty"`
 }
 
+// Unit is a systemd unit before a run.
+type Unit struct {
+	Name  string    `json:"name"`
+	State UnitState `json:"state"`
+}
+
+// UnitState decides what a run and its rollback do to a unit.
+type UnitState string
+
+// A unit is idle if it is of Type=oneshot and has ended, and failed also while it keeps restarting.
+const (
+	UnitActive  UnitState = "active"
+	UnitIdle    UnitState = "idle"
+	UnitStopped UnitState = "stopped"
+	UnitFailed  UnitState = "failed"
+	UnitAbsent  UnitState = "absent"
+)
+
 // Waiting reports whether the run can still be withdrawn.
 func (r Record) Waiting() bool {
 	return r.State == node.StatePreparing || r.State == node.StatePrepared
@@ -98,7 +118,7 @@ func (r *Record) Enter(state node.State, reason string) {
 	r.State, r.Reason = state, Sanitize(reason)
 	if !r.Waiting() && !r.InProgress() {
 		r.Body, r.Touched, r.Bystanders = node.Body{ReportKey: r.Body.ReportKey}, nil, nil
-		r.StaticPods, r.Keeps, r.Hooks = nil, Identity{}, nil
+		r.StaticPods, r.Keeps, r.Hooks, r.Units = nil, Identity{}, nil, nil
 	}
 }
 

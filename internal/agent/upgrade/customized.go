@@ -12,12 +12,14 @@ import (
 
 // checkCustomized repeats the manager's refusal, which goes by an annotation that may be late or altered.
 func (u *upgrade) checkCustomized(ctx context.Context) error {
-	if u.from.Configuration != "" && !u.Baseline.HasConfiguration() {
-		if err := u.recordFirstBoot(ctx); err != nil {
-			return err
-		}
+	if err := u.recordFirstBoot(ctx); err != nil {
+		return err
 	}
-	if files := u.Baseline.Customized(); len(files) > 0 {
+	return refuseCustomized(u.Baseline.Customized())
+}
+
+func refuseCustomized(files []string) error {
+	if len(files) > 0 {
 		return errors.New(protocol.CustomizedRefusal(strings.Join(files, ", ")))
 	}
 	return nil
@@ -25,6 +27,9 @@ func (u *upgrade) checkCustomized(ctx context.Context) error {
 
 // recordFirstBoot cannot be left for later, because an upgrade changes the times of the files.
 func (u *upgrade) recordFirstBoot(ctx context.Context) error {
+	if u.from.Configuration == "" || u.Baseline.HasConfiguration() {
+		return nil
+	}
 	err := job.Retry(ctx, u.Timing.Outage, u.Timing.Poll, func(ctx context.Context) error {
 		finish, err := u.Host.Status(ctx, host.FinishUnit)
 		if err == nil && finish.Daemon {

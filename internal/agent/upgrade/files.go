@@ -59,15 +59,22 @@ func (u *upgrade) recordFiles(context.Context) error {
 }
 
 // check finds, while the node is still in service, what would make the upgrade fail later.
-func (u *upgrade) check(context.Context) (err error) {
+func (u *upgrade) check(context.Context) error {
+	if err := u.checkConfiguration(); err != nil {
+		return err
+	}
+	if len(forThisHost(u.to.Nodeup)) == 0 {
+		return fmt.Errorf("it has no nodeup for %s", runtime.GOARCH)
+	}
+	return checkChange(u.change)
+}
+
+func (u *upgrade) checkConfiguration() (err error) {
 	if u.from, err = u.Settings(); err != nil {
 		return err
 	}
 	if len(u.to.BootConfig) == 0 || u.to.KubernetesVersion == "" {
 		return errors.New("it lacks the boot configuration or the Kubernetes version")
-	}
-	if len(forThisHost(u.to.Nodeup)) == 0 {
-		return fmt.Errorf("it has no nodeup for %s", runtime.GOARCH)
 	}
 	for _, artifact := range forThisHost(slices.Concat(u.to.Nodeup, u.to.Agent, u.to.Assets)) {
 		if len(artifact.URLs) == 0 || !fetch.ValidDigest(artifact) {
@@ -84,7 +91,7 @@ func (u *upgrade) check(context.Context) (err error) {
 			return fmt.Errorf("the file %q: %w", file.Path, err)
 		}
 	}
-	return checkChange(u.change)
+	return nil
 }
 
 func inStateDir(path string) bool {
@@ -124,17 +131,31 @@ func attributesFor(file node.File) (host.Attributes, error) {
 	return attributes, nil
 }
 
-// installFiles does what user data does before it runs nodeup.
-func (u *upgrade) installFiles(ctx context.Context) error {
+// bootConfig is as kOps's script writes it.
+func (u *upgrade) bootConfig() node.File {
+	return node.File{Path: u.Host.BootConfig(), Mode: 0o644, Content: slices.Concat(u.to.BootConfig, []byte("\n"))}
+}
+
+// dropped returns the paths of the files that the host has and the configuration has not.
+func (u *upgrade) dropped() []string {
 	kept := filePaths(u.to.Files)
-	dropped := slices.DeleteFunc(slices.Concat(u.from.Files, u.change.RemovePaths), func(path string) bool { return slices.Contains(kept, path) })
-	if err := errors.Join(u.Host.RemoveFiles(dropped...), u.removeEmptyRegistries()); err != nil {
+	return slices.DeleteFunc(slices.Concat(u.from.Files, u.change.RemovePaths), func(path string) bool { return slices.Contains(kept, path) })
+}
+
+// differing returns those of the files that the host does not have as they are.
+func (u *upgrade) differing(files []node.File) []node.File {
+	return slices.DeleteFunc(slices.Clone(files), func(file node.File) bool {
+		attributes, err := attributesFor(file)
+		return err == nil && u.Host.Has(file.Path, file.Content, attributes)
+	})
+}
+
+// replaceFiles removes the dropped files, and writes those of the given ones that differ.
+func (u *upgrade) replaceFiles(files []node.File) error {
+	if err := errors.Join(u.Host.RemoveFiles(u.dropped()...), u.removeEmptyRegistries()); err != nil {
 		return err
 	}
-	for _, file := range slices.Concat(u.to.Files, []node.File{
-		{Path: u.Host.BootConfig(), Mode: 0o644, Content: slices.Concat(u.to.BootConfig, []byte("\n"))}, // As kOps's script writes it.
-		{Path: host.NodeupEnvironment, Mode: 0o600, Content: environmentFile(u.to.Environment)},
-	}) {
+	for _, file := range files {
 		attributes, err := attributesFor(file)
 		if err != nil {
 			return err
@@ -143,6 +164,15 @@ func (u *upgrade) installFiles(ctx context.Context) error {
 		if _, err := u.Host.Ensure(u.Host.Resolve(file.Path), file.Content, attributes); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// installFiles does what user data does before it runs nodeup.
+func (u *upgrade) installFiles(ctx context.Context) error {
+	environment := node.File{Path: host.NodeupEnvironment, Mode: 0o600, Content: environmentFile(u.to.Environment)}
+	if err := u.replaceFiles(slices.Concat(u.to.Files, []node.File{u.bootConfig(), environment})); err != nil {
+		return err
 	}
 	if err := errors.Join(u.installProxy(), u.installStaged()); err != nil {
 		return err

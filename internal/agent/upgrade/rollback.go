@@ -26,7 +26,7 @@ func (u *upgrade) restore(ctx context.Context) error {
 	attempt(limit, func(ctx context.Context) error { return u.Host.Stop(ctx, host.KubeletUnit, host.NodeupUnit) })
 	usersSysctls, _ := u.sysctlsChanged() // Restoring reports the error.
 	nodeupsSysctls, _ := u.Saved().Changed(host.NodeupSysctls)
-	err := job.Retry(ctx, u.Timing.Limits().RestoreFiles(), u.Timing.Retry, func(context.Context) error { return u.RestoreFiles() })
+	err := u.restoreFiles(ctx)
 	if usersSysctls || nodeupsSysctls {
 		attempt(limit, u.loadSysctls)
 	}
@@ -43,11 +43,18 @@ func (u *upgrade) restore(ctx context.Context) error {
 	return err
 }
 
+func (u *upgrade) restoreFiles(ctx context.Context) error {
+	return job.Retry(ctx, u.Timing.Limits().RestoreFiles(), u.Timing.Retry, func(context.Context) error { return u.RestoreFiles() })
+}
+
 func (u *upgrade) verifyRollback(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, u.Timing.Rollback)
 	defer cancel()
 	if err := u.startHooksAfterPowerCut(ctx); err != nil {
 		klog.ErrorS(err, "Cannot start a hook")
 	}
-	return u.AwaitHealth(ctx, job.Expectation{Since: time.Now(), Settle: u.Timing.Settle})
+	if err := u.units.revert(ctx); err != nil {
+		return err
+	}
+	return u.AwaitHealth(ctx, job.Expectation{Since: time.Now(), Settle: u.Timing.Settle, Holds: u.units.running})
 }

@@ -1,10 +1,11 @@
-// Package upgrade is the job that brings a host to a configuration by running nodeup.
+// Package upgrade holds the jobs that bring a host to a configuration: by running nodeup, or live.
 package upgrade
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +23,9 @@ type upgrade struct {
 	*job.Env
 	to     *node.Configuration
 	change node.Upgrade
+	units  *units
+	// restartContainerd is set if a file's onChange asks for it.
+	restartContainerd bool
 
 	// What earlier steps found.
 	from             node.AgentSettings
@@ -30,20 +34,28 @@ type upgrade struct {
 }
 
 // Job returns the upgrade to a configuration.
-func Job(env *job.Env, to *node.Configuration, change node.Upgrade) job.Job {
-	u := &upgrade{Env: env, to: to, change: change}
+func Job(env *job.Env, to *node.Configuration, change node.Upgrade, actions node.UnitActions) job.Job {
+	// The upgrade itself starts these after it has written the files.
+	started := slices.Concat([]string{host.KubeletUnit, host.ContainerdUnit}, change.RunHooks)
+	u := &upgrade{Env: env, to: to, change: change, units: newUnits(env, actions, started)}
+	u.restartContainerd = slices.Contains(slices.Concat(actions.Reload, actions.Restart), host.ContainerdUnit)
 	record := []job.Step{{Doing: "writing the agent's settings", Do: u.writeSettings}, {Doing: "recording the managed files", Do: u.recordFiles}}
 	return job.Job{
 		Prepare: []job.Step{
 			{Doing: "checking the configuration", Do: u.check},
 			{Doing: "checking the managed files", Do: u.checkCustomized},
+			{Doing: "checking the units", Do: u.checkUnits},
 			{Doing: "checking kops-controller", Do: u.checkSigner},
 			{Doing: "downloading nodeup", Do: u.stageNodeup},
 			{Doing: "downloading the agent", Do: u.stageAgent},
 			{Doing: "downloading nodeup's assets", Do: u.stageAssets},
 			{Doing: "checking the hooks", Do: u.awaitHeldHooks},
 		},
-		BeforeSave: []job.Step{{Doing: "stopping nodeup", Do: u.stopNodeup}, {Doing: "looking at the hooks", Do: u.noteHooks}},
+		BeforeSave: []job.Step{
+			{Doing: "stopping nodeup", Do: u.stopNodeup},
+			{Doing: "looking at the hooks", Do: u.noteHooks},
+			{Doing: "looking at the units", Do: u.units.note},
+		},
 		// The record comes last, so that plans are checked against the old keys for as long as the run may be undone.
 		Apply: append([]job.Step{
 			{Doing: "stopping the hooks that change", Do: u.retireHooks},
@@ -63,6 +75,8 @@ func Job(env *job.Env, to *node.Configuration, change node.Upgrade) job.Job {
 			{Doing: "looking at the managed files", Do: u.watchFiles},
 			{Doing: "running the hooks", Do: u.runHooks},
 			{Doing: "starting the hooks that stopped with other units", Do: func(ctx context.Context) error { return u.resumeHooks(ctx, change.HoldHooks) }},
+			{Doing: "releasing the hooks that files name", Do: func(ctx context.Context) error { return u.unhold(ctx, u.units.named()) }},
+			{Doing: "reloading and restarting units", Do: u.units.apply},
 			{Doing: "waiting for the node", Do: u.awaitNode},
 			{Doing: "checking the hooks", Do: u.checkHooks},
 			{Doing: "releasing the hooks", Do: func(ctx context.Context) error { return u.unhold(ctx, hookUnits(change)) }},
@@ -84,6 +98,10 @@ func Job(env *job.Env, to *node.Configuration, change node.Upgrade) job.Job {
 	}
 }
 
+func (u *upgrade) checkUnits(ctx context.Context) error {
+	return u.units.check(ctx, slices.Concat(filePaths(u.differing(u.to.Files)), u.to.NodeupPaths), nil)
+}
+
 // stopNodeup ends the nodeup that ran at boot, which may still be retrying and would write over the upgrade.
 func (u *upgrade) stopNodeup(ctx context.Context) error {
 	if err := u.Host.FreezeNodeupPending(ctx); err != nil {
@@ -103,7 +121,7 @@ func (u *upgrade) noteNodeupRan(context.Context) error {
 func (u *upgrade) awaitNode(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, u.Timing.Apply)
 	defer cancel()
-	return u.AwaitHealth(ctx, job.Expectation{Version: u.to.KubernetesVersion, Settle: u.Timing.Settle, Since: u.Journal.Get().Began})
+	return u.AwaitHealth(ctx, job.Expectation{Version: u.to.KubernetesVersion, Settle: u.Timing.Settle, Since: u.Journal.Get().Began, Holds: u.units.running})
 }
 
 // stopKubelet also reports the Node not Ready, because kops-controller answers no Ready node.
@@ -166,7 +184,7 @@ func (u *upgrade) nodeupOnce(ctx context.Context) error {
 // refreshContainerd does what nodeup leaves out: it restarts containerd for a changed configuration.
 func (u *upgrade) refreshContainerd(ctx context.Context) error {
 	changed, err := u.Saved().Changed(containerdPaths()...)
-	if err != nil || !changed {
+	if err != nil || !changed && !u.restartContainerd {
 		return err
 	}
 	now, err := u.Host.Unit(ctx, host.ContainerdUnit)
