@@ -34,7 +34,7 @@ func ScheduleGroups(controlPlane metav1.Object, deployments map[string]*clusterv
 	for name, deployment := range deployments {
 		g := schedule.Group{
 			Name: name, Paused: ptr.Deref(deployment.Spec.Paused, false) || annotations.HasPaused(deployment),
-			Requests: run.Requested(deployment.Annotations, bootstrapv1.SourceMachineDeployment),
+			Requests: run.Requested(deployment.Annotations, bootstrapv1.SourceMachineDeployment), Approval: approval(deployment.Annotations),
 		}
 		if record.ValidateRollouts(backup[name]) == nil {
 			g.Backup = backup[name]
@@ -57,8 +57,8 @@ func ScheduleNode(machine *clusterv1.Machine, stored record.Record, damage error
 		Created: machine.CreationTimestamp.Time, Deleting: !machine.DeletionTimestamp.IsZero(), Paused: has(clusterv1.PausedAnnotation),
 		Requests: run.Requested(machine.Annotations, bootstrapv1.SourceMachine), UpdateInProgress: has(clusterv1.UpdateInProgressAnnotation),
 		SkipRemediation: has(clusterv1.MachineSkipRemediationAnnotation), MarkedNew: has(node.AwaitsPackagesAnnotation),
-		Configuration: machine.Annotations[node.ConfigurationAnnotation],
-		Record:        stored, Damage: damage, NodeName: NodeName(machine, &stored),
+		Configuration: machine.Annotations[node.ConfigurationAnnotation], Approval: approval(machine.Annotations),
+		Record: stored, Damage: damage, NodeName: NodeName(machine, &stored),
 	}
 	if _, pooled := machine.Labels[clusterv1.MachinePoolNameLabel]; pooled {
 		n.Unsupported = "the node belongs to a MachinePool, whose instances change only by replacement"
@@ -89,4 +89,11 @@ func DriftedSince(config *bootstrapv1.KopsConfig) time.Time {
 		return time.Time{}
 	}
 	return condition.LastTransitionTime.Time
+}
+
+func approval(annotations map[string]string) *string {
+	if id, given := annotations[node.ApproveAnnotation]; given {
+		return &id
+	}
+	return nil
 }

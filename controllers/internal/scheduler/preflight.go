@@ -45,33 +45,19 @@ func (ro *round) preflight(ctx context.Context, candidates []schedule.Candidate,
 		}}
 	}
 	forEach(ctx, all, func(ctx context.Context, c *checked) error {
-		c.verdict = ro.check(ctx, c, c.HasSlot || c.Unfit != "")
-		if c.verdict.Refused != "" && !c.fresh {
-			// A refusal is final, so a stale cache must not be its cause.
-			c.verdict = ro.check(ctx, c, true)
+		c.verdict = c.Conclude(ro.check(ctx, c, c.HasSlot || c.Unfit != ""))
+		if c.verdict.Final() && !c.fresh {
+			c.verdict = c.Conclude(ro.check(ctx, c, true))
 		}
-		c.verdict.Request, c.verdict.Round, c.verdict.Confirmed = c.Request, ro.rounds, c.HasSlot && c.verdict.Passed()
+		c.verdict.Round = ro.rounds
 		return nil
 	})
-
-	// A wait that is over for one node is likely over for all that had it.
-	over := map[record.Wait]bool{}
-	for _, c := range all {
-		if before := earlier[c.Name].Wait; !before.IsZero() && c.verdict.Passed() {
-			over[before] = true
-		}
-	}
-	verdicts := make(schedule.Verdicts, len(earlier)+len(all))
-	for name, verdict := range earlier {
-		if !over[verdict.Wait] {
-			verdicts[name] = verdict
-		}
-	}
+	latest := make(schedule.Verdicts, len(all))
 	ro.checked = map[string]*checked{}
 	for _, c := range all {
-		verdicts[c.Name], ro.checked[c.Name] = c.verdict, c
+		latest[c.Name], ro.checked[c.Name] = c.verdict, c
 	}
-	return verdicts
+	return earlier.With(latest)
 }
 
 func (ro *round) check(ctx context.Context, c *checked, fresh bool) schedule.Verdict {

@@ -24,6 +24,7 @@ import (
 	"github.com/capkops/capkops/controllers/internal/nodestate"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
+	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
 
@@ -73,6 +74,8 @@ type history struct {
 	heldIn map[string]uint64
 	// progressAt is when progress alone was last written.
 	progressAt time.Time
+	// examinedAt is when each canary node was last examined.
+	examinedAt map[string]time.Time
 
 	mu           sync.Mutex
 	reads        map[readKey]*storeRead
@@ -88,7 +91,9 @@ type round struct {
 	decision *schedule.Decision
 	// checked holds what the preflight checks have found for each node that may start.
 	checked map[string]*checked
-	next    time.Duration
+	// health holds the canary nodes that this round has examined.
+	health map[string]run.Health
+	next   time.Duration
 }
 
 // Reconcile runs one round for a Cluster.
@@ -137,6 +142,11 @@ func (ro *round) decide(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if ro.examine(ctx, cluster.Examinations()); len(ro.health) > 0 {
+		if cluster, err = ro.evaluate(ctx); err != nil {
+			return err
+		}
+	}
 	candidates, unconfirmed := cluster.Candidates(earlier), cluster.Unconfirmed()
 	if len(unconfirmed) > 0 || slices.ContainsFunc(candidates, func(c schedule.Candidate) bool { return c.HasSlot }) {
 		if cluster, err = ro.confirm(ctx, unconfirmed); err != nil {
@@ -156,6 +166,7 @@ func (ro *round) evaluate(ctx context.Context) (_ *schedule.Cluster, err error) 
 	if ro.snapshot.Damage != nil {
 		return nil, damaged{ro.snapshot.Damage}
 	}
+	ro.snapshot.Health = ro.health
 	ro.snapshot.SlotLimit = max(1, len(ro.snapshot.Table.Slots)+max(0, int(ro.ramp.TokensAt(ro.snapshot.Now))))
 	return schedule.Evaluate(&ro.snapshot.Snapshot), nil
 }

@@ -116,7 +116,7 @@ func controlPlaneChanged(old, controlPlane client.Object) (client.ObjectKey, boo
 
 func deploymentChanged(old, d client.Object) (client.ObjectKey, urgency) {
 	switch {
-	case nodestate.RequestsDiffer(old, d):
+	case nodestate.RequestsDiffer(old, d) || nodestate.AnnotationsDiffer(old, d, node.ApproveAnnotation):
 		return nodestate.ClusterOf(d), promptly
 	case nodestate.AnnotationsDiffer(old, d, bootstrapv1.RolloutsAnnotation, bootstrapv1.RolloutVersionAnnotation):
 		return nodestate.ClusterOf(d), lazily
@@ -129,7 +129,7 @@ func deploymentChanged(old, d client.Object) (client.ObjectKey, urgency) {
 func machineChanged(old, object client.Object) (client.ObjectKey, urgency) {
 	m, key := object.(*clusterv1.Machine), nodestate.ClusterOf(object)
 	switch {
-	case nodestate.RequestsDiffer(old, m) || nodestate.AnnotationsDiffer(old, m, bootstrapv1.InPlaceUpdateAnnotation):
+	case nodestate.RequestsDiffer(old, m) || nodestate.AnnotationsDiffer(old, m, bootstrapv1.InPlaceUpdateAnnotation, node.ApproveAnnotation):
 		return key, promptly
 	case nodestate.AnnotationsDiffer(old, m, bootstrapv1.MaintenanceAnnotation):
 		// The steps of a run change only what is reported.

@@ -49,7 +49,7 @@ func WithResult(record Record, result Result, requested []Request) Record {
 
 // Revision names one side of an upgrade briefly, since a record holds many results.
 func Revision(version, digest string) bootstrapv1.MaintenanceRevision {
-	return bootstrapv1.MaintenanceRevision{Version: version, Configuration: digest[:min(len(digest), 12)]}
+	return bootstrapv1.MaintenanceRevision{Version: TruncateTo(version, 64), Configuration: digest[:min(len(digest), 12)]}
 }
 
 // Timestamp gives a time as it comes back from JSON, so that a record equals its stored form.

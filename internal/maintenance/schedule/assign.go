@@ -30,8 +30,11 @@ type Decision struct {
 
 	cluster  *Cluster
 	usage    *usage
+	gate     *gate
 	refusals map[*member]string
-	waits    map[*member]record.Wait
+	// done holds the verdicts of the requests that need no run.
+	done  map[*member]Verdict
+	waits map[*member]record.Wait
 }
 
 // Start is a run that has been given a slot.
@@ -49,12 +52,13 @@ type Leftover struct {
 	MayHavePlan bool
 }
 
-// Assign refuses what cannot be met, and gives slots to what is confirmed. newRunID returns an ID
+// Assign refuses what cannot be met, ends what needs no run, and gives slots to what is confirmed. newRunID returns an ID
 // that no run has had, and is not called unless a verdict is confirmed.
 func (c *Cluster) Assign(verdicts Verdicts, newRunID func() string) *Decision {
 	d := &Decision{
 		Table: Table{Slots: slices.Clone(c.table.Slots), Halts: slices.Clone(c.table.Halts)}, Verdicts: make(Verdicts, len(verdicts)),
-		cluster: c, usage: c.newUsage(), refusals: map[*member]string{}, waits: make(map[*member]record.Wait, len(c.queue)),
+		cluster: c, usage: c.newUsage(), gate: c.newGate(verdicts),
+		refusals: map[*member]string{}, done: map[*member]Verdict{}, waits: make(map[*member]record.Wait, len(c.queue)),
 	}
 	// Refusals come first, so that no node starts in a rollout that one of them halts.
 	for _, m := range c.queue {
@@ -65,10 +69,15 @@ func (c *Cluster) Assign(verdicts Verdicts, newRunID func() string) *Decision {
 		}
 	}
 	for _, m := range c.queue {
-		if d.refusals[m] == "" {
+		switch verdict, _ := verdicts.of(m); {
+		case d.refusals[m] != "":
+		case verdict.Done != "" && c.mayCheck(d.Table.Halts, m) && d.gate.changed(m.Group, *m.pending).IsZero():
+			d.done[m], d.waits[m] = verdict, PreflightPending
+		default:
 			d.place(m, verdicts, newRunID)
 		}
 	}
+	d.Table.Canaries = d.gate.stored()
 	for _, slot := range missingFrom(d.Table, c.snapshot.Table) {
 		m := c.byName[slot.Machine]
 		// A Machine that vanishes from a paused Cluster may have been moved, and its run with it.
@@ -83,7 +92,9 @@ func (d *Decision) place(m *member, verdicts Verdicts, newRunID func() string) {
 	c := d.cluster
 	verdict, checked := verdicts.of(m)
 	if checked && verdict.Refused == "" && verdict.Wait != PreflightPending {
-		d.Verdicts[m.Name] = Verdict{Request: verdict.Request, Wait: verdict.Wait, Round: verdict.Round}
+		kept := verdict
+		kept.Confirmed, kept.Done = false, ""
+		d.Verdicts[m.Name] = kept
 	}
 	fitness := c.fitness(m, *m.pending)
 	unmet := cmp.Or(fitness.Wait, verdict.Wait)
@@ -92,9 +103,9 @@ func (d *Decision) place(m *member, verdicts Verdicts, newRunID func() string) {
 	}
 	if c.mayCheck(d.Table.Halts, m) {
 		d.Polls = d.Polls || !verdict.Wait.IsZero()
-		d.MoreToCheck = d.MoreToCheck || unmet == PreflightPending || (unmet.IsZero() && !checked && run.KindOf(m.pending.Kind).NeedsTarget)
+		d.MoreToCheck = d.MoreToCheck || unmet == PreflightPending || (unmet.IsZero() && !checked && m.checkedEarly())
 	}
-	switch wait := cmp.Or(c.stopped(d.Table.Halts, m), unmet, m.closed(), d.usage.full(m)); {
+	switch wait := cmp.Or(c.stopped(d.Table.Halts, m), unmet, d.gate.wait(m), m.closed(), d.usage.full(m)); {
 	case !wait.IsZero():
 		d.waits[m] = wait
 	case d.usage.rampedUp(m):
@@ -104,6 +115,7 @@ func (d *Decision) place(m *member, verdicts Verdicts, newRunID func() string) {
 	default:
 		start := Start{Name: m.Name, Request: *m.pending, RunID: newRunID(), Rules: m.rules()}
 		d.usage.take(m)
+		d.gate.take(m, start.RunID)
 		d.Table.Slots = append(slices.DeleteFunc(d.Table.Slots, func(s Slot) bool { return s.Machine == m.Name }), Slot{Machine: m.Name, Node: m.NodeName, Run: start.RunID})
 		d.Starts = append(d.Starts, start)
 	}
@@ -150,6 +162,14 @@ func (d *Decision) recordAtRest(m *member) record.Record {
 		refused := record.Result{Request: *m.pending, Outcome: bootstrapv1.OutcomeRefused, Message: why, Time: record.Timestamp(c.snapshot.Now)}
 		return record.WithResult(r, refused, m.requested)
 	}
+	if verdict, done := d.done[m]; done {
+		result := record.Result{Request: *m.pending, Outcome: bootstrapv1.OutcomeSucceeded, Message: verdict.Done, Time: record.Timestamp(c.snapshot.Now)}
+		if result.Action = bootstrapv1.ActionNone; verdict.To != "" {
+			result.To = record.Revision(m.Object.Status.NodeInfo.KubeletVersion, verdict.To)
+			result.From = result.To
+		}
+		return record.WithResult(r, result, m.requested)
+	}
 	if m.lostRun {
 		// Marks that are there are taken for the run's, so that a new run removes them.
 		r.Broken, r.Owns = lostRunMessage, bootstrapv1.MaintenanceMarks{
@@ -195,6 +215,7 @@ func (d *Decision) NextWake() time.Time {
 			wake = earliest(wake, at)
 		}
 	}
+	consider(d.gate.nextLook())
 	for _, m := range d.cluster.members {
 		due, _ := m.renewal()
 		consider(due)

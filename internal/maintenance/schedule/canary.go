@@ -1,9 +1,13 @@
 package schedule
 
 import (
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
 // CanaryState is how far a canary has come.
@@ -15,26 +19,99 @@ const (
 	CanarySoaking          CanaryState = "Soaking"
 	CanaryAwaitingApproval CanaryState = "AwaitingApproval"
 	CanaryPassed           CanaryState = "Passed"
+	// CanaryIdle has not passed, and no node waits for it. It is kept for those that yet may.
+	CanaryIdle CanaryState = "Idle"
 )
 
 // Canary is the first few nodes of a group to get a change. It is part of the slot table, so that
-// no stale cache or restart lets one more node through.
+// no stale cache or restart lets one more node through. A group has at most one for each kind and source of request.
 type Canary struct {
 	// Group is the MachineDeployment. It is empty for the Machines that have none, whose approval goes on one of Nodes.
 	Group string `json:"group,omitempty"`
 	// Request has the ID that approves it. Where each node has an ID of its own, that one is made up.
 	Request record.Request `json:"request"`
-	// Package is the one that a change of packages tries.
-	Package string `json:"package,omitempty"`
-	// Targets are the digests of the configurations that may go out, or the package's revision.
-	Targets []string     `json:"targets,omitempty"`
+	// Targets and Packages are what may go out.
+	Targets  []string        `json:"targets,omitempty"`
+	Packages []CanaryPackage `json:"packages,omitempty"`
+	// Changed is a Machine of a rollout whose target is no longer among the Targets.
+	Changed string       `json:"changed,omitempty"`
 	Nodes   []CanaryNode `json:"nodes,omitempty"`
 	State   CanaryState  `json:"state"`
-	// Since is when it entered that state.
-	Since metav1.Time `json:"since"`
+	// Passed is when it did.
+	Passed metav1.Time `json:"passed,omitzero"`
+}
+
+// CanaryPackage is a change of one package. A removal has no version.
+type CanaryPackage struct {
+	Name     bootstrapv1.PackageName     `json:"name"`
+	Version  bootstrapv1.SemanticVersion `json:"version,omitempty"`
+	Revision string                      `json:"revision"`
 }
 
 // CanaryNode is one node of a Canary.
 type CanaryNode struct {
 	Machine string `json:"machine"`
+	// Run is set until it has succeeded.
+	Run CanaryRun `json:"run,omitzero"`
+	// Baseline is zero until the soak begins.
+	Baseline run.Baseline `json:"baseline,omitzero"`
+	Soaked   bool         `json:"soaked,omitempty"`
+}
+
+// CanaryRun is the run by which a node tries a change.
+type CanaryRun struct {
+	ID      string      `json:"id"`
+	Started metav1.Time `json:"started"`
+}
+
+type canaryKey struct {
+	group  string
+	kind   bootstrapv1.MaintenanceKind
+	source bootstrapv1.MaintenanceSource
+}
+
+func (k *Canary) key() canaryKey { return canaryKey{k.Group, k.Request.Kind, k.Request.Source} }
+
+// canaryKey reports whether the node's pending request goes through a canary, and through which.
+func (m *member) canaryKey() (canaryKey, bool) {
+	if m.pending == nil || m.pending.Source == bootstrapv1.SourceMachine || m.firstPackages() || canaryRulesOf(m).Nodes == 0 {
+		return canaryKey{}, false
+	}
+	return canaryKey{m.Group, m.pending.Kind, m.pending.Source}, true
+}
+
+// isRollout tells a request on a MachineDeployment, which stops if its target changes, from those that start again from a canary.
+func (k canaryKey) isRollout() bool { return k.source == bootstrapv1.SourceMachineDeployment }
+
+func (k *Canary) has(machine string) bool {
+	return slices.ContainsFunc(k.Nodes, func(n CanaryNode) bool { return n.Machine == machine })
+}
+
+func (k *Canary) running() bool {
+	return slices.ContainsFunc(k.Nodes, func(n CanaryNode) bool { return n.Run.ID != "" })
+}
+
+func (k *Canary) soaked() bool {
+	return !slices.ContainsFunc(k.Nodes, func(n CanaryNode) bool { return !n.Soaked })
+}
+
+func (k Canary) clone() *Canary {
+	k.Targets, k.Packages, k.Nodes = slices.Clone(k.Targets), slices.Clone(k.Packages), slices.Clone(k.Nodes)
+	return &k
+}
+
+// canaryRules returns those of each group that has a canary.
+func (c *Cluster) canaryRules() map[string]CanaryRules {
+	if !slices.ContainsFunc(c.policies, func(p *policy) bool { return p.Spec.Canary.Nodes > 0 }) {
+		return nil
+	}
+	groups := map[string][]*member{}
+	for _, m := range c.members {
+		groups[m.Group] = append(groups[m.Group], m)
+	}
+	rules := map[string]CanaryRules{}
+	for name, members := range groups {
+		rules[name] = canaryRulesOf(members...)
+	}
+	return rules
 }

@@ -20,6 +20,9 @@ type Cluster struct {
 	policies []*policy
 	// queue holds the members with a pending request, in the order in which they get slots.
 	queue []*member
+
+	canaryRulesByGroup map[string]CanaryRules
+	examinations       []Examination
 }
 
 type member struct {
@@ -41,6 +44,7 @@ type member struct {
 func Evaluate(snapshot *Snapshot) *Cluster {
 	c := index(snapshot)
 	c.table = c.updatedTable()
+	c.reviewCanaries()
 	c.readRequests()
 	for _, m := range c.members {
 		if m.pending = c.nextRequest(m); m.pending != nil {

@@ -18,6 +18,8 @@ type Halt struct {
 	Request record.Request `json:"request"`
 	Machine string         `json:"machine"`
 	Message string         `json:"message"`
+	// Policy, if set, is the one whose pause lifts the halt of an in-place update.
+	Policy string `json:"policy,omitempty"`
 }
 
 // missingHalts returns what a failure of the request on this node adds to halts.
@@ -35,7 +37,7 @@ func (c *Cluster) missingHalts(halts []Halt, m *member, request record.Request, 
 	advice := "ask with a new ID, or remove the annotation and set it again to go on past this Machine"
 	switch request.Source {
 	case bootstrapv1.SourcePolicy:
-		halt.Owner, advice = m.policies[0].Name, fmt.Sprintf("pause and unpause KopsMaintenancePolicy %s to go on", m.policies[0].Name)
+		halt.Owner, advice = m.policies[0].Name, resumeAdvice(m.policies[0])
 	case bootstrapv1.SourceInPlaceUpdate:
 		advice = "upgrade this Machine by annotation, or delete it, to go on"
 	}
@@ -47,6 +49,10 @@ func (c *Cluster) missingHalts(halts []Halt, m *member, request record.Request, 
 		return nil
 	}
 	return []Halt{halt}
+}
+
+func resumeAdvice(p *policy) string {
+	return fmt.Sprintf("pause and unpause KopsMaintenancePolicy %s to go on", p.Name)
 }
 
 // missingPackageHalts stops the packages that a run has failed with. The others go on.
@@ -118,14 +124,21 @@ func (c *Cluster) lifted(halt Halt) bool {
 			return p.Name == halt.Owner && !p.Spec.Paused && p.Spec.Automatic != (bootstrapv1.MaintenanceAutomatic{})
 		}) && !paused
 	case bootstrapv1.SourceInPlaceUpdate:
-		m := c.byName[halt.Machine]
-		if m == nil {
-			return !paused
-		}
-		return m.InPlaceUpdate == nil || *m.InPlaceUpdate != halt.Request || record.Satisfied(&m.Record, halt.Request)
+		return c.inPlaceHaltLifted(halt)
 	}
 	if g := c.groups[halt.Owner]; g != nil {
 		return !slices.Contains(g.Requests, halt.Request)
 	}
 	return !paused
+}
+
+func (c *Cluster) inPlaceHaltLifted(halt Halt) bool {
+	switch m := c.byName[halt.Machine]; {
+	case halt.Policy != "":
+		return !slices.ContainsFunc(c.policies, func(p *policy) bool { return p.Name == halt.Policy && !p.Spec.Paused }) && !c.snapshot.Paused
+	case m == nil:
+		return !c.snapshot.Paused
+	default:
+		return m.InPlaceUpdate == nil || *m.InPlaceUpdate != halt.Request || record.Satisfied(&m.Record, halt.Request)
+	}
 }

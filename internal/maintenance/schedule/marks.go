@@ -44,6 +44,9 @@ func (d *Decision) drainsSoon(m *member, before bool) bool {
 	if !waits || (isPackages(*m.pending) && m.packages.Disruption() == bootstrapv1.DisruptionNone) || m.firstPackages() {
 		return false
 	}
+	if _, done := d.done[m]; done || (m.minimal() && m.pending.Kind == bootstrapv1.MaintenanceUpgrade && d.Verdicts[m.Name].Action != bootstrapv1.ActionFull) {
+		return false
+	}
 	if wait == PreflightPending {
 		return before || (d.RampsUp && d.usage.rampedUp(m))
 	}

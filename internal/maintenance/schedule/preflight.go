@@ -3,6 +3,7 @@ package schedule
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -40,6 +41,8 @@ type Verdict struct {
 	// Action is what an upgrade that has passed would do, and From and To are the digests of its configurations.
 	Action   bootstrapv1.MaintenanceAction
 	From, To string
+	// Done is why it needs no run.
+	Done string
 	// Confirmed says that the checks passed on objects that were read afresh, so that the run may start.
 	Confirmed bool
 	// Round orders verdicts by age.
@@ -48,6 +51,9 @@ type Verdict struct {
 
 // Passed reports that nothing stands in the way.
 func (v Verdict) Passed() bool { return v.Refused == "" && v.Wait.IsZero() }
+
+// Final reports that the request ends without a run. A stale cache must not be the cause of that.
+func (v Verdict) Final() bool { return v.Refused != "" || v.Done != "" }
 
 // Refuse answers a request that only a new Machine can meet. One that nobody can make again waits instead.
 func Refuse(request record.Request, why string) Verdict {
@@ -72,6 +78,29 @@ func (v Verdicts) of(m *member) (Verdict, bool) {
 	return Verdict{}, false
 }
 
+// With returns the verdicts with the latest ones, and without those that these have put in doubt.
+func (v Verdicts) With(latest Verdicts) Verdicts {
+	// A wait that is over for one node is likely over for all that had it. So it is with a target that has changed.
+	over, retargeted := map[record.Wait]bool{}, map[record.Request]bool{}
+	for name, verdict := range latest {
+		before := v[name]
+		if !before.Wait.IsZero() && verdict.Passed() {
+			over[before.Wait] = true
+		}
+		if before.Request == verdict.Request && before.To != "" && verdict.To != "" && before.To != verdict.To {
+			retargeted[verdict.Request] = true
+		}
+	}
+	merged := make(Verdicts, len(v)+len(latest))
+	for name, verdict := range v {
+		if !over[verdict.Wait] && !retargeted[verdict.Request] {
+			merged[name] = verdict
+		}
+	}
+	maps.Copy(merged, latest)
+	return merged
+}
+
 // Candidate is a request to run the preflight checks on.
 type Candidate struct {
 	*Node
@@ -87,6 +116,21 @@ type Candidate struct {
 	// Packages and NewNode are as in run.Work.
 	Packages *packages.Plan
 	NewNode  bool
+
+	doneByHand bool
+}
+
+// Conclude completes the verdict of the preflight checks.
+func (c Candidate) Conclude(verdict Verdict) Verdict {
+	switch {
+	case !verdict.Passed():
+	case c.doneByHand && verdict.From == verdict.To:
+		verdict.Done = "the node has done this ID already, by a request of its own"
+	case verdict.Action == bootstrapv1.ActionNone:
+		verdict.Done = "the node is up to date, so nothing was done"
+	}
+	verdict.Request, verdict.Confirmed = c.Request, c.HasSlot && verdict.Passed()
+	return verdict
 }
 
 // Candidates returns the requests that are next, those that have never been checked, and a few
@@ -94,7 +138,7 @@ type Candidate struct {
 func (c *Cluster) Candidates(earlier Verdicts) []Candidate {
 	var candidates []Candidate
 	var waiting []*member
-	u, early := c.newUsage(), 0
+	u, g, early := c.newUsage(), c.newGate(earlier), 0
 	for _, m := range c.queue {
 		verdict, checked := earlier.of(m)
 		switch fitness := c.fitness(m, *m.pending); {
@@ -105,26 +149,39 @@ func (c *Cluster) Candidates(earlier Verdicts) []Candidate {
 			}
 		case !verdict.Wait.IsZero():
 			waiting = append(waiting, m)
-		case !checked && run.KindOf(m.pending.Kind).NeedsTarget:
+		case !checked && m.checkedEarly():
 			// This first check may have to wait for the store, so it comes before any fresh read.
 			if early++; early <= maxEarlyChecks {
 				candidates = append(candidates, c.candidate(m, false))
 			}
 			// Its slot is kept meanwhile, so that the order does not depend on whose check ends first.
-			if c.mayStart(u, m) {
-				u.take(m)
-			}
-		case c.mayStart(u, m):
-			u.take(m)
+			c.reserve(u, g, m)
+		case c.reserve(u, g, m):
 			candidates = append(candidates, c.candidate(m, true))
+		}
+	}
+	for _, m := range g.samples() {
+		if !slices.ContainsFunc(candidates, func(other Candidate) bool { return other.Group == m.Group && other.Request == *m.pending }) {
+			candidates = append(candidates, c.candidate(m, false))
 		}
 	}
 	slices.SortStableFunc(waiting, func(a, b *member) int { return cmp.Compare(earlier[a.Name].Round, earlier[b.Name].Round) })
 	return append(candidates, c.rechecks(waiting)...)
 }
 
-func (c *Cluster) mayStart(u *usage, m *member) bool {
-	return c.stopped(c.table.Halts, m).IsZero() && m.closed().IsZero() && u.full(m).IsZero() && !u.rampedUp(m)
+// checkedEarly reports whether the request may be answered before its turn.
+func (m *member) checkedEarly() bool {
+	return run.KindOf(m.pending.Kind).NeedsTarget || m.didByHand(*m.pending)
+}
+
+// reserve takes a slot for a node that may start, and reports whether it may.
+func (c *Cluster) reserve(u *usage, g *gate, m *member) bool {
+	if !c.stopped(c.table.Halts, m).IsZero() || !m.closed().IsZero() || !u.full(m).IsZero() || u.rampedUp(m) || !g.admits(m) {
+		return false
+	}
+	u.take(m)
+	g.take(m, "reserved")
+	return true
 }
 
 func (c *Cluster) rechecks(waiting []*member) (candidates []Candidate) {
@@ -148,6 +205,7 @@ func (c *Cluster) rechecks(waiting []*member) (candidates []Candidate) {
 
 func (c *Cluster) candidate(m *member, hasSlot bool) Candidate {
 	candidate := Candidate{Node: m.Node, Request: *m.pending, HasSlot: hasSlot, Minimal: m.minimal(), Packages: m.packages, NewNode: m.firstPackages()}
+	candidate.doneByHand = m.didByHand(*m.pending)
 	if g := c.groups[m.Group]; g != nil {
 		candidate.HeldVersion = record.HeldVersion(g.Rollouts)
 	}

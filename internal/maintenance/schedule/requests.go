@@ -13,7 +13,10 @@ import (
 	"github.com/capkops/capkops/internal/protocol"
 )
 
-const driftPrefix = "drift-"
+const (
+	driftPrefix        = "drift-"
+	certificatesPrefix = "certificates-"
+)
 
 // requestsOf returns all that is asked of the node, done or not, the most urgent first.
 func (c *Cluster) requestsOf(m *member) []record.Request {
@@ -49,7 +52,7 @@ func (c *Cluster) automaticRequests(m *member) []record.Request {
 		add(fmt.Sprintf("%s%d-%.19s", driftPrefix, m.DriftedSince.Unix(), cmp.Or(m.Configuration, "birth")))
 	}
 	if due, expiry := m.renewal(); !due.IsZero() && !c.snapshot.Now.Before(due) {
-		add("certificates-" + expiry.UTC().Format(time.RFC3339))
+		add(certificatesPrefix + expiry.UTC().Format(time.RFC3339))
 	}
 	return requests
 }
@@ -61,6 +64,32 @@ func (m *member) driftToFix() bool {
 // FixesDrift reports whether a policy made the request because of drift.
 func FixesDrift(request record.Request) bool {
 	return request.Source == bootstrapv1.SourcePolicy && strings.HasPrefix(request.ID, driftPrefix)
+}
+
+func renewsCertificates(request record.Request) bool {
+	return request.Source == bootstrapv1.SourcePolicy && strings.HasPrefix(request.ID, certificatesPrefix)
+}
+
+// automaticSince returns when the cause of the pending request arose, if a policy made it.
+func (m *member) automaticSince() (since time.Time) {
+	if FixesDrift(*m.pending) {
+		return m.DriftedSince
+	} else if renewsCertificates(*m.pending) {
+		since, _ = m.renewal()
+	}
+	return since
+}
+
+// didByHand reports whether the node's latest run of a rollout's kind was a success with the rollout's ID, asked of the node alone.
+func (m *member) didByHand(request record.Request) bool {
+	if request.Source != bootstrapv1.SourceMachineDeployment || m.Record.Broken != "" {
+		return false
+	}
+	request.Source = bootstrapv1.SourceMachine
+	i := slices.IndexFunc(m.Record.Results, func(r record.Result) bool { return r.Request == request })
+	return i >= 0 && m.Record.Results[i].Outcome == bootstrapv1.OutcomeSucceeded && !slices.ContainsFunc(m.Record.Results[i:], func(r record.Result) bool {
+		return r.Request.Kind == request.Kind && record.IsFailure(r.Outcome)
+	})
 }
 
 // renewal returns when the node's certificates are to be renewed, or zero if never.

@@ -157,10 +157,10 @@ func (d *Decision) progress(g *Group, request record.Request, target Target) boo
 			next = m
 		}
 	}
-	var wait record.Wait
-	switch halt := slices.IndexFunc(d.Table.Halts, func(h Halt) bool { return h.Owner == g.Name && h.Request == request }); {
-	case halt >= 0:
-		rollout.State, wait = bootstrapv1.RolloutHalted, record.Wait{Reason: bootstrapv1.WaitRolloutHaltedReason, Message: d.Table.Halts[halt].Message}
+	wait := d.halted(g, request)
+	switch {
+	case !wait.IsZero():
+		rollout.State = bootstrapv1.RolloutHalted
 	case next != nil && run.KindOf(request.Kind).NeedsTarget && rollout.Version == "":
 		rollout.Version, wait = target.Version, target.Wait
 	case moving:
@@ -173,6 +173,13 @@ func (d *Decision) progress(g *Group, request record.Request, target Target) boo
 		rollout.Reason, rollout.Message = before.Reason, before.Message
 	}
 	return rollout
+}
+
+func (d *Decision) halted(g *Group, request record.Request) record.Wait {
+	if halt := slices.IndexFunc(d.Table.Halts, func(h Halt) bool { return h.Owner == g.Name && h.Request == request }); halt >= 0 {
+		return record.Wait{Reason: bootstrapv1.WaitRolloutHaltedReason, Message: d.Table.Halts[halt].Message}
+	}
+	return d.gate.changed(g.Name, request)
 }
 
 // runsOnLeavingNode keeps a rollout open while the deletion of a Node may still halt it.

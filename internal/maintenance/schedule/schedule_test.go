@@ -2,7 +2,6 @@ package schedule
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -61,19 +60,18 @@ func cluster(nodes []Node, specs ...spec) *Cluster {
 	return Evaluate(snapshot)
 }
 
-// round checks the candidates with check, which says what each waits for.
-func round(c *Cluster, earlier Verdicts, check func(Candidate) record.Wait, newRunID func() string) *Decision {
-	verdicts := Verdicts{}
-	maps.Copy(verdicts, earlier)
+// round checks the candidates with check.
+func round(c *Cluster, earlier Verdicts, check func(Candidate) Verdict, newRunID func() string) *Decision {
+	latest := Verdicts{}
 	for _, candidate := range c.Candidates(earlier) {
-		verdict := Verdict{Request: candidate.Request, Refused: candidate.Unfit, Wait: check(candidate)}
-		verdict.Confirmed = candidate.HasSlot && verdict.Passed()
-		verdicts[candidate.Name] = verdict
+		verdict := check(candidate)
+		verdict.Refused = candidate.Unfit
+		latest[candidate.Name] = candidate.Conclude(verdict)
 	}
-	return c.Assign(verdicts, newRunID)
+	return c.Assign(earlier.With(latest), newRunID)
 }
 
-func approve(Candidate) record.Wait { return record.Wait{} }
+func approve(Candidate) Verdict { return Verdict{} }
 
 func anyID() string { return "run" }
 
@@ -127,12 +125,12 @@ func TestWaitingUpgradesHoldUpNoReboot(t *testing.T) {
 		nodes[i].Requests = []record.Request{upgrade, reboot}
 	}
 	checks := 0
-	storeDown := func(candidate Candidate) record.Wait {
+	storeDown := func(candidate Candidate) Verdict {
 		if candidate.Request.Kind == bootstrapv1.MaintenanceUpgrade {
 			checks++
-			return record.Wait{Reason: bootstrapv1.StoreUnreachableReason, Message: "the store is down"}
+			return Verdict{Wait: record.Wait{Reason: bootstrapv1.StoreUnreachableReason, Message: "the store is down"}}
 		}
-		return record.Wait{}
+		return Verdict{}
 	}
 	first := round(cluster(nodes), nil, storeDown, anyID)
 	g.Expect(first.Polls).To(BeTrue())

@@ -51,14 +51,19 @@ type simulation struct {
 	verdicts    Verdicts
 	runs        int
 	busiest     int
+	// target is the digest of what the store gives now.
+	target string
+	// onStep, if set, is called before each step, and onStart for each run that begins.
+	onStep  func()
+	onStart func(*host)
 	// writesLeft is how many writes this reconcile makes before the manager is killed.
 	writesLeft int
 }
 
-func newSimulation(t *testing.T, seed uint64) *simulation {
+func newSimulation(t *testing.T, seed uint64, hosts int) *simulation {
 	random := rand.New(rand.NewPCG(seed, 0))
 	s := &simulation{
-		WithT: NewWithT(t), random: random, now: epoch, hosts: map[string]*host{},
+		WithT: NewWithT(t), random: random, now: epoch, hosts: map[string]*host{}, target: "first",
 		kind: record.Kinds[seed%2], failureRate: []float64{0, 0.01, 0}[seed%3], limit: 8 + random.IntN(12), domainLimit: 3 + random.IntN(5),
 	}
 	s.policies = []bootstrapv1.KopsMaintenancePolicy{
@@ -69,7 +74,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 		}),
 	}
 	s.deployment = Group{Name: "d", Requests: []record.Request{{Kind: s.kind, Source: bootstrapv1.SourceMachineDeployment, ID: "one"}}}
-	for range 200 {
+	for range hosts {
 		s.addHost("v1.33.4")
 	}
 	return s
@@ -86,12 +91,15 @@ func (s *simulation) addHost(version string) {
 func (s *simulation) chance(p float64) bool { return s.random.Float64() < p }
 
 // check reads the node afresh, which also corrects what the manager knows of it.
-func (s *simulation) check(candidate Candidate) record.Wait {
+func (s *simulation) check(candidate Candidate) Verdict {
 	if h := s.hosts[candidate.Name]; !record.Equal(&candidate.Record, &h.record) {
 		h.cached = h.record
-		return PreflightPending
+		return Verdict{Wait: PreflightPending}
 	}
-	return record.Wait{}
+	if run.KindOf(s.kind).NeedsTarget {
+		return Verdict{Action: bootstrapv1.ActionFull, From: candidate.Configuration, To: s.target}
+	}
+	return Verdict{}
 }
 
 func (s *simulation) newRunID() string { s.runs++; return fmt.Sprint(s.runs) }
@@ -121,9 +129,23 @@ func (s *simulation) snapshot(names, fresh []string) *Snapshot {
 // schedule does what the scheduler does, and may be killed before any write.
 func (s *simulation) schedule() {
 	s.mayDie(12)
-	c := Evaluate(s.snapshot(s.names, nil))
+	health := map[string]run.Health{}
+	evaluate := func(fresh []string) *Cluster {
+		snapshot := s.snapshot(s.names, fresh)
+		snapshot.Health = health
+		return Evaluate(snapshot)
+	}
+	c := evaluate(nil)
+	for _, e := range c.Examinations() {
+		if s.chance(0.9) {
+			health[e.Machine] = run.Health{Node: s.hosts[e.Machine].node}
+		}
+	}
+	if len(health) > 0 {
+		c = evaluate(nil)
+	}
 	if unconfirmed := c.Unconfirmed(); len(unconfirmed) > 0 {
-		c = Evaluate(s.snapshot(s.names, unconfirmed))
+		c = evaluate(unconfirmed)
 	}
 	d := round(c, s.verdicts, s.check, s.newRunID)
 	if s.verdicts = nil; !s.alive() {
@@ -132,10 +154,13 @@ func (s *simulation) schedule() {
 	s.table, s.verdicts = d.Table, d.Verdicts
 	for _, slot := range d.Starts {
 		s.Expect(s.table.Halts).To(BeEmpty(), "a node started after a halt")
-		h, work := s.hosts[slot.Name], run.Work{Configuration: &node.Configuration{KubernetesVersion: record.HeldVersion(s.deployment.Rollouts)}}
+		h, work := s.hosts[slot.Name], run.Work{Configuration: &node.Configuration{KubernetesVersion: record.HeldVersion(s.deployment.Rollouts), Digest: s.target}}
+		work.Node = h.node
 		start := run.Start{Now: s.now, ID: slot.RunID, Request: slot.Request, Node: h.node, Plan: run.KindOf(s.kind).Plan(work, slot.Rules)}
 		if s.store(h, run.Begin(h.record, start, "")) {
-			h.hasBody = true
+			if h.hasBody = true; s.onStart != nil {
+				s.onStart(h)
+			}
 		}
 	}
 	if rollouts := d.Rollouts("d", Target{Version: "v1.34.3"}); s.alive() {
@@ -169,6 +194,9 @@ func (s *simulation) store(h *host, next record.Record) bool {
 	}
 	if ours, wanted := run.SkipRemediation(&h.record, &next); ours {
 		h.machine.SkipRemediation = wanted
+	}
+	if target, installed := run.Installed(&h.record, &next); installed {
+		h.machine.Configuration = target.Digest
 	}
 	h.record = next
 	return true
@@ -254,6 +282,7 @@ func (s *simulation) checkLimits() {
 
 func (s *simulation) setDown(h *host, by string) {
 	h.node, h.downBy = h.node.DeepCopy(), by
+	h.node.Status.Conditions[0].LastTransitionTime = record.Timestamp(s.now)
 	if h.node.Status.Conditions[0].Status = corev1.ConditionFalse; by == "" {
 		h.node.Status.Conditions[0].Status, h.node.Status.Conditions[0].LastHeartbeatTime = corev1.ConditionTrue, record.Timestamp(s.now)
 	}
@@ -319,7 +348,9 @@ func (s *simulation) disturb() {
 func (s *simulation) rollOut() bootstrapv1.MaintenanceRollout {
 	for range 5000 {
 		s.now = s.now.Add(15 * time.Second)
-		s.disturb()
+		if s.disturb(); s.onStep != nil {
+			s.onStep()
+		}
 		s.reconcile()
 		for _, name := range s.names {
 			s.agent(s.hosts[name])
@@ -337,7 +368,7 @@ func TestSimulatedRollouts(t *testing.T) {
 	endings := map[bootstrapv1.RolloutState]int{}
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			s := newSimulation(t, seed)
+			s := newSimulation(t, seed, 200)
 			rollout := s.rollOut()
 			endings[rollout.State]++
 			s.Expect(s.busiest).To(BeNumerically(">=", s.domainLimit))

@@ -12,6 +12,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/packages"
 )
 
@@ -30,6 +31,8 @@ type Snapshot struct {
 	Packages *packages.Catalog
 	// PackagesUnprotected says that a KopsPackage lacks its finalizer, so that none may be installed yet.
 	PackagesUnprotected bool
+	// Health holds, by name, those of an earlier evaluation's Examinations that have just been made.
+	Health map[string]run.Health
 }
 
 // Node is a node, as told by the object that holds its requests and its record.
@@ -45,6 +48,8 @@ type Node struct {
 
 	// Requests are those in the object's annotations.
 	Requests []record.Request
+	// Approval is its approve annotation, which counts only on a node that has no Group.
+	Approval *string
 	// InheritedRequests are those of them that the object's template has handed down.
 	InheritedRequests []record.Request
 	// UpdateInProgress says that Cluster API is updating the node in place, and InPlaceUpdate is the request for that.
@@ -73,6 +78,8 @@ type Group struct {
 	Name     string
 	Paused   bool
 	Requests []record.Request
+	// Approval is its approve annotation.
+	Approval *string
 	// Rollouts are empty if they were lost or damaged.
 	Rollouts bootstrapv1.MaintenanceRollouts
 	// Backup is the copy of them that is kept on another object.

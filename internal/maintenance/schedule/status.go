@@ -74,7 +74,11 @@ func (d *Decision) summarize(members []*member, paused bool) Summary {
 		}
 	}
 	for _, m := range members {
-		switch _, waits := d.waits[m]; {
+		wait, waits := d.waits[m]
+		if wait.Reason == bootstrapv1.WaitTargetChangedReason && !slices.Contains(halts, wait.Message) {
+			halts = append(halts, wait.Message)
+		}
+		switch {
 		case d.inProgress(m):
 			inProgress = append(inProgress, d.account(m).Message)
 		case m.Damage != nil || (m.holdsSlot && m.occupied()):

@@ -15,9 +15,9 @@ import (
 // TableAnnotation on a KopsManagedControlPlane holds its Table as JSON.
 const TableAnnotation = node.Prefix + "maintenance-slots"
 
-// Table says which nodes hold a slot and which rollouts have halted. It is one value for a
-// cluster, stored by compare-and-swap before any node acts on it. That is what keeps a stale
-// cache, a restart or a second leader from exceeding a limit.
+// Table says which nodes hold a slot, which are canaries and which rollouts have halted. It is one
+// value for a cluster, stored by compare-and-swap before any node acts on it. That is what keeps a
+// stale cache, a restart or a second leader from exceeding a limit.
 type Table struct {
 	Format int    `json:"format,omitempty"`
 	Slots  []Slot `json:"slots,omitempty"`
@@ -63,12 +63,17 @@ func (t Table) validate() error {
 			return err
 		}
 	}
+	for _, canary := range t.Canaries {
+		if err := record.ValidateRequest(canary.Request); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
 // Encode returns the value of the annotation, or nothing for an empty table.
 func (t Table) Encode() (string, error) {
-	if t.IsEmpty() {
+	if t.IsEmpty() && len(t.Canaries) == 0 {
 		return "", nil
 	}
 	t.Format = record.Format
@@ -124,7 +129,8 @@ func (m *member) lost(slot Slot) bool {
 
 // Unconfirmed names the nodes on whose account the table would change in a way that a stale cache
 // could explain. They must be read afresh, together with the groups, the policies and the packages.
-func (c *Cluster) Unconfirmed() (nodes []string) {
+func (c *Cluster) Unconfirmed() []string {
+	nodes := c.unconfirmedCanaries()
 	for _, slot := range missingFrom(c.table, c.snapshot.Table) {
 		if !c.endedCleanly(slot) {
 			nodes = append(nodes, slot.Machine)

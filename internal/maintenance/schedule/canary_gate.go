@@ -1,0 +1,322 @@
+package schedule
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+)
+
+var canaryIDPrefixes = map[bootstrapv1.MaintenanceSource]string{
+	bootstrapv1.SourcePolicy: "automatic", bootstrapv1.SourceInPlaceUpdate: "in-place", bootstrapv1.SourcePackage: "packages",
+}
+
+// gate follows the canaries as slots are handed out.
+type gate struct {
+	cluster  *Cluster
+	verdicts Verdicts
+	canaries []*Canary
+	// queues holds the nodes whose pending request goes through each canary.
+	queues map[canaryKey][]*member
+}
+
+func (c *Cluster) newGate(verdicts Verdicts) *gate {
+	g := &gate{cluster: c, verdicts: verdicts, queues: map[canaryKey][]*member{}}
+	for _, k := range c.table.Canaries {
+		g.canaries = append(g.canaries, k.clone())
+	}
+	var keys []canaryKey
+	for _, m := range c.queue {
+		if key, gated := m.canaryKey(); gated {
+			if g.queues[key] = append(g.queues[key], m); len(g.queues[key]) == 1 {
+				keys = append(keys, key)
+			}
+		}
+	}
+	for _, key := range keys {
+		if key.isRollout() && g.find(key) == nil {
+			g.beginRollout(key)
+		}
+	}
+	for _, k := range g.canaries {
+		if k.key().isRollout() && len(g.queues[k.key()]) > 0 {
+			g.noteChange(k)
+		}
+	}
+	return g
+}
+
+func (g *gate) find(key canaryKey) *Canary {
+	for _, k := range g.canaries {
+		if k.key() == key {
+			return k
+		}
+	}
+	return nil
+}
+
+// beginRollout holds the targets of all of a rollout's nodes, once those are known. They differ where their KopsConfigs do.
+func (g *gate) beginRollout(key canaryKey) {
+	c, queue := g.cluster, g.queues[key]
+	k := &Canary{Group: key.group, Request: *queue[0].pending, State: CanaryRunning}
+	if run.KindOf(key.kind).NeedsTarget {
+		for _, m := range queue {
+			verdict, checked := g.verdicts.of(m)
+			if (!checked || verdict.Wait == PreflightPending) && c.mayCheck(c.table.Halts, m) && c.fitness(m, k.Request).Passed() {
+				return
+			}
+			k.hold(m, verdict)
+		}
+		if len(k.Targets) == 0 {
+			return
+		}
+	}
+	for _, m := range c.membersOf(c.groups[key.group]) {
+		if m.triedByHand(k.Request) && (len(k.Targets) == 0 || slices.Contains(k.Targets, m.Configuration)) && len(k.Nodes) < c.canaryRulesByGroup[key.group].Nodes {
+			k.Nodes = append(k.Nodes, CanaryNode{Machine: m.Name})
+		}
+	}
+	g.canaries = append(g.canaries, k)
+}
+
+// triedByHand leaves out a node that had the target already, and so has tried no change.
+func (m *member) triedByHand(request record.Request) bool {
+	own := record.Request{Kind: request.Kind, Source: bootstrapv1.SourceMachine, ID: request.ID}
+	return m.didByHand(request) && m.Record.Result(own).Action != bootstrapv1.ActionNone
+}
+
+// noteChange keeps a change in mind for as long as its node has not been checked again, as after a restart.
+func (g *gate) noteChange(k *Canary) {
+	before := k.Changed
+	k.Changed = ""
+	for _, m := range g.queues[k.key()] {
+		verdict, _ := g.verdicts.of(m)
+		if changed := !k.covers(m, verdict); m.Name == before && (changed || verdict.To == "") {
+			k.Changed = before
+			return
+		} else if changed {
+			k.Changed = cmp.Or(k.Changed, m.Name)
+		}
+	}
+}
+
+func (m *member) canaryPackages() (changes []CanaryPackage) {
+	if !isPackages(*m.pending) {
+		return nil
+	}
+	for _, change := range m.packages.Changes {
+		p := CanaryPackage{Name: change.Name, Version: change.Version, Revision: change.Revision}
+		if change.Remove {
+			p.Version = ""
+		}
+		changes = append(changes, p)
+	}
+	return changes
+}
+
+// covers is true of a node that has not been checked, which cannot start anyway.
+func (k *Canary) covers(m *member, verdict Verdict) bool {
+	return (verdict.To == "" || slices.Contains(k.Targets, verdict.To)) &&
+		!slices.ContainsFunc(m.canaryPackages(), func(p CanaryPackage) bool { return !slices.Contains(k.Packages, p) })
+}
+
+func (k *Canary) hold(m *member, verdict Verdict) {
+	if verdict.To != "" && !slices.Contains(k.Targets, verdict.To) {
+		k.Targets = append(k.Targets, verdict.To)
+	}
+	for _, p := range m.canaryPackages() {
+		if !slices.Contains(k.Packages, p) {
+			k.Packages = append(k.Packages, p)
+		}
+	}
+}
+
+// role is what a canary makes of a node.
+type role int
+
+const (
+	waits role = iota
+	goes
+	joins
+	startsOver
+)
+
+func (g *gate) roleOf(m *member) (role, *Canary) {
+	key, gated := m.canaryKey()
+	if !gated {
+		return goes, nil
+	}
+	k, rules := g.find(key), g.cluster.canaryRulesByGroup[key.group]
+	verdict, _ := g.verdicts.of(m)
+	switch {
+	case k == nil && key.isRollout(), k != nil && k.Changed != "":
+		return waits, k
+	case k == nil:
+		return startsOver, nil
+	case k.State == CanaryPassed && (!k.covers(m, verdict) || m.automaticSince().After(k.Passed.Time)):
+		return startsOver, k
+	case k.State == CanaryPassed:
+		return goes, k
+	}
+	return k.roleBeforePassing(m, verdict, rules), k
+}
+
+func (k *Canary) roleBeforePassing(m *member, verdict Verdict, rules CanaryRules) role {
+	switch {
+	case k.has(m.Name) && !k.running() && !k.key().isRollout():
+		// What the canary tried has been superseded.
+		return startsOver
+	case k.has(m.Name):
+		return waits
+	case len(k.Nodes) < rules.Nodes:
+		return joins
+	case k.soaked() && renewsCertificates(*m.pending) && verdict.From == verdict.To:
+		// There is no change to approve, and certificates do not wait.
+		return goes
+	}
+	return waits
+}
+
+func (g *gate) admits(m *member) bool {
+	role, _ := g.roleOf(m)
+	return role != waits
+}
+
+// wait says why the node's canary keeps it from starting.
+func (g *gate) wait(m *member) record.Wait {
+	role, k := g.roleOf(m)
+	switch {
+	case role != waits:
+		return record.Wait{}
+	case k == nil:
+		return PreflightPending
+	case k.Changed != "":
+		return k.changedWait()
+	}
+	var names []string
+	var end time.Time
+	rules := g.cluster.canaryRulesByGroup[k.Group]
+	for _, n := range k.Nodes {
+		if names = append(names, n.Machine); n.Baseline.Time.Add(rules.Soak).After(end) {
+			end = n.Baseline.Time.Add(rules.Soak)
+		}
+	}
+	canary := "the canary (" + record.Summarize(names) + ")"
+	switch g.stateOf(k) {
+	case CanaryRunning:
+		return record.Waitf(bootstrapv1.WaitForCanaryReason, "%s goes first", canary)
+	case CanaryAwaitingApproval:
+		return record.Waitf(bootstrapv1.WaitForApprovalReason, "%s has soaked: run capkops approve %s, or annotate that with %s=%s",
+			canary, k.approvedOn(), node.ApproveAnnotation, k.Request.ID)
+	}
+	if !end.After(g.cluster.snapshot.Now) {
+		return record.Waitf(bootstrapv1.WaitForCanaryReason, "%s has yet to be seen healthy", canary)
+	}
+	return record.Waitf(bootstrapv1.WaitForCanaryReason, "%s soaks until %s", canary, end.UTC().Format(time.RFC3339))
+}
+
+func (k *Canary) approvedOn() string {
+	if k.Group == "" {
+		return k.Nodes[0].Machine
+	}
+	return "md/" + k.Group
+}
+
+func (k *Canary) changedWait() record.Wait {
+	return record.Waitf(bootstrapv1.WaitTargetChangedReason,
+		"%s has stopped, because the state store, a KopsConfig or the control plane has changed since it began, and Machine %s would get a "+
+			"configuration that no canary has tried: undo that change, or ask with a new ID", record.Describe(k.Request), k.Changed)
+}
+
+// take notes that a node which need not wait starts a run.
+func (g *gate) take(m *member, runID string) {
+	role, k := g.roleOf(m)
+	now := g.cluster.snapshot.Now
+	switch role {
+	case startsOver:
+		// An approval that was left on the MachineDeployment must not fit a later canary.
+		request := *m.pending
+		request.ID = fmt.Sprintf("%s-%s-%.6s", canaryIDPrefixes[request.Source], now.UTC().Format("20060102"), strings.ToLower(runID))
+		g.canaries = slices.DeleteFunc(g.canaries, func(other *Canary) bool { return other == k })
+		k = &Canary{Group: m.Group, Request: request}
+		g.canaries = append(g.canaries, k)
+	case joins:
+	default:
+		return
+	}
+	verdict, _ := g.verdicts.of(m)
+	k.hold(m, verdict)
+	k.Nodes = append(k.Nodes, CanaryNode{Machine: m.Name, Run: CanaryRun{ID: runID, Started: record.Timestamp(now)}})
+}
+
+func (g *gate) stateOf(k *Canary) CanaryState {
+	c := g.cluster
+	switch rules := c.canaryRulesByGroup[k.Group]; {
+	case k.State == CanaryPassed || c.snapshot.Paused:
+		return k.State
+	case k.running():
+		return CanaryRunning
+	case len(g.queues[k.key()]) == 0 && (k.soaked() || c.withdrawn(k)):
+		return CanaryIdle
+	case len(k.Nodes) < rules.Nodes && len(g.queues[k.key()]) > 0:
+		return CanaryRunning
+	case k.soaked() && rules.Approval && !c.approved(k):
+		return CanaryAwaitingApproval
+	}
+	return CanarySoaking
+}
+
+// stored returns the canaries for the slot table.
+func (g *gate) stored() (canaries []Canary) {
+	for _, k := range g.canaries {
+		k.State = g.stateOf(k)
+		canaries = append(canaries, *k)
+	}
+	return canaries
+}
+
+// changed says why a rollout has stopped for a change of its target.
+func (g *gate) changed(group string, request record.Request) record.Wait {
+	key := canaryKey{group, request.Kind, request.Source}
+	if k := g.find(key); k != nil && k.Changed != "" && len(g.queues[key]) > 0 {
+		return k.changedWait()
+	}
+	return record.Wait{}
+}
+
+// nextLook returns when a soak ends, or a canary that nodes wait for is to be looked at again, or zero.
+func (g *gate) nextLook() (at time.Time) {
+	now := g.cluster.snapshot.Now
+	for _, k := range g.canaries {
+		if k.State == CanaryIdle || (k.State == CanaryPassed && k.Changed == "") {
+			continue
+		}
+		at = earliest(at, now.Add(SoakInterval))
+		for _, n := range k.Nodes {
+			if end := n.Baseline.Time.Add(g.cluster.canaryRulesByGroup[k.Group].Soak); end.After(now) {
+				at = earliest(at, end)
+			}
+		}
+	}
+	return at
+}
+
+// samples returns a node of each rollout that holds a target, so that a change shows before anyone approves it.
+func (g *gate) samples() (samples []*member) {
+	for _, k := range g.canaries {
+		queue := slices.DeleteFunc(slices.Clone(g.queues[k.key()]), func(m *member) bool {
+			return g.verdicts[m.Name].To == "" || !g.cluster.mayCheck(g.cluster.table.Halts, m) || !g.cluster.fitness(m, *m.pending).Passed() ||
+				(k.Changed != "" && k.Changed != m.Name)
+		})
+		if k.key().isRollout() && len(queue) > 0 {
+			samples = append(samples, slices.MinFunc(queue, func(a, b *member) int { return cmp.Compare(g.verdicts[a.Name].Round, g.verdicts[b.Name].Round) }))
+		}
+	}
+	return samples
+}
