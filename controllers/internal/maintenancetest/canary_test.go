@@ -42,7 +42,7 @@ func (f *fixture) approve(id string) {
 }
 
 // setMaxPods changes the store as kops update cluster would. The manager has yet to read it.
-func (f *fixture) setMaxPods(pods int) {
+func (f *fixture) setMaxPods(pods int64) {
 	f.Expect(f.store.Set(teststore.WorkerConfig("nodes"), pods, "KubeletConfig", "maxPods")).To(Succeed())
 }
 
@@ -101,7 +101,8 @@ func TestANodeThatHasDoneTheIDIsTheCanaryAndIsNotRepeated(t *testing.T) {
 	f.annotate(deployment, node.UpgradeAnnotation, "one")
 	f.approve("one")
 	f.Expect(f.applied()).To(Equal([]int{0, 1}))
-	f.Expect(picked.record()).To(ended(bootstrapv1.OutcomeSucceeded, "has done this ID already"))
+	f.Expect(picked.record().Results).To(ContainElement(And(
+		HaveField("Request.Source", bootstrapv1.SourceMachineDeployment), HaveField("Outcome", bootstrapv1.OutcomeSucceeded), HaveField("Action", bootstrapv1.ActionNone))))
 
 	f.setCrashing(proxy)
 	f.after(schedule.SoakInterval)

@@ -153,9 +153,7 @@ func (d *Decision) progress(g *Group, request record.Request, target Target) boo
 			continue
 		}
 		_, waits := d.waits[m]
-		if moving = moving || (d.usage.holds(m) && !waits); next == nil {
-			next = m
-		}
+		moving, next = moving || (d.usage.holds(m) && !waits), d.moreTelling(next, m)
 	}
 	wait := d.halted(g, request)
 	switch {
@@ -178,6 +176,10 @@ func (d *Decision) progress(g *Group, request record.Request, target Target) boo
 func (d *Decision) halted(g *Group, request record.Request) record.Wait {
 	if halt := slices.IndexFunc(d.Table.Halts, func(h Halt) bool { return h.Owner == g.Name && h.Request == request }); halt >= 0 {
 		return record.Wait{Reason: bootstrapv1.WaitRolloutHaltedReason, Message: d.Table.Halts[halt].Message}
+	}
+	// One that is set again must get its version before its target can be compared.
+	if g.Rollouts[request.Kind].Version == "" {
+		return record.Wait{}
 	}
 	return d.gate.changed(g.Name, request)
 }

@@ -3,6 +3,7 @@ package schedule
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -72,17 +73,16 @@ func (s *canarySimulation) approveInTime() {
 }
 
 func TestSimulatedCanaries(t *testing.T) {
-	const unhealthy = "the canary turned unhealthy"
 	for name, c := range map[string]struct {
 		step func(*canarySimulation)
-		// Outages halt some rollouts. Most must have the reason, with a halt or without.
-		reason     string
-		mustHalt   bool
-		onlyCanary bool
+		// Random outages halt some rollouts. Most must end with this reason and message.
+		reason, message string
+		mustHalt        bool
+		onlyCanary      bool
 	}{
 		"a good change waits for approval": {step: (*canarySimulation).approveInTime},
 		"a bad change fails in its soak, although it was approved early": {
-			reason: bootstrapv1.WaitRolloutHaltedReason, mustHalt: true, onlyCanary: true,
+			reason: bootstrapv1.WaitRolloutHaltedReason, message: "the canary turned unhealthy: its Node was not Ready", mustHalt: true, onlyCanary: true,
 			step: func(s *canarySimulation) {
 				s.deployment.Approval = new("one")
 				for _, h := range s.changed() {
@@ -113,8 +113,8 @@ func TestSimulatedCanaries(t *testing.T) {
 					s.onStep = func() { c.step(s) }
 					rollout := s.rollOut()
 					s.Expect(s.passed && c.onlyCanary).To(BeFalse())
-					if rollout.Reason != c.reason {
-						s.Expect(rollout.Message).To(ContainSubstring(unhealthy))
+					if rollout.Reason != c.reason || !strings.Contains(rollout.Message, c.message) {
+						s.Expect(rollout.Message).To(MatchRegexp(`halted at Machine m\d+ \(.*(not Ready|was deleted)`))
 						return
 					}
 					asExpected++

@@ -48,6 +48,14 @@ func (d *Decision) account(m *member) record.Wait {
 	return record.Waitf(wait.Reason, "Machine %s is %s: %s", m.Name, state, wait.Message)
 }
 
+// moreTelling picks the node whose wait speaks for several: the first, unless a later one waits for a person's approval.
+func (d *Decision) moreTelling(first, later *member) *member {
+	if first == nil || (d.waits[later].Reason == bootstrapv1.WaitForApprovalReason && d.waits[first].Reason != bootstrapv1.WaitForApprovalReason) {
+		return later
+	}
+	return first
+}
+
 // Summary is a Maintaining condition, without its time and generation.
 type Summary struct {
 	metav1.Condition
@@ -67,7 +75,7 @@ func (d *Decision) Summary() Summary {
 
 func (d *Decision) summarize(members []*member, paused bool) Summary {
 	var halts, inProgress, broken, failed []string
-	var waiting record.Wait
+	var next *member
 	for _, halt := range d.Table.Halts {
 		if slices.ContainsFunc(members, halt.covers) {
 			halts = append(halts, halt.Message)
@@ -83,11 +91,15 @@ func (d *Decision) summarize(members []*member, paused bool) Summary {
 			inProgress = append(inProgress, d.account(m).Message)
 		case m.Damage != nil || (m.holdsSlot && m.occupied()):
 			broken = append(broken, d.account(m).Message)
-		case waits && waiting.IsZero():
-			waiting = d.account(m)
-		case !waits && m.status().Failed():
+		case waits:
+			next = d.moreTelling(next, m)
+		case m.status().Failed():
 			failed = append(failed, fmt.Sprintf("Machine %s is %s: %s", m.Name, m.status().State, m.status().Message))
 		}
+	}
+	var waiting record.Wait
+	if next != nil {
+		waiting = d.account(next)
 	}
 	s := Summary{WaitReason: waiting.Reason, Condition: metav1.Condition{
 		Type: controlplanev1.MaintainingCondition, Status: metav1.ConditionFalse,
