@@ -5,6 +5,7 @@ package e2e
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -28,6 +29,8 @@ type cluster struct {
 	t        *testing.T
 	name     string
 	template *lab.Template
+	// shared leaves it to the next test, if this one passes.
+	shared bool
 }
 
 // newCluster installs capkops if need be, and creates a Cluster from the released template.
@@ -48,6 +51,7 @@ func declareClusterOf(t *testing.T, version string, changes ...func(*controlplan
 	t.Helper()
 	g, ctx := NewWithT(t), t.Context()
 	name := namespaceOf(t)
+	removeSpare(t)
 	g.Expect(env.UseMetal(ctx)).To(Succeed())
 	template, err := lab.GenerateTemplate(ctx, name, version)
 	g.Expect(err).NotTo(HaveOccurred())
@@ -71,7 +75,10 @@ func (c *cluster) removeAtEnd() {
 		if c.t.Failed() {
 			g.Expect(lab.SaveLogs(context.Background(), c.name)).To(Succeed())
 		}
-		if !c.t.Failed() || !env.Keep {
+		switch {
+		case c.shared && !c.t.Failed():
+			spare = c
+		case !c.t.Failed() || !env.Keep:
 			g.Expect(env.Remove(context.Background(), c.name)).To(Succeed())
 		}
 	})
@@ -161,6 +168,14 @@ func (c *cluster) kubectl(g Gomega, args ...string) string {
 	out, err := lab.Run(c.t.Context(), append([]string{"kubectl", "--kubeconfig=" + lab.WorkloadKubeconfig}, args...)...)
 	g.Expect(err).NotTo(HaveOccurred())
 	return out
+}
+
+// capkops runs the CLI in the test's namespace, and returns its standard output. The error has its exit status.
+func (c *cluster) capkops(args ...string) (string, error) {
+	c.t.Helper()
+	out, err := lab.Run(c.t.Context(), slices.Concat([]string{"capkops"}, args, []string{"--namespace=" + c.name})...)
+	c.t.Logf("$ capkops %s\n%s", strings.Join(args, " "), out)
+	return out, err
 }
 
 // workers describes a MachineDeployment and its KopsConfigTemplate, which are both called name.

@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 	flag.Parse()
 	ctrl.SetLogger(klog.Background())
 	gomega.SetDefaultEventuallyTimeout(5 * time.Minute)
-	gomega.SetDefaultEventuallyPollingInterval(time.Second)
+	gomega.SetDefaultEventuallyPollingInterval(lab.PollInterval)
 
 	var err error
 	if env, err = lab.Start(context.Background()); err != nil {

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -43,6 +42,7 @@ func TestRotateCA(t *testing.T) {
 	}
 	rollControlPlane := func() {
 		g.Expect(env.RestartControlPlane(ctx)).To(Succeed())
+		c.probeAgain()
 		c.readStoreAgain()
 	}
 	expectStage := func(status metav1.ConditionStatus, stage, says string) {
@@ -51,10 +51,12 @@ func TestRotateCA(t *testing.T) {
 			return expectCondition(g, get[controlplanev1.KopsManagedControlPlane](g, c, c.name).Status.Conditions, controlplanev1.CARotationSafeCondition, status)
 		}).Should(And(HaveField("Reason", stage), HaveField("Message", ContainSubstring(says))))
 	}
-	recruits := 0
-	recruit := func() clusterv1.Machine {
+	c.addSharedWorkers(0)
+	var recruits int32
+	recruit := func() []clusterv1.Machine {
 		recruits++
-		return c.addMaintainable(fmt.Sprint("recruit-", recruits), 1, lab.KubernetesVersion)[0]
+		c.scale(sharedWorkers, recruits)
+		return c.waitForAgents(sharedWorkers)
 	}
 
 	allowDeletion := c.forbidDeletion(&original)
@@ -62,7 +64,7 @@ func TestRotateCA(t *testing.T) {
 	rollControlPlane()
 	expectStage(metav1.ConditionFalse, controlplanev1.CAStagedReason, veteran.Name)
 	c.annotateNode(veteran.Name, node.UpgradeAnnotation, "staged")
-	first := recruit()
+	first := recruit()[0]
 
 	t.Log("The host trusts the new CA, and its DaemonSet's pod does not yet")
 	g.Eventually(func(g Gomega) *bootstrapv1.MaintenanceRun { return c.record(g, veteran.Name).Run }).
@@ -82,7 +84,7 @@ func TestRotateCA(t *testing.T) {
 	g.Eventually(func(g Gomega) *bootstrapv1.MaintenanceWait { return c.record(g, veteran.Name).Waiting }).
 		Should(HaveField("Message", ContainSubstring("kops-controller still signs")))
 	rollControlPlane()
-	second := recruit()
+	earlier := recruit()
 	c.expectOutcome(veteran.Name, "promoted", bootstrapv1.OutcomeSucceeded)
 	expectStage(metav1.ConditionFalse, controlplanev1.CAPromotedReason, "upgrade or replace them: "+first.Name)
 	c.waitForPod("never-renewed", false)
@@ -102,11 +104,22 @@ func TestRotateCA(t *testing.T) {
 	expectStage(metav1.ConditionTrue, controlplanev1.CASteadyReason, "no rotation")
 
 	c.expectAt(veteran, uid, lab.KubernetesVersion)
-	for deployment, machine := range map[string]clusterv1.Machine{"veterans": veteran, "recruit-1": first, "recruit-2": second} {
-		g.Expect(c.waitForWorkers(deployment)).To(ConsistOf(HaveField("UID", machine.UID)))
-	}
+	g.Expect(c.waitForWorkers("veterans")).To(ConsistOf(HaveField("UID", veteran.UID)))
+	g.Expect(c.waitForWorkers(sharedWorkers)).To(ContainElements(HaveField("UID", earlier[0].UID), HaveField("UID", earlier[1].UID)))
+	g.Expect(earlier).To(ContainElement(HaveField("UID", first.UID)))
 	g.Expect(c.networkAgent(g, veteran.Name).UID).NotTo(Equal(renewed.UID), "it trusted the old CA")
 	c.deploy("after", 1, []clusterv1.Machine{veteran})
+	c.shared = true
+}
+
+// probeAgain spares the wait for the manager's next look at the API server: with one more blank line, the same kubeconfig is a new one to it.
+func (c *cluster) probeAgain() {
+	c.t.Helper()
+	NewWithT(c.t).Eventually(func(g Gomega) {
+		kubeconfig := get[corev1.Secret](g, c, c.name+"-kubeconfig")
+		kubeconfig.Data["value"] = append(kubeconfig.Data["value"], '\n')
+		g.Expect(env.Management.Update(c.t.Context(), kubeconfig)).To(Succeed())
+	}).Should(Succeed())
 }
 
 // forbidDeletion has the API server keep a pod until the result is called.

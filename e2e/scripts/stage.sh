@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 . e2e/scripts/common.sh
 
 # e2e/internal/lab has these too.
-old_kubernetes=1.33.4 kubernetes=1.34.3 version=v0.1.0-lab released=v0.1.0-earlier
+old_kubernetes=1.33.4 kubernetes=1.34.3 version=v0.1.0-lab released=v0.1.0-earlier next=v0.1.1-lab
 arch=$(go env GOHOSTARCH)
 
 # cached NAME INPUT COMMAND... links $state/NAME to the directory that COMMAND filled, given as its last
@@ -49,6 +49,8 @@ cached old-containerd <(cat $containerd hack/containerd/old/go.mod) $containerd 
 cached new-containerd <(cat $containerd hack/containerd/new/go.mod) $containerd hack/containerd/new 1.4.1
 cached released <(cat e2e/scripts/build-released.sh hack/released-source.sh) e2e/scripts/build-released.sh $released
 hack/progress.sh "Building the lab's services" go build -ldflags '-s -w' -o bin/tools/ ./e2e/cmd/...
+hack/progress.sh "Building the next release's agent" \
+  go build -ldflags "-s -w -X github.com/capkops/capkops/internal/version.Version=$next" -o "$state/bin/next-agent" ./cmd/capkops-agent
 cp --remove-destination bin/tools/{kops,kops-controller,clusterctl,cluster-api-core,kind,lab-services,lab-network-agent} "$state/bin"
 ln -sfn ../cached/capa/capa "$state/bin/capa"
 ln -sfn "../repository/$version/capkops-linux-$arch" "$state/bin/capkops"

@@ -64,7 +64,7 @@ func GenerateTemplate(ctx context.Context, name, version string) (*Template, err
 	}
 
 	nodeup, nodeupErr := published(nodeupPath)
-	agent, agentErr := published(agentPath(version))
+	agent, agentErr := Agent(version)
 	t.ControlPlane.Spec.Nodeup, t.ControlPlane.Spec.Agent = nodeup.Binary(), agent.Binary()
 	t.ControlPlane.Spec.NodeupVersion = kopsVersion
 	t.ControlPlane.Spec.KubernetesReleaseURL = ReleaseURL

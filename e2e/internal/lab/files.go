@@ -37,6 +37,9 @@ func (f File) Binary() []controlplanev1.Binary {
 	return []controlplanev1.Binary{{Architecture: runtime.GOARCH, URLs: []string{f.URL}, SHA256: f.SHA256}}
 }
 
+// Agent is the agent of Version, NextVersion or ReleasedVersion.
+func Agent(version string) (File, error) { return published(agentPath(version)) }
+
 // Publish serves content at path, and its digest at path.sha256.
 func Publish(path string, content []byte) (File, error) {
 	return publish(path, func(target string) error { return os.WriteFile(target, content, 0o644) })
@@ -116,6 +119,7 @@ func publishReleases() error {
 		OldRuntime.publish(), NewRuntime.publish(),
 		link(channelPath, "/lab/manifests/stable"),
 		link(agentPath(Version), releaseDir+"/"+agentFile),
+		link(agentPath(NextVersion), "/lab/bin/next-agent"),
 		link(agentPath(ReleasedVersion), releasedDir+"/capkops-agent"),
 	}
 	for _, arch := range architectures {

@@ -34,6 +34,8 @@ const (
 	NetworkAgentImage = "lab.invalid/network-agent:lab"
 	// Version is the release of capkops that the lab builds.
 	Version = "v0.1.0-lab"
+	// NextVersion is that of a second build of the agent.
+	NextVersion = "v0.1.1-lab"
 )
 
 // The only keys that the lab's S3 server accepts.

@@ -15,6 +15,8 @@ const (
 	// runLabel marks the containers that last for one run.
 	runLabel = "lab.run"
 	patience = 5 * time.Minute
+	// PollInterval is the time between two looks at what a test waits for.
+	PollInterval = 400 * time.Millisecond
 )
 
 // Run runs one of the lab's programs, such as kubectl, and returns its standard output.
@@ -107,7 +109,7 @@ func until(ctx context.Context, what string, try func() error) error {
 			return errors.Join(ctx.Err(), err)
 		case <-deadline:
 			return fmt.Errorf("waited %s for %s: %w", patience, what, err)
-		case <-time.After(time.Second):
+		case <-time.After(PollInterval):
 		}
 	}
 }
