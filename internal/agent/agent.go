@@ -51,6 +51,8 @@ type agent struct {
 	admission            admission
 	publishing           sync.Mutex
 	inventory            inventory.Inventory
+	// failedTrial says that this process was started with files that have been undone.
+	failedTrial bool
 	// interrupt ends the preparation of a run that is no longer wanted.
 	interrupt atomic.Pointer[func(current journal.Record)]
 }

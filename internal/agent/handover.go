@@ -62,6 +62,7 @@ func (a *agent) resume(ctx context.Context) {
 	switch bootID, _ := a.Host.BootID(); {
 	case r.Successor == a.Self && r.BootID == bootID:
 		if err := a.takeOver(ctx, r); err != nil {
+			a.failedTrial = true
 			a.abandon(fmt.Errorf("trying the new agent: %w", err))
 		}
 	case r.SuccessorStarted:

@@ -42,12 +42,12 @@ func (a *agent) work(ctx context.Context) {
 	}
 }
 
-// rest cleans up between runs, and reports whether the installed agent is no longer this one.
+// rest cleans up between runs, and reports whether the installed agent should replace this process.
 func (a *agent) rest(ctx context.Context, r journal.Record) (replaced bool) {
 	if r.Waiting() {
 		return false
 	}
-	if digest, err := a.Host.Digest(a.Host.Agent()); err == nil && digest != a.Self {
+	if digest, err := a.Host.Digest(a.Host.Agent()); a.failedTrial || err == nil && digest != a.Self {
 		return true
 	}
 	err := errors.Join(a.Host.DiscardStaged(), a.releaseNodeup(ctx))

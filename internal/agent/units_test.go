@@ -1,12 +1,15 @@
 package agent
 
 import (
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	. "github.com/onsi/gomega"
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
+	"github.com/capkops/capkops/internal/agent/journal"
 )
 
 func TestUnitsTakeUpALiveChange(t *testing.T) {
@@ -110,8 +113,28 @@ func TestUnitsTakeUpAnUpgrade(t *testing.T) {
 	m.g.Expect(m.appState(app)).To(Equal("new"))
 
 	t.Log("containerd is restarted while the kubelet is down, though its own files are the same")
-	restarts := m.count("restart " + host.ContainerdUnit)
-	m.finish(upgrade("new", reloading(host.KubeletUnit, host.ContainerdUnit)), node.StateSucceeded)
+	restarts, agent := m.count("restart "+host.ContainerdUnit), m.process.Load()
+	m.finish(upgrade("new", reloading(host.KubeletUnit, host.ContainerdUnit, host.NodeupUnit, host.AgentUnit)), node.StateSucceeded)
+	m.g.Expect(m.process.Load() != agent).To(BeTrue(), "the agent is restarted by a handover")
 	m.g.Expect(m.count("restart " + host.ContainerdUnit)).To(Equal(restarts + 1))
-	m.g.Expect(m.count("reload " + host.KubeletUnit)).To(BeZero())
+	m.locked(func() { m.g.Expect(m.history).NotTo(ContainElement(MatchRegexp("^reload (kube|kops|capkops)"))) })
+}
+
+func TestAgentThatFailsWithItsNewFilesIsRestartedWithTheOld(t *testing.T) {
+	m := newLiveMachine(t)
+	body := m.goodUpgrade()
+	body.Configuration.Agent, body.Units = nil, restarting(host.AgentUnit)
+	var onTrial atomic.Pointer[process]
+	hook := func(p *process, what string) {
+		switch {
+		case what == m.disk.Agent() && onTrial.Load() == nil:
+			m.put(node.AgentSettingsPath, "damaged")
+		case what == "systemctl restart "+host.ContainerdUnit && strings.Contains(m.read(journal.Path), "trying the new agent"):
+			onTrial.Store(p)
+		}
+	}
+	m.onChange.Store(&hook)
+	m.g.Expect(m.powerOn().finish(body, node.StateRolledBack).Reason).To(ContainSubstring("trying the new agent"))
+	m.g.Expect(onTrial.Load()).NotTo(BeNil())
+	m.g.Eventually(func() bool { return m.process.Load() != onTrial.Load() }).Should(BeTrue())
 }

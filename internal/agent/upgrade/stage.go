@@ -74,6 +74,14 @@ func (u *upgrade) stageAgent(ctx context.Context) error {
 	return u.Host.Remove(u.Host.StagedAgent())
 }
 
+// stageSelf restarts the agent, if a file asks for that, by handing over to the same binary.
+func (u *upgrade) stageSelf(context.Context) error {
+	if !slices.Contains(u.requested, host.AgentUnit) || u.Host.Exists(u.Host.StagedAgent()) {
+		return nil
+	}
+	return u.Host.Link(u.Host.Agent(), u.Host.StagedAgent())
+}
+
 // stageBinary puts a binary at target, and sees that it answers an argument as it should.
 func (u *upgrade) stageBinary(ctx context.Context, artifact node.Artifact, target, argument, answer string) error {
 	if !u.Host.Exists(target) {

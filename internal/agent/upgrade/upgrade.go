@@ -24,8 +24,8 @@ type upgrade struct {
 	to     *node.Configuration
 	change node.Upgrade
 	units  *units
-	// restartContainerd is set if a file's onChange asks for it.
-	restartContainerd bool
+	// requested are the units that the files' onChange names, some of which the upgrade starts in its own way.
+	requested []string
 
 	// What earlier steps found.
 	from             node.AgentSettings
@@ -35,10 +35,8 @@ type upgrade struct {
 
 // Job returns the upgrade to a configuration.
 func Job(env *job.Env, to *node.Configuration, change node.Upgrade, actions node.UnitActions) job.Job {
-	// The upgrade itself starts these after it has written the files.
-	started := slices.Concat([]string{host.KubeletUnit, host.ContainerdUnit}, change.RunHooks)
-	u := &upgrade{Env: env, to: to, change: change, units: newUnits(env, actions, started)}
-	u.restartContainerd = slices.Contains(slices.Concat(actions.Reload, actions.Restart), host.ContainerdUnit)
+	started := slices.Concat([]string{host.KubeletUnit, host.ContainerdUnit, host.NodeupUnit, host.AgentUnit}, change.RunHooks)
+	u := &upgrade{Env: env, to: to, change: change, units: newUnits(env, actions, started), requested: slices.Concat(actions.Reload, actions.Restart)}
 	record := []job.Step{{Doing: "writing the agent's settings", Do: u.writeSettings}, {Doing: "recording the managed files", Do: u.recordFiles}}
 	return job.Job{
 		Prepare: []job.Step{
@@ -80,6 +78,7 @@ func Job(env *job.Env, to *node.Configuration, change node.Upgrade, actions node
 			{Doing: "waiting for the node", Do: u.awaitNode},
 			{Doing: "checking the hooks", Do: u.checkHooks},
 			{Doing: "releasing the hooks", Do: func(ctx context.Context) error { return u.unhold(ctx, hookUnits(change)) }},
+			{Doing: "arranging the agent's restart", Do: u.stageSelf},
 			{Doing: "noting that nodeup has run", Do: u.noteNodeupRan},
 			{Doing: "noting the files that the hooks changed", Do: u.noteCustomized},
 		}, record...),
@@ -184,7 +183,7 @@ func (u *upgrade) nodeupOnce(ctx context.Context) error {
 // refreshContainerd does what nodeup leaves out: it restarts containerd for a changed configuration.
 func (u *upgrade) refreshContainerd(ctx context.Context) error {
 	changed, err := u.Saved().Changed(containerdPaths()...)
-	if err != nil || !changed && !u.restartContainerd {
+	if err != nil || !changed && !slices.Contains(u.requested, host.ContainerdUnit) {
 		return err
 	}
 	now, err := u.Host.Unit(ctx, host.ContainerdUnit)
