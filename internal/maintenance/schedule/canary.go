@@ -58,6 +58,12 @@ type CanaryNode struct {
 	Soaked   bool         `json:"soaked,omitempty"`
 }
 
+func (n *CanaryNode) restartSoak() {
+	if !n.Soaked {
+		n.Baseline = run.Baseline{}
+	}
+}
+
 // CanaryRun is the run by which a node tries a change.
 type CanaryRun struct {
 	ID      string      `json:"id"`

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
@@ -188,52 +186,6 @@ func (g *gate) admits(m *member) bool {
 	return role != waits
 }
 
-// wait says why the node's canary keeps it from starting.
-func (g *gate) wait(m *member) record.Wait {
-	role, k := g.roleOf(m)
-	switch {
-	case role != waits:
-		return record.Wait{}
-	case k == nil:
-		return PreflightPending
-	case k.Changed != "":
-		return k.changedWait()
-	}
-	var names []string
-	var end time.Time
-	rules := g.cluster.canaryRulesByGroup[k.Group]
-	for _, n := range k.Nodes {
-		if names = append(names, n.Machine); n.Baseline.Time.Add(rules.Soak).After(end) {
-			end = n.Baseline.Time.Add(rules.Soak)
-		}
-	}
-	canary := "the canary (" + record.Summarize(names) + ")"
-	switch g.stateOf(k) {
-	case CanaryRunning:
-		return record.Waitf(bootstrapv1.WaitForCanaryReason, "%s goes first", canary)
-	case CanaryAwaitingApproval:
-		return record.Waitf(bootstrapv1.WaitForApprovalReason, "%s has soaked: run capkops approve %s, or annotate that with %s=%s",
-			canary, k.approvedOn(), node.ApproveAnnotation, k.Request.ID)
-	}
-	if !end.After(g.cluster.snapshot.Now) {
-		return record.Waitf(bootstrapv1.WaitForCanaryReason, "%s has yet to be seen healthy", canary)
-	}
-	return record.Waitf(bootstrapv1.WaitForCanaryReason, "%s soaks until %s", canary, end.UTC().Format(time.RFC3339))
-}
-
-func (k *Canary) approvedOn() string {
-	if k.Group == "" {
-		return k.Nodes[0].Machine
-	}
-	return "md/" + k.Group
-}
-
-func (k *Canary) changedWait() record.Wait {
-	return record.Waitf(bootstrapv1.WaitTargetChangedReason,
-		"%s has stopped, because the state store, a KopsConfig or the control plane has changed since it began, and Machine %s would get a "+
-			"configuration that no canary has tried: undo that change, or ask with a new ID", record.Describe(k.Request), k.Changed)
-}
-
 // take notes that a node which need not wait starts a run.
 func (g *gate) take(m *member, runID string) {
 	role, k := g.roleOf(m)
@@ -253,58 +205,6 @@ func (g *gate) take(m *member, runID string) {
 	verdict, _ := g.verdicts.of(m)
 	k.hold(m, verdict)
 	k.Nodes = append(k.Nodes, CanaryNode{Machine: m.Name, Run: CanaryRun{ID: runID, Started: record.Timestamp(now)}})
-}
-
-func (g *gate) stateOf(k *Canary) CanaryState {
-	c := g.cluster
-	switch rules := c.canaryRulesByGroup[k.Group]; {
-	case k.State == CanaryPassed || c.snapshot.Paused:
-		return k.State
-	case k.running():
-		return CanaryRunning
-	case len(g.queues[k.key()]) == 0 && (k.soaked() || c.withdrawn(k)):
-		return CanaryIdle
-	case len(k.Nodes) < rules.Nodes && len(g.queues[k.key()]) > 0:
-		return CanaryRunning
-	case k.soaked() && rules.Approval && !c.approved(k):
-		return CanaryAwaitingApproval
-	}
-	return CanarySoaking
-}
-
-// stored returns the canaries for the slot table.
-func (g *gate) stored() (canaries []Canary) {
-	for _, k := range g.canaries {
-		k.State = g.stateOf(k)
-		canaries = append(canaries, *k)
-	}
-	return canaries
-}
-
-// changed says why a rollout has stopped for a change of its target.
-func (g *gate) changed(group string, request record.Request) record.Wait {
-	key := canaryKey{group, request.Kind, request.Source}
-	if k := g.find(key); k != nil && k.Changed != "" && len(g.queues[key]) > 0 {
-		return k.changedWait()
-	}
-	return record.Wait{}
-}
-
-// nextLook returns when a soak ends, or a canary that nodes wait for is to be looked at again, or zero.
-func (g *gate) nextLook() (at time.Time) {
-	now := g.cluster.snapshot.Now
-	for _, k := range g.canaries {
-		if k.State == CanaryIdle || (k.State == CanaryPassed && k.Changed == "") {
-			continue
-		}
-		at = earliest(at, now.Add(SoakInterval))
-		for _, n := range k.Nodes {
-			if end := n.Baseline.Time.Add(g.cluster.canaryRulesByGroup[k.Group].Soak); end.After(now) {
-				at = earliest(at, end)
-			}
-		}
-	}
-	return at
 }
 
 // samples returns a node of each rollout that holds a target, so that a change shows before anyone approves it.

@@ -37,7 +37,11 @@ func (c *Cluster) reviewCanaries() {
 		if c.obsolete(k) {
 			continue
 		}
-		if k.State != CanaryPassed && !c.withdrawn(k) {
+		if c.withdrawn(k) {
+			for i := range k.Nodes {
+				k.Nodes[i].restartSoak()
+			}
+		} else if k.State != CanaryPassed {
 			c.reviewCanary(k)
 		}
 		if len(k.Nodes) > 0 || k.key().isRollout() || k.State == CanaryPassed {
@@ -121,9 +125,7 @@ func (c *Cluster) followSoak(k *Canary, n *CanaryNode, m *member, soak time.Dura
 		return false, ""
 	case m.holdsSlot && m.Record.Broken == "":
 		// Another run may take the node down.
-		if !n.Soaked {
-			n.Baseline = run.Baseline{}
-		}
+		n.restartSoak()
 		return true, ""
 	}
 	if health, examined := c.snapshot.Health[n.Machine]; examined {
