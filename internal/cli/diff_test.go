@@ -48,30 +48,31 @@ func TestDiffBeforeAndAfterAnUpgrade(t *testing.T) {
 
 	f.change(w.machine, func() { w.machine.Spec.Version = storeVersion })
 	setMaxPods(77)
-	f.Eventually(f.diff(w)).Should(exits(2,
+	f.Eventually(f.diff(w, "--verbose")).Should(exits(2,
 		`^-kubernetes: v1.33.4\n\+kubernetes: v1.34.0\n kops: `, `^-amd64 \S+/v1.33.4/bin/linux/amd64/kubelet .*sha256:`, `^\+amd64 \S+/v1.34.0/bin/linux/amd64/kubelet `,
 		`^\+\+\+ target/nodeup-config\n@@ `, `^\+  maxPods: 77$`))
-	promised := f.diff(w)().Out
+	promised := f.diff(w, "--verbose")().Out
+	f.Expect(f.diff(w)()).To(And(exits(2, `:\n  Kubernetes: v1.33.4 -> v1.34.0$`, `^  kubelet maxPods: \w+ -> 77$`), Not(exits(2, "sha256|[0-9a-f]{12}"))))
 	f.Expect(f.diff(w, f.viewer())()).To(exits(2, "Kubernetes v1.34.0|another configuration", "cannot be shown: .*forbidden"))
 
 	p := f.start("upgrade", "diff-a", "--wait")
 	installed := f.serve(node.StateSucceeded, w).Configuration.Digest
 	f.Expect(<-p.done).To(exits(0))
-	f.Expect(promised).To(ContainSubstring(" to %.12s.", installed))
+	f.Expect(promised).To(ContainSubstring(" -> %.12s\n", installed))
 	f.Eventually(f.diff(w)).Should(exits(0, "is up to date"))
 
 	setMaxPods(88)
-	f.Eventually(f.diff(w)).Should(exits(2, `^-  maxPods: 77\n\+  maxPods: 88$`))
+	f.Eventually(f.diff(w)).Should(exits(2, `^  kubelet maxPods: 77 -> 88$`))
 	f.Expect(f.diff(w)().Out).NotTo(ContainSubstring("v1.33.4"))
 
 	hooks := []any{[]any{map[string]any{"name": "tune", "manifest": "ExecStart=/bin/true"}}}
 	f.Expect(f.store.Set(teststore.WorkerConfig("nodes"), hooks, "Hooks")).To(Succeed())
-	f.Eventually(f.diff(w)).Should(exits(2, "a new one would get", "^An upgrade would be refused: .*tune.service.*repeatableHooks"))
+	f.Eventually(f.diff(w)).Should(exits(2, "^  hook tune is added", "refused: .*tune.service.*repeatableHooks"))
 	f.change(f.controlPlane, func() { f.controlPlane.Spec.RepeatableHooks = []string{"tune"} })
-	f.Eventually(f.diff(w)).Should(exits(2, "An upgrade would take", "would run the hooks tune.service"))
+	f.Eventually(f.diff(w)).Should(exits(2, "drain and nodeup", "would run the hooks tune.service"))
 
 	f.Expect(api.Client.Delete(f.ctx, &corev1.Secret{ObjectMeta: f.meta(summary.Name("diff", installed))})).To(Succeed())
-	f.Expect(f.diff(w)()).To(exits(2, "would get kubernetes: v1.34.0", "has no summary of configuration "+installed[:12]))
+	f.Expect(f.diff(w)()).To(exits(2, "would get another configuration", "has no summary of configuration "+installed[:12]))
 
 	f.Expect(os.Remove(f.store.Path(teststore.CompletedSpec))).To(Succeed())
 	f.Eventually(f.diff(w)).Should(exits(3, "would install is not known: .*kops update cluster"))
@@ -101,9 +102,10 @@ func TestDiffShowsNoSecret(t *testing.T) {
 	spec := specWith("sesame-2")
 	f.change(w.config, func() { w.config.Spec = spec })
 
-	f.Eventually(f.diff(w)).Should(exits(2, `^\+/etc/token root:root 0600 <hidden>$`, `^\+\S+/dockerconfig root:root 0600 <hidden>$`,
-		`^\+.*content: <hidden>$`, `^\+.*manifest: <hidden>$`, `^\+.*https://<hidden>@mirror.example.com/\?<hidden>$`, "needs replacement", "^  preNodeupCommands changes"))
-	f.Expect(f.diff(w)().Out).NotTo(MatchRegexp("sesame|<hidden:|upgrade would take"))
+	f.Eventually(f.diff(w, "--verbose")).Should(exits(2, `^\+/etc/token root:root 0600 <hidden>$`, `^\+\S+/dockerconfig root:root 0600 <hidden>$`,
+		`^\+.*content: <hidden>$`, `^\+.*manifest: <hidden>$`, `^\+.*https://<hidden>@mirror.example.com/\?<hidden>$`, "needs replacement", "^ +preNodeupCommands changes"))
+	f.Expect(f.diff(w)()).To(exits(2, `^  file /etc/token changes\n +its content is a secret`, `^  file asset /etc/asset changes$`, `^  hook h.service changes$`))
+	f.Expect(f.diff(w)().Out + f.diff(w, "--verbose")().Out).NotTo(MatchRegexp("sesame|<hidden:|and nodeup, because"))
 	f.Expect(f.summaries()).To(HaveEach(Not(MatchRegexp(`sesame|"Data"`))))
 }
 

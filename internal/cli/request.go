@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -10,13 +9,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/cli/preview"
 	"github.com/capkops/capkops/internal/cli/term"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
@@ -26,18 +25,22 @@ import (
 type request struct {
 	work             bootstrapv1.MaintenanceKind
 	verb, annotation string
-	id               string
-	wait             bool
-	timeout          time.Duration
+	// id is that of --id, until ask has chosen one.
+	id, version           string
+	wait, dryRun, verbose bool
+	timeout               time.Duration
 
-	// kind and object are a Machine or a MachineDeployment.
-	kind   kind
-	object client.Object
+	// subject is a Machine or a MachineDeployment.
+	subject
+}
+
+func newRequest(work bootstrapv1.MaintenanceKind) *request {
+	return &request{work: work, verb: strings.ToLower(string(work)), annotation: run.KindOf(work).Annotation}
 }
 
 func requestCommand(work bootstrapv1.MaintenanceKind) *cobra.Command {
-	r := &request{work: work, verb: strings.ToLower(string(work)), annotation: run.KindOf(work).Annotation}
-	short := "Drain nodes and bring them, in place, to the configuration that a new Machine would get"
+	r := newRequest(work)
+	short := "Bring nodes, in place, to the configuration that a new Machine would get"
 	if work == bootstrapv1.MaintenanceReboot {
 		short = "Drain nodes and reboot them"
 	}
@@ -46,9 +49,11 @@ func requestCommand(work bootstrapv1.MaintenanceKind) *cobra.Command {
 		Short: short,
 		Long: short + `. The manager does the work, so it goes on if this command ends.
 
-With --wait the exit status is 0 if the work succeeded, 2 if it did not, and 3 if it had not ended when the wait did.`,
+With --wait the exit status is 0 if the work succeeded, 2 if it did not, and 3 if it had not ended when the wait did.
+With --dry-run it is 0 if there is nothing to do, 2 if a node would have a run or be refused, and 3 if that is not known.`,
 		Example: fmt.Sprintf(`  capkops %[1]s workers-7x2kq-b4m9s --wait
   capkops %[1]s node/i-0abc123def4567890
+  capkops %[1]s md/workers --dry-run
 
   # A whole MachineDeployment, once, however often the script runs.
   capkops %[1]s md/workers --id 2026-03 --wait --timeout 2h`, r.verb),
@@ -57,56 +62,58 @@ With --wait the exit status is 0 if the work succeeded, 2 if it did not, and 3 i
 	command.Flags().StringVar(&r.id, "id", "", "request's `ID`; each is carried out once (default that of an unfinished request, else a new one)")
 	command.Flags().BoolVar(&r.wait, "wait", false, "follow the work, and exit by its result")
 	command.Flags().DurationVar(&r.timeout, "timeout", 0, "how long to wait; 0 is forever")
+	command.Flags().BoolVar(&r.dryRun, "dry-run", false, "show what would happen, and change nothing")
+	command.Flags().BoolVar(&r.verbose, "verbose", false, "with --dry-run, "+verboseUsage)
+	if run.KindOf(work).NeedsTarget {
+		command.Flags().StringVar(&r.version, "to", "", "give a MachineDeployment this Kubernetes `VERSION`, which its new Machines get too")
+		command.Example += "\n  capkops upgrade md/workers --to v1.34.3"
+	}
 	takes := kinds{kindMachine, kindNode, kindDeployment}
-	return connected(command, takes.complete, func(ctx context.Context, s *session, args []string) error {
-		switch {
-		case command.Flags().Changed("id") && (r.id == "" || r.id != record.RequestID(r.id) || r.id != term.Plain(r.id)):
-			return fmt.Errorf("--id is %q: give 1 to 128 bytes of printable text", r.id)
-		case r.timeout < 0 || r.timeout > 0 && !r.wait:
-			return errors.New("--timeout limits --wait: give both, with a time above 0")
+	return connected(command, takes.complete, func(ctx context.Context, s *session, args []string) (err error) {
+		if err := r.checkFlags(command.Flags().Changed); err != nil {
+			return err
 		}
-		k, name, err := takes.parse(args)
-		if err == nil {
-			err = r.find(ctx, s, k, name)
+		// The manager treats a Node and its Machine alike, and the Machine needs no access to the workload cluster.
+		if r.subject, err = s.subject(ctx, takes, args); err != nil {
+			return err
 		}
-		if err == nil {
-			err = r.ask(ctx, s)
+		if !r.object.GetDeletionTimestamp().IsZero() {
+			return fmt.Errorf("%s is being deleted, so there is nothing to %s", r.subject, r.verb)
 		}
-		if err != nil || !r.wait {
+		if err := r.checkCluster(ctx, s); err != nil {
+			return err
+		}
+		if r.dryRun {
+			return r.preview(ctx, s, (*preview.Preview).Acts)
+		}
+		if err := r.ask(ctx, s); err != nil || !r.wait {
 			return err
 		}
 		return r.follow(ctx, s)
 	})
 }
 
-// find takes a Node's Machine for the Node. The manager treats the two alike, and the Machine
-// needs no access to the workload cluster.
-func (r *request) find(ctx context.Context, s *session, k kind, name string) error {
-	var clusterName string
-	if k == kindDeployment {
-		deployment := &clusterv1.MachineDeployment{}
-		if err := s.named(ctx, k, name, deployment); err != nil {
-			return err
-		}
-		r.kind, r.object, clusterName = k, deployment, deployment.Spec.ClusterName
-	} else {
-		machine, err := s.machine(ctx, k, name)
-		if err != nil {
-			return err
-		}
-		r.kind, r.object, clusterName = kindMachine, machine, machine.Spec.ClusterName
+func (r *request) checkFlags(given func(flag string) bool) (err error) {
+	switch {
+	case given("id") && (r.id == "" || r.id != record.RequestID(r.id) || r.id != term.Plain(r.id)):
+		return fmt.Errorf("--id is %q: give 1 to 128 bytes of printable text", r.id)
+	case r.timeout < 0 || r.timeout > 0 && !r.wait:
+		return errors.New("--timeout limits --wait: give both, with a time above 0")
+	case r.verbose && !r.dryRun:
+		return errors.New("--verbose is for a preview: give --dry-run too")
+	case given("to"):
+		r.version, err = parseVersion(r.version)
 	}
-	if !r.object.GetDeletionTimestamp().IsZero() {
-		return fmt.Errorf("%s is being deleted, so there is nothing to %s", r.subject(), r.verb)
-	}
-	// Whoever may not read the Cluster may still ask.
-	if cluster := (&clusterv1.Cluster{}); s.get(ctx, clusterName, cluster) == nil && !capi.IsKopsCluster(cluster) {
-		return notKops(clusterName)
+	return err
+}
+
+// checkCluster lets whoever may not read the Cluster ask all the same.
+func (r *request) checkCluster(ctx context.Context, s *session) error {
+	if cluster := (&clusterv1.Cluster{}); s.get(ctx, r.cluster, cluster) == nil && !capi.IsKopsCluster(cluster) {
+		return notKops(r.cluster)
 	}
 	return nil
 }
-
-func (r *request) subject() string { return string(r.kind) + "/" + r.object.GetName() }
 
 func (r *request) reread(ctx context.Context, s *session) error {
 	fresh := client.Object(&clusterv1.Machine{})
@@ -140,37 +147,52 @@ func (r *request) unfinishedOnNode() string {
 	return pending.ID
 }
 
-// ask sets the annotation. Without an ID it joins a request that has not ended, so that running the
-// command again neither reboots a node twice nor starts a rollout over.
+func newRequestID() string {
+	return time.Now().UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
+}
+
+// chooseID joins a request that has not ended, unless an ID is given, so that running the command
+// again neither reboots a node twice nor starts a rollout over. It reports whether the ID is asked for already.
+func (r *request) chooseID(given, fresh string) (id string, asked bool) {
+	annotated, _ := r.annotatedID()
+	switch onNode := r.unfinishedOnNode(); {
+	case given != "":
+		return given, given == annotated
+	case annotated != "" && !r.progress(annotated).ended:
+		return annotated, true
+	case onNode != "":
+		return onNode, true
+	}
+	return fresh, false
+}
+
+// ask sets the annotation, and the version in the same patch.
 func (r *request) ask(ctx context.Context, s *session) error {
-	given := r.id
-	fresh := time.Now().UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
-	backoff := retry.DefaultRetry
-	backoff.Steps = 20
-	return retry.RetryOnConflict(backoff, func() error {
-		if err := r.reread(ctx, s); err != nil {
+	fresh, id, asked := newRequestID(), "", false
+	_, err := s.edit(ctx, r.object, func() error {
+		id, asked = r.chooseID(r.id, fresh)
+		if err := r.checkVersion(ctx, s, id); err != nil {
 			return err
 		}
-		annotated, _ := r.annotatedID()
-		r.id = cmp.Or(given, fresh)
-		if given == "" && annotated != "" && !r.progress(annotated).ended {
-			r.id = annotated
+		if r.version != "" {
+			putAnnotation(r.object, node.VersionAnnotation, r.version)
 		}
-		if onNode := r.unfinishedOnNode(); given == "" && r.id != annotated && onNode != "" {
-			r.id, annotated = onNode, onNode
+		if !asked {
+			putAnnotation(r.object, r.annotation, id)
 		}
-		if r.id == annotated {
-			s.out.Line(term.None, `%s: %s "%s" was asked for already; give another --id to ask again`, r.subject(), r.verb, r.id)
-			return nil
-		}
-		patch := client.MergeFromWithOptions(r.object.DeepCopyObject().(client.Object), client.MergeFromWithOptimisticLock{})
-		meta := metav1.ObjectMeta{Annotations: r.object.GetAnnotations()}
-		metav1.SetMetaDataAnnotation(&meta, r.annotation, r.id)
-		r.object.SetAnnotations(meta.Annotations)
-		if err := s.Patch(ctx, r.object, patch, client.FieldOwner("capkops-cli")); err != nil {
-			return err
-		}
-		s.out.Line(term.None, `%s: %s "%s" asked for`, r.subject(), r.verb, r.id)
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	what := fmt.Sprintf(`%s: %s "%s"`, r.subject, r.verb, id)
+	if r.version != "" {
+		what += " to " + r.version
+	}
+	if r.id = id; asked {
+		s.out.Line(term.None, "%s was asked for already; give another --id to ask again", what)
+	} else {
+		s.out.Line(term.None, "%s asked for", what)
+	}
+	return nil
 }

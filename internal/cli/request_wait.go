@@ -104,11 +104,11 @@ func (r *request) follow(ctx context.Context, s *session) error {
 			s.errOut.Line(term.Yellow, "Warning: the manager has not taken up the request; capkops doctor may tell why")
 		}
 		return undecided(`stopped waiting, but %s "%s" is still pending: run this again to follow it, or withdraw it with kubectl annotate -n %s %s %s-`,
-			r.verb, r.id, s.namespace, r.subject(), r.annotation)
+			r.verb, r.id, s.namespace, r.subject, r.annotation)
 	case err != nil:
 		return err
 	case p.failure != "":
-		return &exitError{status: exitBadNews, message: fmt.Sprintf("the %s of %s did not succeed: %s", r.verb, r.subject(), p.failure)}
+		return &exitError{status: exitBadNews, message: fmt.Sprintf("the %s of %s did not succeed: %s", r.verb, r.subject, p.failure)}
 	}
 	return nil
 }

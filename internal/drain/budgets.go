@@ -30,8 +30,11 @@ type Block struct {
 	Pods, Machines []string
 }
 
-// Blocks says what would hold up a drain of each of the Machines now. It evicts nothing, and makes at most five requests.
-func Blocks(ctx context.Context, management, workload client.Reader, cluster *clusterv1.Cluster, machines []*clusterv1.Machine) ([]Block, error) {
+// Blocks says what would hold up a drain of each of the Machines now. It evicts nothing, and makes at most four requests.
+// podsByNode is called only if the cluster has a PodDisruptionBudget.
+func Blocks(ctx context.Context, management, workload client.Reader, podsByNode func() (map[string][]corev1.Pod, error),
+	cluster *clusterv1.Cluster, machines []*clusterv1.Machine,
+) ([]Block, error) {
 	list := &policyv1.PodDisruptionBudgetList{}
 	if err := workload.List(ctx, list); err != nil || len(list.Items) == 0 {
 		return nil, err
@@ -40,21 +43,20 @@ func Blocks(ctx context.Context, management, workload client.Reader, cluster *cl
 	for _, b := range parseBudgets(list.Items) {
 		budgets[b.Namespace] = append(budgets[b.Namespace], b)
 	}
-	pods, read := &corev1.PodList{}, &listed{}
-	if err := cmp.Or(workload.List(ctx, pods), workload.List(ctx, &read.namespaces), workload.List(ctx, &read.daemonSets),
+	read := &listed{}
+	pods, err := podsByNode()
+	if err := cmp.Or(err, workload.List(ctx, &read.namespaces), workload.List(ctx, &read.daemonSets),
 		management.List(ctx, &read.rules, client.InNamespace(cluster.Namespace))); err != nil {
 		return nil, err
 	}
-	// Only a pod that a budget holds is worth putting to the drain's rules.
-	held, reasons := map[string][]corev1.Pod{}, map[string]Block{}
-	for _, pod := range unfinished(pods.Items) {
-		if block := blockOf(&pod, covering(budgets[pod.Namespace], &pod)); block.Why != "" {
-			held[pod.Spec.NodeName], reasons[name(&pod)] = append(held[pod.Spec.NodeName], pod), block
-		}
-	}
-	blocks := map[string]Block{}
+	blocks, reasons := map[string]Block{}, map[string]Block{}
 	for _, machine := range machines {
-		remaining, err := Node{Cluster: cluster, Machine: machine, Pods: held[machine.Status.NodeRef.Name], Management: read, Workload: read}.Remaining(ctx)
+		// Only a pod that a budget holds is worth putting to the drain's rules.
+		held := slices.DeleteFunc(slices.Clone(pods[machine.Status.NodeRef.Name]), func(pod corev1.Pod) bool {
+			reasons[name(&pod)] = blockOf(&pod, covering(budgets[pod.Namespace], &pod))
+			return reasons[name(&pod)].Why == ""
+		})
+		remaining, err := Node{Cluster: cluster, Machine: machine, Pods: held, Management: read, Workload: read}.Remaining(ctx)
 		if err != nil {
 			return nil, err
 		}

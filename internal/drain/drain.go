@@ -27,6 +27,19 @@ func Pods(ctx context.Context, c client.Reader, nodeName string) ([]corev1.Pod, 
 	return unfinished(list.Items), nil
 }
 
+// PodsByNode is Pods for every node, in one request.
+func PodsByNode(ctx context.Context, c client.Reader) (map[string][]corev1.Pod, error) {
+	list := &corev1.PodList{}
+	if err := c.List(ctx, list); err != nil {
+		return nil, fmt.Errorf("listing pods: %w", err)
+	}
+	byNode := map[string][]corev1.Pod{}
+	for _, pod := range unfinished(list.Items) {
+		byNode[pod.Spec.NodeName] = append(byNode[pod.Spec.NodeName], pod)
+	}
+	return byNode, nil
+}
+
 func unfinished(pods []corev1.Pod) []corev1.Pod {
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
 		return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed

@@ -20,7 +20,7 @@ type Summary map[string][]byte
 // ErrMissing says that a configuration has no summary.
 var ErrMissing = errors.New("the manager has no summary")
 
-var fileLine = regexp.MustCompile(`(?s)(.+?) \S* [0-7]{4} ` + Fingerprint.String() + `\n`)
+var fileLine = regexp.MustCompile(`(?s)(.+?) (\S* [0-7]{4}) (` + Fingerprint.String() + `)\n`)
 
 // Read returns the summary of a configuration in a Cluster.
 func Read(ctx context.Context, reader client.Reader, cluster client.ObjectKey, digest string) (Summary, error) {
@@ -48,11 +48,26 @@ func (s Summary) document(section string) map[string]any {
 	return document
 }
 
-// Files returns the fingerprints, by path, of the files that capkops writes, but for the nodeup configuration.
+// FileInfo is what a summary has of every file.
+type FileInfo struct {
+	// Access is the owner and the mode.
+	Access, Fingerprint string
+}
+
+// FileInfos returns, by path, the files that capkops writes, but for the nodeup configuration.
+func (s Summary) FileInfos() map[string]FileInfo {
+	files := map[string]FileInfo{}
+	for _, match := range fileLine.FindAllSubmatch(s["files"], -1) {
+		files[string(match[1])] = FileInfo{Access: string(match[2]), Fingerprint: string(match[3])}
+	}
+	return files
+}
+
+// Files returns their fingerprints.
 func (s Summary) Files() map[string]string {
 	files := map[string]string{}
-	for _, match := range fileLine.FindAllSubmatch(s["files"], -1) {
-		files[string(match[1])] = string(Fingerprint.Find(match[0][len(match[1]):]))
+	for path, info := range s.FileInfos() {
+		files[path] = info.Fingerprint
 	}
 	return files
 }

@@ -10,9 +10,9 @@ import (
 const (
 	// textPrefix and a file's fingerprint make the key that holds its text.
 	textPrefix = "inline-file-"
-	// MaxTextBytes is the size of the largest file whose text is kept.
-	MaxTextBytes = 64 << 10
-	maxAllTexts  = 256 << 10
+	// MaxTextBytes is the size of the largest file whose text is kept, and MaxAllTextsBytes that of all of them.
+	MaxTextBytes     = 64 << 10
+	MaxAllTextsBytes = 256 << 10
 )
 
 func textKey(fingerprint string) string {
@@ -26,7 +26,7 @@ func (in Input) texts(beside Summary) map[string][]byte {
 	for _, section := range Sections {
 		room -= len(beside[section])
 	}
-	room = min(room, maxAllTexts)
+	room = min(room, MaxAllTextsBytes)
 	inline := map[string]bool{}
 	for _, file := range in.Spec.Files {
 		inline[path.Clean(file.Path)] = file.ContentFrom == nil

@@ -12,6 +12,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/target"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/preflight"
 	"github.com/capkops/capkops/internal/problem"
 )
@@ -89,7 +90,7 @@ func (r *Reconciler) reportTemplate(s *scope, before *metav1.Condition, differen
 		}
 	case now.Reason == bootstrapv1.DriftedReason:
 		if difference != "" && !strings.HasPrefix(now.Message, difference) {
-			now.Message = difference + "; besides, " + now.Message
+			now.Message = difference + capi.TemplateBesides + now.Message
 		}
 		// A policy names its request by the time at which the drift began.
 		if wasOnlyTemplate {

@@ -147,7 +147,7 @@ func (r *Reconciler) configsOfTemplate(ctx context.Context, template client.Obje
 		return nil
 	}
 	for i := range configs.Items {
-		if config := &configs.Items[i]; target.ClonedFrom(config) == template.GetName() {
+		if config := &configs.Items[i]; capi.ClonedFrom(config) == template.GetName() {
 			requests = append(requests, request(config.Namespace, config.Name)...)
 		}
 	}

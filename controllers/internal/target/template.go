@@ -6,25 +6,17 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/change"
 	"github.com/capkops/capkops/internal/problem"
 )
 
 // +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopsconfigtemplates,verbs=get;list;watch
-
-// ClonedFrom names the template that Cluster API last copied into a KopsConfig, if there is one.
-func ClonedFrom(config *bootstrapv1.KopsConfig) string {
-	if config.Annotations[clusterv1.TemplateClonedFromGroupKindAnnotation] != bootstrapv1.GroupVersion.WithKind("KopsConfigTemplate").GroupKind().String() {
-		return ""
-	}
-	return config.Annotations[clusterv1.TemplateClonedFromNameAnnotation]
-}
 
 // Template is a KopsConfig to compare with its template.
 type Template struct {
@@ -38,7 +30,7 @@ type Template struct {
 // TemplateDifference says that a new Machine would get another configuration than the KopsConfig asks for, or
 // nothing, and whether that is so of an edited template. A MachineSet copies its template only when it creates a Machine.
 func (r *Resolver) TemplateDifference(ctx context.Context, t Template) (difference string, edited bool, err error) {
-	name, template := ClonedFrom(t.Config), &bootstrapv1.KopsConfigTemplate{}
+	name, template := capi.ClonedFrom(t.Config), &bootstrapv1.KopsConfigTemplate{}
 	if name == "" {
 		return "", false, nil
 	}
@@ -59,7 +51,7 @@ func (r *Resolver) TemplateDifference(ctx context.Context, t Template) (differen
 	if reasons := change.CompareSpecs(t.Config.Spec, fresh.Spec); len(reasons) > 0 {
 		fix = change.ReplacementAdvice(reasons)
 	}
-	return fmt.Sprintf("the KopsConfig differs from KopsConfigTemplate %s, whose edits Cluster API gives only to new Machines: %s", name, fix), template.Generation > 1, nil
+	return fmt.Sprintf(capi.TemplateDiffers+"%s, whose edits Cluster API gives only to new Machines: %s", name, fix), capi.TemplateEdited(template), nil
 }
 
 // describesAs lets two specs differ in what no node sees, such as a default that is spelled out.

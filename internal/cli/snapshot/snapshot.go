@@ -34,6 +34,8 @@ type Snapshot struct {
 	NodesErr error
 	Workload *corev1client.CoreV1Client
 	Nodes    []corev1.Node
+	// WorkloadConfig is for a client of other kinds.
+	WorkloadConfig *rest.Config
 }
 
 // Read fails only if the management cluster cannot be read. The timeout is for each request to the workload cluster.
@@ -69,7 +71,11 @@ func Read(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster,
 }
 
 func (s *Snapshot) readNodes(ctx context.Context, reader client.Reader, timeout time.Duration) error {
-	workload, err := connect(ctx, reader, s.Cluster, timeout)
+	config, err := workloadConfig(ctx, reader, s.Cluster, timeout)
+	if err != nil {
+		return err
+	}
+	workload, err := corev1client.NewForConfig(config)
 	if err != nil {
 		return err
 	}
@@ -77,12 +83,12 @@ func (s *Snapshot) readNodes(ctx context.Context, reader client.Reader, timeout 
 	if err != nil {
 		return err
 	}
-	s.Workload, s.Nodes = workload, nodes.Items
+	s.Workload, s.WorkloadConfig, s.Nodes = workload, config, nodes.Items
 	return nil
 }
 
-// connect connects to a cluster as the manager does, and refuses what the manager refuses.
-func connect(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster, timeout time.Duration) (*corev1client.CoreV1Client, error) {
+// workloadConfig reaches a cluster as the manager does, and refuses what the manager refuses.
+func workloadConfig(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster, timeout time.Duration) (*rest.Config, error) {
 	name, source := secret.Name(cluster.Name, secret.Kubeconfig), &corev1.Secret{}
 	if err := reader.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: name}, source); err != nil {
 		return nil, err
@@ -92,7 +98,7 @@ func connect(ctx context.Context, reader client.Reader, cluster *clusterv1.Clust
 		return nil, fmt.Errorf("refusing Secret %s: %w", name, err)
 	}
 	config.QPS, config.Timeout, config.WarningHandlerWithContext = -1, timeout, rest.NoWarnings{}
-	return corev1client.NewForConfig(config)
+	return config, nil
 }
 
 func byName[T any, P interface {

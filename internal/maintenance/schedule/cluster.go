@@ -51,10 +51,12 @@ func Evaluate(snapshot *Snapshot) *Cluster {
 			c.queue = append(c.queue, m)
 		}
 	}
-	// Those that have gone longest without a turn come first, so that a node which keeps asking starves no other.
-	slices.SortStableFunc(c.queue, func(a, b *member) int { return a.lastTurn().Compare(b.lastTurn()) })
+	slices.SortStableFunc(c.queue, byTurn)
 	return c
 }
+
+// byTurn puts first those that have gone longest without a turn, so that a node which keeps asking starves no other.
+func byTurn(a, b *member) int { return a.lastTurn().Compare(b.lastTurn()) }
 
 func index(snapshot *Snapshot) *Cluster {
 	c := &Cluster{snapshot: snapshot, table: snapshot.Table, byName: make(map[string]*member, len(snapshot.Nodes)), groups: map[string]*Group{}}

@@ -23,9 +23,7 @@ func (c *Cluster) requestsOf(m *member) []record.Request {
 	requests := slices.Clone(m.Requests)
 	if m.Object != nil {
 		requests = append(requests, run.Requested(m.Object.Annotations, bootstrapv1.SourceMachine)...)
-		slices.SortStableFunc(requests, func(a, b record.Request) int {
-			return cmp.Compare(slices.Index(record.Kinds, a.Kind), slices.Index(record.Kinds, b.Kind))
-		})
+		slices.SortStableFunc(requests, byKind)
 	}
 	if m.InPlaceUpdate != nil {
 		requests = append(requests, *m.InPlaceUpdate)
@@ -35,6 +33,10 @@ func (c *Cluster) requestsOf(m *member) []record.Request {
 	}
 	// An automatic upgrade may wait for the node's whole life, and must not hide its packages.
 	return append(m.withPackages(requests), c.automaticRequests(m)...)
+}
+
+func byKind(a, b record.Request) int {
+	return cmp.Compare(slices.Index(record.Kinds, a.Kind), slices.Index(record.Kinds, b.Kind))
 }
 
 // automaticRequests returns the upgrades that all of the node's policies want. Their IDs name the

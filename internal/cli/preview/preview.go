@@ -1,0 +1,265 @@
+// Package preview says what an upgrade or a reboot would do, by the manager's own rules. It only reads.
+package preview
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/cli/snapshot"
+	"github.com/capkops/capkops/internal/drain"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
+	"github.com/capkops/capkops/internal/preflight"
+)
+
+// Question is a request that has not been made.
+type Question struct {
+	// Object is a Machine or a MachineDeployment.
+	Object client.Object
+	Kind   bootstrapv1.MaintenanceKind
+	ID     string
+	// NewID says that ID was made up, so that the real request would have another.
+	NewID bool
+	// Version, if set, is the one that the MachineDeployment would be given.
+	Version string
+	// Timeout is for each request to the workload cluster.
+	Timeout time.Duration
+}
+
+func (q Question) request() record.Request {
+	if q.deployment() != nil {
+		return record.Request{Kind: q.Kind, Source: bootstrapv1.SourceMachineDeployment, ID: q.ID}
+	}
+	return record.Request{Kind: q.Kind, Source: bootstrapv1.SourceMachine, ID: q.ID}
+}
+
+func (q Question) deployment() *clusterv1.MachineDeployment {
+	deployment, _ := q.Object.(*clusterv1.MachineDeployment)
+	return deployment
+}
+
+func (q Question) cluster() client.ObjectKey {
+	if deployment := q.deployment(); deployment != nil {
+		return client.ObjectKey{Namespace: deployment.Namespace, Name: deployment.Spec.ClusterName}
+	}
+	return client.ObjectKey{Namespace: q.Object.GetNamespace(), Name: q.Object.(*clusterv1.Machine).Spec.ClusterName}
+}
+
+func (q Question) upgrades() bool { return run.KindOf(q.Kind).NeedsTarget }
+
+// Preview is the answer to a Question.
+type Preview struct {
+	question Question
+	// machines are in the order of their turns.
+	machines []*machine
+	forecast schedule.Forecast
+	// planErr is why there is no forecast, and nodesErr why it was made without the Nodes.
+	planErr, nodesErr error
+	blocks            []drain.Block
+	blocksErr         error
+}
+
+// maker holds what is read on the way to a Preview.
+type maker struct {
+	Preview
+	management client.Reader
+	cluster    *snapshot.Snapshot
+	policies   []bootstrapv1.KopsMaintenancePolicy
+	secrets    *secretReader
+	judge      *preflight.Judge
+	workload   *workload
+	templates  map[string]*bootstrapv1.KopsConfigTemplate
+	now        time.Time
+}
+
+// Make answers a Question. What the user may not read is left unknown, and is no error.
+func Make(ctx context.Context, management client.Reader, q Question) (*Preview, error) {
+	p := &maker{Preview: Preview{question: q}, management: management, now: time.Now(), templates: map[string]*bootstrapv1.KopsConfigTemplate{}}
+	if err := p.read(ctx); err != nil {
+		return nil, err
+	}
+	p.secrets = newSecretReader(management, q.cluster(), p.machines)
+	// What the checks ask of their second reader needs a Secret's data too.
+	p.judge = preflight.NewJudge(p.secrets, newSecretReader(management, q.cluster(), nil))
+	for _, m := range p.machines {
+		if err := p.findTarget(ctx, m); err != nil {
+			return nil, err
+		}
+	}
+	if p.planErr != nil {
+		for _, m := range p.machines {
+			m.turn.Verdict = p.withoutNode(m, p.planErr)
+		}
+		return &p.Preview, nil
+	}
+	p.nodesErr, p.workload = p.cluster.NodesErr, newWorkload(ctx, p.cluster.WorkloadConfig)
+	p.plan(ctx)
+	p.findBlocks(ctx)
+	return &p.Preview, ctx.Err()
+}
+
+func (p *maker) read(ctx context.Context) error {
+	one, isMachine := p.question.Object.(*clusterv1.Machine)
+	if p.planErr = p.readCluster(ctx); p.planErr != nil && (!isDenied(p.planErr) || (p.cluster == nil && !isMachine)) {
+		return p.planErr
+	}
+	scope := snapshot.Scope{Deployment: p.question.Object.GetName()}
+	if isMachine {
+		scope = snapshot.Scope{Machine: one.Name}
+	}
+	if p.cluster != nil {
+		for _, w := range p.cluster.Workers {
+			if scope.Has(w.Machine) && (isMachine || w.DeletionTimestamp.IsZero()) {
+				p.machines = append(p.machines, &machine{Worker: w})
+			}
+		}
+		return nil
+	}
+	// Whoever may get one Machine and its KopsConfig may see what differs.
+	m := &machine{Worker: snapshot.Worker{Machine: one}}
+	if p.machines = []*machine{m}; capi.KopsConfigName(one) == "" {
+		return nil
+	}
+	m.Config = &bootstrapv1.KopsConfig{}
+	return p.management.Get(ctx, client.ObjectKey{Namespace: one.Namespace, Name: capi.KopsConfigName(one)}, m.Config)
+}
+
+func (p *maker) readCluster(ctx context.Context) (err error) {
+	key, cluster, policies := p.question.cluster(), &clusterv1.Cluster{}, &bootstrapv1.KopsMaintenancePolicyList{}
+	if err := p.management.Get(ctx, key, cluster); err != nil {
+		return err
+	}
+	if p.cluster, err = snapshot.Read(ctx, p.management, cluster, p.question.Timeout); err != nil {
+		return err
+	}
+	if p.cluster.ControlPlane == nil {
+		return fmt.Errorf("the KopsManagedControlPlane of Cluster %s does not exist: create it", key.Name)
+	}
+	err = p.management.List(ctx, policies, client.InNamespace(key.Namespace))
+	p.policies = slices.DeleteFunc(policies.Items, func(policy bootstrapv1.KopsMaintenancePolicy) bool { return policy.Spec.ClusterName != key.Name })
+	return err
+}
+
+func isDenied(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err)
+}
+
+func (p *maker) plan(ctx context.Context) {
+	byName := make(map[string]*machine, len(p.machines))
+	for _, m := range p.machines {
+		byName[m.Name] = m
+	}
+	cluster, damage := p.scheduleSnapshot()
+	p.forecast = schedule.Preview(cluster, p.question.Object.GetName(), p.question.request(), func(c schedule.Candidate) schedule.Verdict {
+		return p.check(ctx, byName[c.Name], c)
+	})
+	if damage != nil {
+		p.forecast.Holds = append(p.forecast.Holds, record.Wait{Message: damage.Error()})
+	}
+	p.machines = p.machines[:0]
+	for _, turn := range p.forecast.Turns {
+		m := byName[turn.Name]
+		m.turn, p.machines = turn, append(p.machines, m)
+	}
+}
+
+// scheduleSnapshot leaves out the packages, whose changes wait behind a request that someone has made.
+func (p *maker) scheduleSnapshot() (*schedule.Snapshot, error) {
+	c := p.cluster
+	s := &schedule.Snapshot{Now: p.now, Paused: annotations.IsPaused(c.Cluster, c.ControlPlane), Policies: p.policies}
+	deployments := map[string]*clusterv1.MachineDeployment{}
+	for i := range c.Deployments {
+		deployments[c.Deployments[i].Name] = &c.Deployments[i]
+	}
+	if deployment := p.question.deployment(); deployment != nil {
+		deployments[deployment.Name] = deployment
+	}
+	nodes := map[string]*corev1.Node{}
+	for i := range c.Nodes {
+		nodes[c.Nodes[i].Name] = &c.Nodes[i]
+	}
+	for _, w := range c.Workers {
+		stored, damage := record.Read(w.Machine)
+		n := capi.ScheduleNode(w.Machine, stored, damage, nodes)
+		if w.Config != nil {
+			n.DriftedSince = capi.DriftedSince(w.Config)
+		}
+		if p.nodesErr != nil && n.NodeName != "" {
+			n.Object = placeholder(w.Machine)
+		}
+		s.Nodes = append(s.Nodes, n)
+	}
+	var tableErr, groupsErr error
+	s.Table, tableErr = schedule.ReadTable(c.ControlPlane.Annotations)
+	s.Groups, groupsErr = capi.ScheduleGroups(c.ControlPlane, deployments)
+	return s, cmp.Or(tableErr, groupsErr)
+}
+
+// placeholder keeps a Node that cannot be read from seeming deleted. Nothing is shown that depends on it.
+func placeholder(machine *clusterv1.Machine) *corev1.Node {
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{CreationTimestamp: machine.CreationTimestamp, Annotations: map[string]string{run.AgentAnnotation: "unknown"}},
+		Status:     corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{OperatingSystem: "linux", KubeletVersion: machine.Spec.Version}},
+	}
+}
+
+func (p *maker) findBlocks(ctx context.Context) {
+	var drained []*clusterv1.Machine
+	for _, m := range p.machines {
+		if m.evicts() {
+			drained = append(drained, m.Machine)
+		}
+	}
+	if len(drained) == 0 {
+		return
+	}
+	if p.blocksErr = p.workload.err; p.blocksErr == nil {
+		p.blocks, p.blocksErr = drain.Blocks(ctx, p.management, p.workload.reader, p.workload.pods, p.cluster.Cluster, drained)
+	}
+}
+
+// Answer sums a Preview up for an exit status.
+type Answer int
+
+// If one Machine says Yes, so does the Preview.
+const (
+	No Answer = iota
+	Unknown
+	Yes
+)
+
+func (p *Preview) any(of func(*machine) Answer) (answer Answer) {
+	for _, m := range p.machines {
+		answer = max(answer, of(m))
+	}
+	return answer
+}
+
+// Differs says whether a Machine is not up to date.
+func (p *Preview) Differs() Answer { return p.any(func(m *machine) Answer { return m.differs }) }
+
+// Acts says whether the request would run on a node, or be refused, or has failed already.
+func (p *Preview) Acts() Answer {
+	return p.any(func(m *machine) Answer {
+		switch past := m.turn.Past.State; {
+		case past == record.State(bootstrapv1.OutcomeSucceeded), m.turn.Verdict.Done != "":
+			return No
+		case past == "" && m.differs != Yes && (m.unknown != "" || !m.turn.Verdict.Wait.IsZero()):
+			return Unknown
+		}
+		return Yes
+	})
+}
