@@ -25,8 +25,12 @@ func TestWhatIsClaimed(t *testing.T) {
 		edit    func(*rollout)
 		claimed bool
 	}{
-		"the next minor":       {func(c *rollout) { c.toVersion = "v1.33.0" }, true},
-		"files":                {func(c *rollout) { c.to.Files = []bootstrapv1.File{{Path: "/a"}} }, true},
+		"the next minor": {func(c *rollout) { c.toVersion = "v1.33.0" }, true},
+		"files":          {func(c *rollout) { c.to.Files = []bootstrapv1.File{{Path: "/a"}} }, true},
+		"a file's onChange": {func(c *rollout) {
+			c.from.Files = []bootstrapv1.File{{Path: "/a"}}
+			c.to.Files = []bootstrapv1.File{{Path: "/a", OnChange: bootstrapv1.FileOnChange{Action: bootstrapv1.FileActionNone}}}
+		}, true},
 		"kubelet settings":     {func(c *rollout) { c.to.Kubelet = &bootstrapv1.KubeletSettings{} }, true},
 		"no version at all":    {func(c *rollout) { c.fromVersion, c.toVersion = "", "" }, true},
 		"a skipped minor":      {func(c *rollout) { c.toVersion = "v1.34.0" }, false},
