@@ -130,7 +130,8 @@ func TestTheNodeDecides(t *testing.T) {
 		{"broken", "Full: .*broken", func(f *fixture) { f.Machine.Annotations[bootstrapv1.MaintenanceAnnotation] = `{"broken":"why"}` }},
 		{"a damaged record", "Full: .*damaged", func(f *fixture) { f.Machine.Annotations[bootstrapv1.MaintenanceAnnotation] = "{" }},
 		{"unsettled", "Full: .*Unsettled", func(f *fixture) {
-			f.remember(result{Outcome: "Unsettled", Action: "Live"}, result{Outcome: "Failed"}, result{Outcome: "Succeeded", Request: record.Request{Kind: bootstrapv1.MaintenancePackages}})
+			packages := record.Request{Kind: bootstrapv1.MaintenancePackages, Source: bootstrapv1.SourcePackage}
+			f.remember(result{Outcome: "Unsettled", Action: "Live"}, result{Outcome: "Failed"}, result{Outcome: "Succeeded", Request: packages}, result{Outcome: "Succeeded", Action: "None"})
 		}},
 		{"nodeup rolled back", "Full: .*RolledBack", func(f *fixture) { f.remember(result{Outcome: "RolledBack"}) }},
 		{"failures that left nothing", "None", func(f *fixture) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"encoding/json"
+	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -45,10 +46,25 @@ type fixture struct {
 	podReads int
 }
 
+// original is laid once, since that is slow.
+var original *teststore.Store
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "store")
+	if err == nil {
+		original, err = teststore.Cloud(dir, "minimal-1.34")
+	}
+	if err != nil {
+		panic(err)
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	m.Run()
+}
+
 func newFixture(t *testing.T) *fixture {
-	store, err := teststore.Cloud(t.TempDir(), "minimal-1.34")
+	store := &teststore.Store{Dir: t.TempDir(), ClusterName: original.ClusterName}
 	f := &fixture{WithT: NewWithT(t), t: t, store: store, secrets: map[string]*corev1.Secret{}}
-	f.Expect(err).NotTo(HaveOccurred())
+	f.Expect(os.CopyFS(store.Path(""), os.DirFS(original.Path("")))).To(Succeed())
 	f.agent.TrustedKeys = []ed25519.PublicKey{make([]byte, ed25519.PublicKeySize)}
 	f.useAgent("a")
 	f.spec.Files = []bootstrapv1.File{{Path: "/etc/message of the day", Content: "old"}}
@@ -166,7 +182,7 @@ func (f *fixture) editHost(edit func(*node.HostStatus)) {
 
 func (f *fixture) remember(results ...record.Result) {
 	for i := range results {
-		results[i].Request = record.Request{Kind: cmp.Or(results[i].Request.Kind, bootstrapv1.MaintenanceUpgrade), Source: bootstrapv1.SourceMachine, ID: strconv.Itoa(i)}
+		results[i].Request = record.Request{Kind: cmp.Or(results[i].Request.Kind, bootstrapv1.MaintenanceUpgrade), Source: cmp.Or(results[i].Request.Source, bootstrapv1.SourceMachine), ID: strconv.Itoa(i)}
 	}
 	f.Machine.Annotations[bootstrapv1.MaintenanceAnnotation] = f.encode(record.Record{Results: results})
 }

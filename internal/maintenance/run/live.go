@@ -15,9 +15,9 @@ var liveUpgrade = Kind{
 	Name: bootstrapv1.MaintenanceUpgrade, drains: func(*record.Run) bool { return false }, installs: true, verify: verifyLive, succeeded: changedLive,
 }
 
-var liveMessages = map[bootstrapv1.MaintenancePhase]string{
-	bootstrapv1.PhaseRenewing: "giving the Node its labels and taints",
-	bootstrapv1.PhaseSettling: "checking the node's own pods",
+var liveWaits = map[bootstrapv1.MaintenancePhase]record.Wait{
+	bootstrapv1.PhaseRenewing: {Reason: bootstrapv1.WaitForNodeStatusReason, Message: "giving the Node its labels and taints"},
+	bootstrapv1.PhaseSettling: {Reason: bootstrapv1.WaitForWorkloadsReason, Message: "checking the node's own pods"},
 }
 
 func kindOfRun(run *record.Run) *Kind {

@@ -1,7 +1,6 @@
 package run
 
 import (
-	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,11 +43,10 @@ var phaseWaits = map[bootstrapv1.MaintenancePhase]record.Wait{
 }
 
 func phaseWait(run *record.Run, phase bootstrapv1.MaintenancePhase) record.Wait {
-	wait := phaseWaits[phase]
-	if isLive(run) {
-		wait.Message = cmp.Or(liveMessages[phase], wait.Message)
+	if wait, differs := liveWaits[phase]; differs && isLive(run) {
+		return wait
 	}
-	return wait
+	return phaseWaits[phase]
 }
 
 // Start is a run that has been given a slot.
@@ -174,7 +172,7 @@ func (s *step) enter(phase bootstrapv1.MaintenancePhase) {
 }
 
 func (s *step) enterWith(phase bootstrapv1.MaintenancePhase, message string) {
-	s.run.Phase, s.run.Since, s.run.Reason, s.run.Message = phase, record.Timestamp(s.Now), phaseWaits[phase].Reason, record.Truncate(message)
+	s.run.Phase, s.run.Since, s.run.Reason, s.run.Message = phase, record.Timestamp(s.Now), phaseWait(s.run, phase).Reason, record.Truncate(message)
 }
 
 // wait leaves an error as the message, so that the two do not take turns.
