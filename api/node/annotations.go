@@ -14,6 +14,9 @@ const (
 	RebootAnnotation = Prefix + "reboot"
 	// ApproveAnnotation on a MachineDeployment holds the ID of the request that may go past its canary.
 	ApproveAnnotation = Prefix + "approve"
+	// PausedAnnotation on a Machine, a MachineDeployment or a KopsManagedControlPlane starts no run on its nodes, whatever its value.
+	// Unlike Cluster API's own pause, it stops neither scale-up nor remediation.
+	PausedAnnotation = Prefix + "paused"
 	// VersionAnnotation on a MachineDeployment whose template has no version gives its Machines one.
 	VersionAnnotation = Prefix + "version"
 )

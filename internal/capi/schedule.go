@@ -36,6 +36,7 @@ func ScheduleGroups(controlPlane metav1.Object, deployments map[string]*clusterv
 			Name: name, Paused: ptr.Deref(deployment.Spec.Paused, false) || annotations.HasPaused(deployment),
 			Requests: run.Requested(deployment.Annotations, bootstrapv1.SourceMachineDeployment), Approval: approval(deployment.Annotations),
 		}
+		g.OnHold = OnHold(deployment)
 		if record.ValidateRollouts(backup[name]) == nil {
 			g.Backup = backup[name]
 		}
@@ -60,6 +61,7 @@ func ScheduleNode(machine *clusterv1.Machine, stored record.Record, damage error
 		Configuration: machine.Annotations[node.ConfigurationAnnotation], Approval: approval(machine.Annotations),
 		Record: stored, Damage: damage, NodeName: NodeName(machine, &stored),
 	}
+	n.OnHold = OnHold(machine)
 	if _, pooled := machine.Labels[clusterv1.MachinePoolNameLabel]; pooled {
 		n.Unsupported = "the node belongs to a MachinePool, whose instances change only by replacement"
 	} else if KopsConfigName(machine) == "" {
@@ -72,6 +74,12 @@ func ScheduleNode(machine *clusterv1.Machine, stored record.Record, damage error
 		n.Object = object
 	}
 	return n
+}
+
+// OnHold reports whether maintenance is paused on a Machine, a MachineDeployment or a control plane by capkops's own annotation.
+func OnHold(object metav1.Object) bool {
+	_, paused := object.GetAnnotations()[node.PausedAnnotation]
+	return paused
 }
 
 // NodeName is that of the Machine's Node. A run remembers it, because a move drops nodeRef.

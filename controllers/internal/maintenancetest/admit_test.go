@@ -68,6 +68,7 @@ func TestANewNodeWithoutTheTaintGetsQuietPackagesAtOnce(t *testing.T) {
 	f.worker()
 	f.worker().markNew()
 	f.shut()
+	f.patch(f.controlPlane, `{"metadata":{"annotations":{%q:"true"}}}`, node.PausedAnnotation)
 	f.want("a")
 	f.activate("1.0.0", bootstrapv1.DisruptionNone)
 	f.settle()

@@ -32,7 +32,7 @@ type Snapshot struct {
 // Snapshot converts the objects that have been read.
 func (s *Scope) Snapshot(ctx context.Context) (*Snapshot, error) {
 	snapshot := &Snapshot{Snapshot: schedule.Snapshot{
-		Now: s.client.Clock.Now(), Paused: s.Paused(), Policies: s.Policies, Nodes: make([]schedule.Node, 0, len(s.Machines)),
+		Now: s.client.Clock.Now(), Paused: s.Paused(), OnHold: capi.OnHold(s.ControlPlane), Policies: s.Policies, Nodes: make([]schedule.Node, 0, len(s.Machines)),
 	}}
 	snapshot.Table, snapshot.Damage = s.memory.tableOf(s.ControlPlane.Annotations)
 	var newerFormat error

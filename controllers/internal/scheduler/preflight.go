@@ -12,6 +12,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
@@ -128,7 +129,7 @@ func setByMachineSet(machine *clusterv1.Machine, annotation string) bool {
 func machineDiffers(a, b *clusterv1.Machine) bool {
 	return a.UID != b.UID || a.Status.NodeRef != b.Status.NodeRef || a.DeletionTimestamp.IsZero() != b.DeletionTimestamp.IsZero() ||
 		!maps.Equal(a.Labels, b.Labels) || nodestate.RequestsDiffer(a, b) ||
-		nodestate.AnnotationsDiffer(a, b, bootstrapv1.MaintenanceAnnotation, bootstrapv1.InPlaceUpdateAnnotation, clusterv1.UpdateInProgressAnnotation, clusterv1.PausedAnnotation)
+		nodestate.AnnotationsDiffer(a, b, bootstrapv1.MaintenanceAnnotation, bootstrapv1.InPlaceUpdateAnnotation, clusterv1.UpdateInProgressAnnotation, clusterv1.PausedAnnotation, node.PausedAnnotation)
 }
 
 func nodeDiffers(a, b *corev1.Node) bool {

@@ -103,7 +103,7 @@ func (r *Reconciler) onChange(judge judge) handler.EventHandler {
 // controlPlaneChanged leaves out the scheduler's own writes to the slot table.
 func controlPlaneChanged(old, controlPlane client.Object) (client.ObjectKey, bool) {
 	key, _ := capi.ClusterKey(controlPlane)
-	if nodestate.SpecDiffers(old, controlPlane) || nodestate.AnnotationsDiffer(old, controlPlane, clusterv1.PausedAnnotation) {
+	if nodestate.SpecDiffers(old, controlPlane) || nodestate.AnnotationsDiffer(old, controlPlane, clusterv1.PausedAnnotation, node.PausedAnnotation) {
 		return key, true
 	}
 	if !nodestate.AnnotationsDiffer(old, controlPlane, schedule.TableAnnotation) {
@@ -116,7 +116,7 @@ func controlPlaneChanged(old, controlPlane client.Object) (client.ObjectKey, boo
 
 func deploymentChanged(old, d client.Object) (client.ObjectKey, urgency) {
 	switch {
-	case nodestate.RequestsDiffer(old, d) || nodestate.AnnotationsDiffer(old, d, node.ApproveAnnotation):
+	case nodestate.RequestsDiffer(old, d) || nodestate.AnnotationsDiffer(old, d, node.ApproveAnnotation, node.PausedAnnotation):
 		return nodestate.ClusterOf(d), promptly
 	case nodestate.AnnotationsDiffer(old, d, bootstrapv1.RolloutsAnnotation, bootstrapv1.RolloutVersionAnnotation):
 		return nodestate.ClusterOf(d), lazily

@@ -32,6 +32,7 @@ type member struct {
 	packages *packages.Plan
 	// down says why the node takes no new pods, or nothing.
 	down string
+	hold record.Wait
 	// requested is all that is asked of the node, done or not, and pending what is next.
 	requested []record.Request
 	pending   *record.Request
@@ -73,7 +74,7 @@ func index(snapshot *Snapshot) *Cluster {
 	for i := range snapshot.Nodes {
 		m := &members[i]
 		m.Node = &snapshot.Nodes[i]
-		m.down = m.whyDown()
+		m.down, m.hold = m.whyDown(), c.holdOn(m)
 		for _, p := range c.policies {
 			if p.selects(m) {
 				m.policies = append(m.policies, p)

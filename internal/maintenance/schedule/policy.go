@@ -85,8 +85,11 @@ func (m *member) closed() (wait record.Wait) {
 	return wait
 }
 
-// held says which policy lets nothing start.
+// held says which pause or policy lets nothing start. None keeps a new node from its first packages.
 func (m *member) held() (wait record.Wait) {
+	if !m.firstPackages() {
+		wait = m.hold
+	}
 	for _, p := range m.limitedBy() {
 		wait = cmp.Or(wait, p.held)
 	}

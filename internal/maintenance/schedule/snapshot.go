@@ -22,6 +22,8 @@ type Snapshot struct {
 	Now    time.Time
 	Paused bool
 	Table  Table
+	// OnHold is capkops's own pause, here as on a Node and a Group. It only keeps runs from starting, as a policy's does.
+	OnHold bool
 	// SlotLimit, unless it is zero, bounds the slots in use for now, so that a large rollout ramps up.
 	SlotLimit int
 	Nodes     []Node
@@ -43,6 +45,7 @@ type Node struct {
 	Group, FailureDomain string
 	Created              time.Time
 	Deleting, Paused     bool
+	OnHold               bool
 	// Unsupported is why such a node can have no run, or nothing.
 	Unsupported string
 
@@ -77,6 +80,7 @@ type Node struct {
 type Group struct {
 	Name     string
 	Paused   bool
+	OnHold   bool
 	Requests []record.Request
 	// Approval is its approve annotation.
 	Approval *string

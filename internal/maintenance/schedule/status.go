@@ -70,7 +70,7 @@ func (s Summary) Provisional() bool {
 
 // Summary says where the whole cluster stands.
 func (d *Decision) Summary() Summary {
-	return d.summarize(d.cluster.members, d.cluster.snapshot.Paused)
+	return d.summarize(d.cluster.members, d.cluster.snapshot.Paused || d.cluster.snapshot.OnHold)
 }
 
 func (d *Decision) summarize(members []*member, paused bool) Summary {
@@ -137,7 +137,7 @@ func (d *Decision) PolicyStatus(name string) (bootstrapv1.KopsMaintenancePolicyS
 	if p.invalid != nil {
 		valid.Status, valid.Reason, valid.Message = metav1.ConditionFalse, bootstrapv1.PolicyInvalidReason, record.Truncate(p.invalid.Error())
 	}
-	summary, all := d.summarize(members, c.snapshot.Paused || p.Spec.Paused), d.usage.of(tallyKey{policy: p})
+	summary, all := d.summarize(members, c.snapshot.Paused || c.snapshot.OnHold || p.Spec.Paused), d.usage.of(tallyKey{policy: p})
 	status := bootstrapv1.KopsMaintenancePolicyStatus{
 		Conditions: []metav1.Condition{valid, summary.Condition}, ObservedGeneration: p.Generation, WaitingReason: summary.WaitReason,
 		Machines: int32(len(members)), Unavailable: int32(all.unavailable), MaxUnavailable: int32(all.limit(p.Spec.MaxUnavailable)),
