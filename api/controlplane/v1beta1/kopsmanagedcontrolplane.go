@@ -159,6 +159,10 @@ type KopsManagedControlPlaneStatus struct {
 	// +optional
 	KopsVersion string `json:"kopsVersion,omitempty"`
 
+	// managerVersion is the version of capkops's manager.
+	// +optional
+	ManagerVersion string `json:"managerVersion,omitempty"`
+
 	// cloudProvider is kOps's name for the cluster's cloud, such as aws.
 	// +optional
 	CloudProvider string `json:"cloudProvider,omitempty"`

@@ -344,6 +344,9 @@ spec:
                 description: kopsVersion is the version of kOps that last applied
                   the cluster.
                 type: string
+              managerVersion:
+                description: managerVersion is the version of capkops's manager.
+                type: string
               newerPackageBundleName:
                 description: newerPackageBundleName is the newest bundle of the active
                   one's series, if that is another.

@@ -33,6 +33,7 @@ import (
 	"github.com/capkops/capkops/controllers/internal/workload"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
+	"github.com/capkops/capkops/internal/version"
 )
 
 // +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kopsmanagedcontrolplanes,verbs=get;list;watch;patch
@@ -199,6 +200,7 @@ func (r *Reconciler) ownerCluster(ctx context.Context, controlPlane *controlplan
 
 func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
 	s.controlPlane.Status.ExternalManagedControlPlane = new(true)
+	s.controlPlane.Status.ManagerVersion = version.Version
 	if s.cluster == nil {
 		reportNoCluster(s.controlPlane)
 		return nil

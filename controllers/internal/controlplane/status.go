@@ -95,6 +95,14 @@ func (r *Reconciler) reportAPIServer(s *scope) {
 		if s.view != nil && probe.Value.Certificate != nil {
 			status.ServingKeypairID = keypairsOf(s.view.Cluster.CA)[protocol.IssuingCA(probe.Value.Certificate, s.view.Cluster.CACertificates)]
 		}
-		markTrue(s, controlplanev1.AvailableCondition, controlplanev1.AvailableReason, "")
+		markTrue(s, controlplanev1.AvailableCondition, controlplanev1.AvailableReason, haltNotice(s.controlPlane))
 	}
+}
+
+// haltNotice is the message of a true Available, which is the only condition of a control plane that clusterctl describe shows unasked.
+func haltNotice(controlPlane *controlplanev1.KopsManagedControlPlane) string {
+	if c := conditions.Get(controlPlane, controlplanev1.MaintainingCondition); c != nil && c.Reason == controlplanev1.MaintenanceHaltedReason {
+		return "Maintenance has halted: " + c.Message
+	}
+	return ""
 }
