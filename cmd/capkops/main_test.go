@@ -62,7 +62,9 @@ func TestStreamsAndStatus(t *testing.T) {
 		g.Expect(status).To(Equal(1))
 	}
 
-	stdout, _, status = capkops("--version")
-	g.Expect(stdout).To(Equal("capkops version dev\n"))
-	g.Expect(status).To(BeZero())
+	for _, asked := range []string{"--version", "version"} {
+		stdout, stderr, status = capkops(asked)
+		g.Expect(stdout + stderr).To(Equal("capkops version dev\n"))
+		g.Expect(status).To(BeZero())
+	}
 }

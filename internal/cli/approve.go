@@ -102,16 +102,13 @@ func (s *session) unapproved(ctx context.Context, t subject) ([]gatedChange, err
 	if err != nil {
 		return nil, err
 	}
-	group := &schedule.Snapshot{}
-	if group.Policies, err = s.policiesIn(ctx, t.cluster); err != nil {
+	policies, err := s.policiesSelecting(ctx, t.cluster, machines)
+	if err != nil {
 		return nil, err
-	}
-	for _, m := range machines {
-		group.Nodes = append(group.Nodes, schedule.Node{Name: m.Name, Labels: m.Labels})
 	}
 	changes := automaticChanges(table, t)
 	if t.kind == kindDeployment {
-		if !schedule.NeedsApproval(group) {
+		if !slices.ContainsFunc(policies, func(p bootstrapv1.KopsMaintenancePolicy) bool { return p.Spec.Canary.RequireApproval }) {
 			return nil, fmt.Errorf("%s: there is nothing to approve, because no KopsMaintenancePolicy of its Machines sets canary.requireApproval", t)
 		}
 		rollouts, err := record.ReadRollouts(t.object)
@@ -137,6 +134,8 @@ func rolloutChanges(table schedule.Table, t subject, rollouts bootstrapv1.Mainte
 			c.obstacle = table.Halts[halt].Message
 		case rollout.ID == request.ID && rollout.State == bootstrapv1.RolloutHalted:
 			c.obstacle = rollout.Message
+		case canary.Changed != "":
+			c.obstacle = "its target has changed since it began: undo that change, or ask with a new ID"
 		case rollout.ID == request.ID && rollout.State == bootstrapv1.RolloutCompleted, canary.State == schedule.CanaryPassed:
 			continue
 		}

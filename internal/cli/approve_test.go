@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -37,6 +38,24 @@ var (
 	automaticUpgrade = record.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourcePolicy, ID: "automatic-1"}
 	withApproval     = bootstrapv1.KopsMaintenancePolicySpec{Canary: bootstrapv1.MaintenanceCanary{Nodes: 1, Soak: &metav1.Duration{}, RequireApproval: true}}
 )
+
+func TestARolloutWaitsForApprove(t *testing.T) {
+	f := live(t, "approve")
+	a, b := f.joined("approve-a"), f.joined("approve-b")
+	f.deployment("approve", a, b)
+	policy := f.maintenancePolicy("approve", withApproval)
+	f.Eventually(func() (int32, error) { err := f.get(policy); return policy.Status.Machines, err }).Should(BeEquivalentTo(2))
+
+	p := f.start("upgrade", "md/approve", "--id", "march", "--wait")
+	f.serve(node.StateSucceeded, a, b)
+	f.Eventually(p.out).Should(gbytes.Say(`1/2 Running \(WaitingForApproval\): .*run capkops approve md/approve`))
+	f.Expect(f.run("status", "md/approve")).To(exits(0, "is AwaitingApproval: run capkops approve md/approve$"))
+	f.Expect(p.done).NotTo(Receive())
+	f.Expect(f.run("approve", "md/approve")).To(exits(0, `upgrade "march" approved$`))
+	f.serve(node.StateSucceeded, a, b)
+	f.Expect(<-p.done).To(exits(0, "2/2 Completed"))
+	f.Expect(f.run("approve", "md/approve")).To(exits(1, "nothing to approve"))
+}
 
 func TestApproveChoosesOneID(t *testing.T) {
 	t.Parallel()
@@ -84,7 +103,10 @@ func TestApproveRefusesARolloutThatHasStopped(t *testing.T) {
 	f.setTable(schedule.Table{Halts: []schedule.Halt{{Owner: "workers", Request: marchUpgrade, Machine: "a", Message: "halted at Machine a"}}})
 	f.Expect(f.run("approve", "md/workers")).To(exits(1, `upgrade "march" cannot be approved: halted at Machine a`))
 
-	f.setCanaries(canaryOf("workers", marchUpgrade, schedule.CanaryAwaitingApproval))
+	changed := canaryOf("workers", marchUpgrade, schedule.CanaryAwaitingApproval)
+	changed.Changed = "b"
+	f.setCanaries(changed)
+	f.Expect(f.run("approve", "md/workers")).To(exits(1, "cannot be approved: its target has changed"))
 	f.annotate(deployment, bootstrapv1.RolloutsAnnotation, encode(bootstrapv1.MaintenanceRollouts{bootstrapv1.MaintenanceUpgrade: {
 		ID: "march", State: bootstrapv1.RolloutHalted, Started: metav1.Now(), Reason: bootstrapv1.WaitTargetChangedReason, Message: "the store has changed",
 	}}))

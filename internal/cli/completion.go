@@ -10,6 +10,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/cli/term"
 )
 
@@ -56,7 +57,10 @@ func (k kinds) complete(ctx context.Context, s *session, args []string, word str
 func (s *session) names(ctx context.Context, k kind, prefix string) (names []string) {
 	machines, deployments := &clusterv1.MachineList{}, &clusterv1.MachineDeploymentList{}
 	var clusters []clusterv1.Cluster
+	policies := &bootstrapv1.KopsMaintenancePolicyList{}
 	switch k {
+	case kindPolicy:
+		_ = s.List(ctx, policies, client.InNamespace(s.namespace))
 	case kindCluster:
 		clusters, _ = s.clusters(ctx, "")
 	case kindDeployment:
@@ -66,6 +70,9 @@ func (s *session) names(ctx context.Context, k kind, prefix string) (names []str
 	}
 	for _, cluster := range clusters {
 		names = append(names, prefix+cluster.Name)
+	}
+	for _, policy := range policies.Items {
+		names = append(names, prefix+policy.Name)
 	}
 	for _, deployment := range deployments.Items {
 		names = append(names, prefix+deployment.Name)

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"io"
 
 	"github.com/spf13/cobra"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -12,9 +13,9 @@ import (
 )
 
 func doctorCommand() *cobra.Command {
-	takes := kinds{kindCluster, kindMachine, kindNode}
-	return connected(&cobra.Command{
-		Use:   "doctor [CLUSTER | machine/NAME | node/NAME]",
+	var output string
+	command := &cobra.Command{
+		Use:   "doctor [CLUSTER | machinedeployment/NAME | machine/NAME | node/NAME]",
 		Short: "Check each step from the state store to joined nodes, and name the first failure and its fix",
 		Long: `Check each step from the state store to joined nodes, and name the first failure and its fix. Nothing is changed.
 
@@ -23,52 +24,56 @@ The exit status is 0 if all checks passed, 2 if one failed, and 3 if one is stil
   capkops doctor -n team-a
 
   # Why has this Machine no Node?
-  capkops doctor machine/workers-7x2kq-b4m9s`,
+  capkops doctor machine/workers-7x2kq-b4m9s
+
+  capkops doctor md/workers -o json`,
 		Args: cobra.MaximumNArgs(2),
-	}, takes.complete, func(ctx context.Context, s *session, args []string) error {
-		cluster, machine, err := s.doctorTarget(ctx, takes, args)
-		if err != nil {
+	}
+	bindOutputFlag(command, &output)
+	takes := kinds{kindCluster, kindDeployment, kindMachine, kindNode}
+	return connected(command, takes.complete, func(ctx context.Context, s *session, args []string) error {
+		if err := checkOutputFlag(output); err != nil {
 			return err
 		}
-		clusters, err := s.clusters(ctx, cluster)
+		clusters, scope, err := s.scoped(ctx, takes, args)
 		if err != nil {
 			return err
 		}
 		if len(clusters) == 0 {
 			return errors.New(s.noClusters())
 		}
-		return s.diagnose(ctx, clusters, machine)
+		return s.diagnose(ctx, clusters, scope, output)
 	})
 }
 
-func (s *session) doctorTarget(ctx context.Context, takes kinds, args []string) (cluster, machine string, err error) {
-	if len(args) == 0 {
-		return "", "", nil
-	}
-	k, name, err := takes.parse(args)
-	if err != nil || k == kindCluster {
-		return name, "", err
-	}
-	m, err := s.machine(ctx, k, name)
-	if err != nil {
-		return "", "", err
-	}
-	return m.Spec.ClusterName, m.Name, nil
+type diagnosis struct {
+	Format   int             `json:"format"`
+	Result   doctor.Result   `json:"result"`
+	Clusters []doctor.Report `json:"clusters"`
 }
 
-func (s *session) diagnose(ctx context.Context, clusters []clusterv1.Cluster, machine string) error {
-	worst := doctor.Passed
+func (s *session) diagnose(ctx context.Context, clusters []clusterv1.Cluster, scope snapshot.Scope, output string) error {
+	all, lines := diagnosis{Format: reportFormat}, s.out
+	if output != outputTable {
+		lines = s.out.Redirect(io.Discard)
+	}
 	for i := range clusters {
 		snap, err := snapshot.Read(ctx, s, &clusters[i], s.workloadTimeout)
 		if err != nil {
 			return err
 		}
-		worst = max(worst, doctor.Run(ctx, s.Client, snap, machine, s.out))
+		r := doctor.Run(ctx, s.Client, snap, scope, lines)
+		all.Result, all.Clusters = max(all.Result, r.Result), append(all.Clusters, r)
+	}
+	if output != outputTable {
+		if err := s.printEncoded(output, all); err != nil {
+			return err
+		}
 	}
 	switch {
-	case s.out.Err() != nil || worst == doctor.Passed:
+	case s.out.Err() != nil || all.Result == doctor.Passed:
 		return s.out.Err()
-	case worst == doctor.Failed:
+	case all.Result == doctor.Failed:
 		return &exitError{status: exitBadNews}
 	}
 	return &exitError{status: exitUndecided}

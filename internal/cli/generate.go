@@ -55,6 +55,8 @@ Every MachineDeployment has zero replicas, so create the output, and use --updat
 	flags.BoolVar(&g.Update, "update", false, "print what is safe to apply to objects in use, or to commit; it has no replica counts")
 	flags.StringVar(&g.Kubeconfig, "kubeconfig", "", "management cluster's kubeconfig `file`, which --update reads (default kubectl's)")
 	flags.StringVar(&g.Context, "context", "", "`name` of the context to use in it")
+	markAsConnection(flags.Lookup("kubeconfig"))
+	markAsConnection(flags.Lookup("context"))
 	flags.BoolVar(&g.Pools, "pools", false, "make a MachinePool of each group that has a mixedInstancesPolicy")
 	flags.BoolVar(&g.TemplatesOnly, "templates-only", false, "print only the machine templates, for MachineDeployments that exist")
 	flags.DurationVar(&g.Timeout, "timeout", time.Minute, "how long to wait for the store; 0 is forever")

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -94,5 +95,8 @@ func (s *session) clusters(ctx context.Context, name string) ([]clusterv1.Cluste
 }
 
 func (s *session) noClusters() string {
+	if s.namespace == metav1.NamespaceAll {
+		return "no namespace has a Cluster with a KopsManagedControlPlane: check --context"
+	}
 	return fmt.Sprintf("namespace %s has no Cluster with a KopsManagedControlPlane: check --namespace and --context", s.namespace)
 }

@@ -103,7 +103,7 @@ func (r *request) follow(ctx context.Context, s *session) error {
 		if len(said) == 0 {
 			s.errOut.Line(term.Yellow, "Warning: the manager has not taken up the request; capkops doctor may tell why")
 		}
-		return undecided(`stopped waiting, but %s "%s" is still pending: run this again to follow it, or withdraw it with kubectl annotate -n %s %s %s-`,
+		return undecided(`stopped waiting, but %s "%s" is still pending: run this again to follow it, or withdraw it with capkops cancel or kubectl annotate -n %s %s %s-`,
 			r.verb, r.id, s.namespace, r.subject, r.annotation)
 	case err != nil:
 		return err

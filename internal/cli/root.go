@@ -29,8 +29,13 @@ func NewCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, command.CommandPath())
 	})
+	root.SetUsageFunc(connectionFlagsApart(root.UsageFunc()))
 	root.AddCommand(generateCommand(), renderCommand(), statusCommand(), diffCommand(),
-		requestCommand(bootstrapv1.MaintenanceUpgrade), requestCommand(bootstrapv1.MaintenanceReboot), approveCommand(), doctorCommand())
+		requestCommand(bootstrapv1.MaintenanceUpgrade), requestCommand(bootstrapv1.MaintenanceReboot), approveCommand(),
+		pauseCommand(), resumeCommand(), cancelCommand(), historyCommand(), doctorCommand(), versionCommand())
+	for _, command := range root.Commands() {
+		command.Args = withUsageLine(command.Args)
+	}
 	return root
 }
 

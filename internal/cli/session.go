@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -41,11 +42,14 @@ type connection struct {
 
 func bindConnection(command *cobra.Command) *connection {
 	c := &connection{rules: clientcmd.NewDefaultClientConfigLoadingRules()}
-	command.Flags().StringVar(&c.rules.ExplicitPath, clientcmd.RecommendedConfigPathFlag, "", "Path to the management cluster's kubeconfig file")
+	flags := pflag.NewFlagSet("connection", pflag.ContinueOnError)
+	flags.StringVar(&c.rules.ExplicitPath, clientcmd.RecommendedConfigPathFlag, "", "Path to the management cluster's kubeconfig file")
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
 	names.Timeout.Description = "How long to wait for one request to either cluster; 0 is a minute for the management cluster and 15s for a workload cluster"
-	clientcmd.BindOverrideFlags(&c.overrides, command.Flags(), names)
+	clientcmd.BindOverrideFlags(&c.overrides, flags, names)
+	flags.VisitAll(markAsConnection)
+	command.Flags().AddFlagSet(flags)
 
 	cobra.CheckErr(command.RegisterFlagCompletionFunc(clientcmd.FlagNamespace, c.completion(namespaceNames)))
 	cobra.CheckErr(command.RegisterFlagCompletionFunc(clientcmd.FlagContext, func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {

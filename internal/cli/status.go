@@ -3,73 +3,86 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
-	"slices"
+	"errors"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
 )
 
-var outputs = []string{"table", "json", "yaml"}
+var statusTakes = kinds{kindCluster, kindDeployment, kindMachine, kindNode}
 
 type status struct {
-	cluster, output string
-	watch           bool
+	args       []string
+	output     string
+	watch, all bool
 }
 
 func statusCommand() *cobra.Command {
 	var st status
 	command := &cobra.Command{
-		Use:   "status [CLUSTER]",
+		Use:   "status [CLUSTER | machinedeployment/NAME | machine/NAME | node/NAME]",
 		Short: "Show each Machine's version, drift, maintenance, packages and certificate expiry",
 		Example: `  # Every kOps cluster in a namespace.
   capkops status -n team-a
 
-  # Follow a rollout.
-  capkops status prod --watch
+  # Those of all namespaces.
+  capkops status -A
+
+  # Follow a rollout, and keep a timed line for each change.
+  capkops status md/workers --watch | tee rollout.log
 
   # Name the Machines that have drifted.
   capkops status prod -o json | jq -r '.clusters[].machines[] | select(.drift.state == "Drifted") | .name'`,
-		Args: cobra.MaximumNArgs(1),
+		Args: cobra.MaximumNArgs(2),
 	}
-	command.Flags().StringVarP(&st.output, "output", "o", "table", "`table|json|yaml`")
-	command.Flags().BoolVarP(&st.watch, "watch", "w", false, "print again whenever something changes, until interrupted")
-	cobra.CheckErr(command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(outputs, cobra.ShellCompDirectiveNoFileComp)))
-	takes := kinds{kindCluster}
-	return connected(command, takes.complete, func(ctx context.Context, s *session, args []string) (err error) {
-		if !slices.Contains(outputs, st.output) {
-			return fmt.Errorf("--output is %q: make it table, json or yaml", st.output)
+	bindOutputFlag(command, &st.output)
+	command.Flags().BoolVarP(&st.watch, "watch", "w", false, "print again whenever something changes, until interrupted; into a pipe, one timed line for each change")
+	command.Flags().BoolVarP(&st.all, "all-namespaces", "A", false, "show the clusters of all namespaces")
+	return connected(command, statusTakes.complete, func(ctx context.Context, s *session, args []string) error {
+		if err := checkOutputFlag(st.output); err != nil {
+			return err
 		}
-		if len(args) > 0 {
-			if _, st.cluster, err = takes.parse(args); err != nil {
-				return err
-			}
+		if st.all && len(args) > 0 {
+			return errors.New("--all-namespaces takes no name: give the name with --namespace")
+		} else if st.all {
+			s.namespace = metav1.NamespaceAll
 		}
+		st.args = args
 		return st.run(ctx, s)
 	})
 }
 
 func (st status) run(ctx context.Context, s *session) error {
 	var shown string
-	retry := retrier{out: s.errOut}
+	var log changeLog
+	retry, first := retrier{out: s.errOut}, true
 	err := poll(ctx, func() (bool, error) {
-		frame, err := st.frame(ctx, s)
+		r, err := st.report(ctx, s)
 		switch {
 		case ctx.Err() != nil:
 			return true, ctx.Err()
-		case err != nil && shown == "":
+		case err != nil && first:
 			return true, err
-		case err == nil && (frame != shown || retry.failing):
-			s.out.Raw(st.separator(s.out, shown == "") + frame)
+		case err != nil:
+		case st.watch && st.output == outputTable && !s.out.IsTerminal():
+			log.print(s.out, time.Now(), r.facts(s.noClusters()))
+		default:
+			frame, err := st.frame(s, r)
+			if err != nil {
+				return true, err
+			}
+			if frame != shown || retry.failing {
+				s.out.Raw(st.separator(first) + frame)
+			}
 			shown = frame
 		}
+		first = false
 		return !st.watch, cmp.Or(s.out.Err(), retry.tolerate(err))
 	})
 	if st.watch && ctx.Err() != nil {
@@ -78,41 +91,38 @@ func (st status) run(ctx context.Context, s *session) error {
 	return err
 }
 
-func (st status) separator(out *term.Printer, first bool) string {
+func (st status) separator(first bool) string {
 	switch {
-	case st.watch && st.output == "table" && out.IsTerminal():
+	case st.watch && st.output == outputTable:
 		return term.ClearScreen
-	case first || st.output == "json":
-		return ""
-	case st.output == "yaml":
+	case !first && st.output == "yaml":
 		return "---\n"
 	}
-	return "\n"
+	return ""
 }
 
-func (st status) frame(ctx context.Context, s *session) (string, error) {
-	clusters, err := s.clusters(ctx, st.cluster)
-	if err != nil {
-		return "", err
-	}
+func (st status) report(ctx context.Context, s *session) (report, error) {
 	r := report{Format: reportFormat, Clusters: []clusterReport{}}
+	clusters, scope, err := s.scoped(ctx, statusTakes, st.args)
+	if err != nil {
+		return r, err
+	}
 	for i := range clusters {
 		if !capi.IsKopsCluster(&clusters[i]) {
-			return "", notKops(clusters[i].Name)
+			return r, notKops(clusters[i].Name)
 		}
 		snap, err := snapshot.Read(ctx, s, &clusters[i], s.workloadTimeout)
 		if err != nil {
-			return "", err
+			return r, err
 		}
-		r.Clusters = append(r.Clusters, reportCluster(snap, time.Now()))
+		r.Clusters = append(r.Clusters, reportCluster(snap.Within(scope), time.Now()))
 	}
-	switch st.output {
-	case "json":
-		text, err := json.MarshalIndent(r, "", "  ")
-		return string(text) + "\n", err
-	case "yaml":
-		text, err := yaml.Marshal(r)
-		return string(text), err
+	return r, nil
+}
+
+func (st status) frame(s *session, r report) (string, error) {
+	if st.output != outputTable {
+		return encodeOutput(st.output, r)
 	}
 	var text strings.Builder
 	out := s.out.Redirect(&text)

@@ -37,7 +37,18 @@ type clusterReport struct {
 	KopsVersion  string          `json:"kopsVersion,omitempty"`
 	Warnings     []string        `json:"warnings"`
 	Rollouts     []rolloutReport `json:"rollouts"`
+	Canaries     []canaryReport  `json:"canaries,omitempty"`
 	Machines     []machineReport `json:"machines"`
+}
+
+type canaryReport struct {
+	MachineDeployment string   `json:"machineDeployment,omitempty"`
+	Kind              string   `json:"kind"`
+	ID                string   `json:"id"`
+	State             string   `json:"state"`
+	Machines          []string `json:"machines"`
+
+	line term.Cell
 }
 
 type rolloutReport struct {
@@ -110,6 +121,12 @@ func reportCluster(s *snapshot.Snapshot, now time.Time) clusterReport {
 	if i := slices.IndexFunc(s.Workers, mayNotJoin); i >= 0 {
 		warn("the instance of Machine " + s.Workers[i].Name + " is not as kOps would launch it: capkops doctor has the fix")
 	}
+	for _, pause := range s.Holds() {
+		warn(pause)
+	}
+	for _, canary := range s.Canaries() {
+		r.Canaries = append(r.Canaries, reportCanary(canary))
+	}
 	if s.NodesErr != nil {
 		warn(s.NodesErr.Error())
 	}
@@ -147,6 +164,20 @@ func reportRollout(deployment string, work bootstrapv1.MaintenanceKind, rollout 
 		MachineDeployment: deployment, Kind: term.Plain(string(work)), ID: term.Plain(rollout.ID), State: term.Plain(string(rollout.State)),
 		Version: term.Plain(rollout.Version), Done: rollout.Done, Total: rollout.Total, Reason: term.Plain(rollout.Reason), Message: term.Plain(rollout.Message),
 	}
+}
+
+func reportCanary(canary snapshot.Canary) canaryReport {
+	r := canaryReport{
+		MachineDeployment: term.Plain(canary.Group), Kind: term.Plain(string(canary.Request.Kind)), ID: term.Plain(canary.Request.ID),
+		State: string(canary.State), Machines: []string{}, line: term.Cell{Text: canary.Describe(), Color: term.Cyan},
+	}
+	for _, n := range canary.Nodes {
+		r.Machines = append(r.Machines, term.Plain(n.Machine))
+	}
+	if command := canary.ApproveCommand(); command != "" {
+		r.line.Text += ": run " + command
+	}
+	return r
 }
 
 func reportMachine(w snapshot.Worker, now time.Time) machineReport {

@@ -15,24 +15,29 @@ import (
 	"github.com/capkops/capkops/internal/protocol"
 )
 
+var machineColumns = []string{"MACHINE", "NODE", "STATE", "VERSION", "DRIFT", "MAINTENANCE", "PACKAGES", "CERTIFICATES"}
+
+func (r clusterReport) versions() string {
+	return fmt.Sprintf("(%s): Kubernetes %s, store %s, kOps %s", cmp.Or(r.KopsCluster, "?"), cmp.Or(r.Version, "?"), cmp.Or(r.StoreVersion, "?"), cmp.Or(r.KopsVersion, "?"))
+}
+
 func (r clusterReport) print(out *term.Printer) {
-	out.Line(term.Bold, "Cluster %s/%s (%s): Kubernetes %s, store %s, kOps %s",
-		r.Namespace, r.Name, cmp.Or(r.KopsCluster, "?"), cmp.Or(r.Version, "?"), cmp.Or(r.StoreVersion, "?"), cmp.Or(r.KopsVersion, "?"))
+	out.Line(term.Bold, "Cluster %s/%s %s", r.Namespace, r.Name, r.versions())
 	for _, warning := range r.Warnings {
 		out.Line(term.Yellow, "Warning: %s", warning)
 	}
 	for _, rollout := range r.Rollouts {
 		out.Cells(rollout.line())
 	}
+	for _, canary := range r.Canaries {
+		out.Cells(canary.line)
+	}
 	out.Cells()
 	if len(r.Machines) == 0 {
 		out.Line(term.None, "No Machines.")
 		return
 	}
-	rows := make([][]term.Cell, 1)
-	for _, heading := range []string{"MACHINE", "NODE", "STATE", "VERSION", "DRIFT", "MAINTENANCE", "PACKAGES", "CERTIFICATES"} {
-		rows[0] = append(rows[0], term.Cell{Text: heading, Color: term.Bold})
-	}
+	rows := [][]term.Cell{headingCells(machineColumns...)}
 	var notes []term.Cell
 	for _, m := range r.Machines {
 		rows = append(rows, m.row())

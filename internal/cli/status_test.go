@@ -173,7 +173,7 @@ func TestConnectionFlagsCompletionAndHelp(t *testing.T) {
 			return run(append([]string{"__complete", verb, "--kubeconfig", path, "--context", "team"}, args...)...).Out
 		}
 	}
-	f.Eventually(offers("status", "")).Should(Equal("prod\n:4\n"))
+	f.Eventually(offers("status", "")).Should(Equal("prod\nmachinedeployment/\nmachine/\nnode/\n:6\n"))
 	f.Eventually(offers("status", "prod", "")).Should(Equal(":4\n"))
 	f.Eventually(offers("status", "-o", "")).Should(Equal("table\njson\nyaml\n:4\n"))
 	f.Eventually(offers("status", "-n", f.namespace)).Should(Equal(f.namespace + "\n:4\n"))
@@ -181,6 +181,11 @@ func TestConnectionFlagsCompletionAndHelp(t *testing.T) {
 	f.Eventually(offers("upgrade", "")).Should(Equal("a\nb\nnode/\nmachinedeployment/\n:6\n"))
 	f.Eventually(offers("reboot", "md/")).Should(Equal("md/workers\n:4\n"))
 	f.Eventually(offers("diff", "node", f.namespace+"-a")).Should(Equal(f.namespace + "-a\n:4\n"))
+	f.maintenancePolicy("nightly", bootstrapv1.KopsMaintenancePolicySpec{})
+	f.Eventually(offers("resume", "policy/")).Should(Equal("policy/nightly\n:4\n"))
+	for _, verb := range []string{"approve", "pause", "resume", "cancel", "history", "status", "doctor"} {
+		f.Eventually(offers(verb, "md/")).Should(Equal("md/workers\n:4\n"), verb)
+	}
 	f.Expect(run("completion", "bash").Out).To(ContainSubstring("__start_capkops"))
 	for _, verb := range []string{"status", "diff", "upgrade", "reboot", "doctor"} {
 		f.Expect(run(verb, "--help")).To(exits(0, "^Examples:", "^  capkops "+verb, "--kubeconfig", "-n, --namespace", "-s, --server"))

@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,7 +19,10 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/snapshot"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
+
+const cliFieldOwner = "capkops-cli"
 
 // subject is what a command's arguments name. A Node stands for its Machine.
 type subject struct {
@@ -27,7 +33,7 @@ type subject struct {
 
 func (t subject) String() string { return string(t.kind) + "/" + t.object.GetName() }
 
-// scope is the Machines that the subject stands for. A policy's is its cluster.
+// scope is the Machines that the subject stands for, unless it is a policy.
 func (t subject) scope() snapshot.Scope {
 	switch t.kind {
 	case kindMachine:
@@ -63,13 +69,44 @@ func (s *session) subject(ctx context.Context, takes kinds, args []string) (subj
 	return subject{kindMachine, machine, machine.Spec.ClusterName}, nil
 }
 
+// clusterOrMachine is subject for a command that takes the bare name of either.
+func (s *session) clusterOrMachine(ctx context.Context, takes kinds, args []string) (subject, error) {
+	t, err := s.subject(ctx, takes, args)
+	if len(args) > 1 || strings.Contains(args[0], "/") {
+		return t, err
+	}
+	switch machine, machineErr := s.subject(ctx, kinds{kindMachine}, args); {
+	case machineErr == nil && err == nil:
+		return subject{}, fmt.Errorf("both a Cluster and a Machine are called %[1]s: write cluster/%[1]s or machine/%[1]s", args[0])
+	case machineErr == nil && apierrors.IsNotFound(err):
+		return machine, nil
+	}
+	return t, err
+}
+
+// scoped returns the clusters to look at, and the part of them that is meant. With no arguments that is all of the namespace's.
+func (s *session) scoped(ctx context.Context, takes kinds, args []string) ([]clusterv1.Cluster, snapshot.Scope, error) {
+	var t subject
+	var err error
+	if len(args) > 0 {
+		if t, err = s.subject(ctx, takes, args); err != nil {
+			return nil, snapshot.Scope{}, err
+		}
+	}
+	if cluster, ok := t.object.(*clusterv1.Cluster); ok {
+		return []clusterv1.Cluster{*cluster}, t.scope(), nil
+	}
+	clusters, err := s.clusters(ctx, t.cluster)
+	return clusters, t.scope(), err
+}
+
 func (s *session) controlPlaneOf(ctx context.Context, name string) (*clusterv1.Cluster, *controlplanev1.KopsManagedControlPlane, error) {
 	cluster := &clusterv1.Cluster{}
 	if err := s.get(ctx, name, cluster); err != nil {
 		return nil, nil, err
 	}
 	if !capi.IsKopsCluster(cluster) {
-		return nil, nil, notKops(name)
+		return cluster, nil, notKops(name)
 	}
 	controlPlane, err := capi.ControlPlane(ctx, s, cluster)
 	return cluster, controlPlane, err
@@ -79,15 +116,27 @@ func (s *session) machinesIn(ctx context.Context, t subject) ([]clusterv1.Machin
 	if machine, ok := t.object.(*clusterv1.Machine); ok {
 		return []clusterv1.Machine{*machine}, nil
 	}
+	has := func(m clusterv1.Machine) bool { return t.scope().Has(&m) }
+	if policy, ok := t.object.(*bootstrapv1.KopsMaintenancePolicy); ok {
+		has = policySelects(policy)
+	}
 	list := &clusterv1.MachineList{}
 	err := s.List(ctx, list, client.InNamespace(s.namespace))
-	return slices.DeleteFunc(list.Items, func(m clusterv1.Machine) bool { return m.Spec.ClusterName != t.cluster || !t.scope().Has(&m) }), err
+	return slices.DeleteFunc(list.Items, func(m clusterv1.Machine) bool { return m.Spec.ClusterName != t.cluster || !has(m) }), err
 }
 
-func (s *session) policiesIn(ctx context.Context, cluster string) ([]bootstrapv1.KopsMaintenancePolicy, error) {
+// policiesSelecting returns the policies of any of a cluster's Machines.
+func (s *session) policiesSelecting(ctx context.Context, cluster string, machines []clusterv1.Machine) ([]bootstrapv1.KopsMaintenancePolicy, error) {
 	list := &bootstrapv1.KopsMaintenancePolicyList{}
 	err := s.List(ctx, list, client.InNamespace(s.namespace))
-	return slices.DeleteFunc(list.Items, func(p bootstrapv1.KopsMaintenancePolicy) bool { return p.Spec.ClusterName != cluster }), err
+	return slices.DeleteFunc(list.Items, func(p bootstrapv1.KopsMaintenancePolicy) bool {
+		return p.Spec.ClusterName != cluster || !slices.ContainsFunc(machines, policySelects(&p))
+	}), err
+}
+
+func policySelects(policy *bootstrapv1.KopsMaintenancePolicy) func(clusterv1.Machine) bool {
+	selector := schedule.SelectorOf(policy)
+	return func(m clusterv1.Machine) bool { return selector.Matches(labels.Set(m.Labels)) }
 }
 
 // edit reads an object afresh, and stores what change makes of it unless the object has changed meanwhile. Then it starts over.
@@ -108,7 +157,7 @@ func (s *session) edit(ctx context.Context, object client.Object, change func() 
 		if changed = !equality.Semantic.DeepEqual(before, object); !changed {
 			return nil
 		}
-		if err := s.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), client.FieldOwner("capkops-cli")); err != nil {
+		if err := s.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), client.FieldOwner(cliFieldOwner)); err != nil {
 			return fmt.Errorf("changing %s: %w", name, err)
 		}
 		return nil

@@ -73,7 +73,7 @@ func (d *doctor) checkInfrastructure(context.Context) finding {
 
 // checkMachines looks for what keeps Machines from existing, and at pools, which may have none.
 func (d *doctor) checkMachines(ctx context.Context) finding {
-	if d.machine != "" {
+	if d.scope.Machine != "" {
 		return finding{}
 	}
 	worst := found(passed, "%s in %s", count(len(d.passing), "Machine"), count(len(d.Deployments), "MachineDeployment"))
@@ -88,7 +88,7 @@ func (d *doctor) checkMachines(ctx context.Context) finding {
 	pools := 0
 	for i := range d.Configs {
 		config := &d.Configs[i]
-		if owner := metav1.GetControllerOf(config); owner != nil && owner.Kind == "MachinePool" && config.Labels[clusterv1.ClusterNameLabel] == d.Cluster.Name {
+		if owner := metav1.GetControllerOf(config); owner != nil && owner.Kind == "MachinePool" && d.scope.IsCluster() && config.Labels[clusterv1.ClusterNameLabel] == d.Cluster.Name {
 			f := d.checkPool(ctx, owner.Name, config)
 			f.text, pools = "MachinePool "+owner.Name+": "+f.text, pools+1
 			consider(f)

@@ -20,13 +20,13 @@ type doctor struct {
 	client client.Client
 	out    *term.Printer
 	*snapshot.Snapshot
-	now time.Time
-	// machine, if set, is the only one to look at.
-	machine string
+	now   time.Time
+	scope snapshot.Scope
 	// passing are the Machines that have passed every check so far.
 	passing []snapshot.Worker
 	// controllerLog is nil until it has been asked for.
 	controllerLog *controllerLog
+	reported      []checkReport
 }
 
 type check struct {
@@ -45,13 +45,47 @@ const (
 	Failed
 )
 
-// Run prints the checks of a cluster, up to the first that fails. If a Machine is named, it leaves out the others.
-func Run(ctx context.Context, c client.Client, s *snapshot.Snapshot, machine string, out *term.Printer) Result {
-	d := &doctor{client: c, out: out, Snapshot: s, now: time.Now(), machine: machine}
-	d.passing = slices.DeleteFunc(slices.Clone(s.Workers), func(w snapshot.Worker) bool {
-		return machine != "" && w.Name != machine || machine == "" && !w.DeletionTimestamp.IsZero()
-	})
-	return d.runChecks(ctx)
+// MarshalText names the Result in a Report.
+func (r Result) MarshalText() ([]byte, error) {
+	return []byte([...]string{Passed: "Passed", Undecided: "Undecided", Failed: "Failed"}[r]), nil
+}
+
+// Report is what Run has printed, for JSON.
+type Report struct {
+	Namespace string        `json:"namespace"`
+	Name      string        `json:"name"`
+	Result    Result        `json:"result"`
+	Checks    []checkReport `json:"checks"`
+}
+
+type checkReport struct {
+	Name    string   `json:"name"`
+	State   string   `json:"state"`
+	Message string   `json:"message"`
+	Fixes   []string `json:"fixes,omitempty"`
+}
+
+// Run prints the checks of a cluster, up to the first that fails. It leaves out the Machines that are not in the scope.
+func Run(ctx context.Context, c client.Client, s *snapshot.Snapshot, scope snapshot.Scope, out *term.Printer) Report {
+	d := &doctor{client: c, out: out, Snapshot: s.Within(scope), now: time.Now(), scope: scope}
+	d.passing = slices.DeleteFunc(slices.Clone(d.Workers), func(w snapshot.Worker) bool { return scope.Machine == "" && !w.DeletionTimestamp.IsZero() })
+	result := d.runChecks(ctx)
+	return Report{Namespace: s.Cluster.Namespace, Name: s.Cluster.Name, Result: result, Checks: d.reported}
+}
+
+func (d *doctor) report(name string, f finding) {
+	label := verdictLabels[f.verdict]
+	r := checkReport{Name: name, State: verdictStates[f.verdict], Message: term.Plain(f.text)}
+	d.out.Cells(term.Cell{Text: fmt.Sprintf("  %-11s", label.Text), Color: label.Color}, term.Cell{Text: fmt.Sprintf("%-17s%s", name, f.text)})
+	for _, fix := range f.fixes {
+		heading := "Fix:"
+		if strings.HasPrefix(fix, "* ") {
+			heading = ""
+		}
+		d.out.Cells(term.Cell{Text: fmt.Sprintf("%13s%-17s", "", heading), Color: term.Bold}, term.Cell{Text: fix})
+		r.Fixes = append(r.Fixes, term.Plain(fix))
+	}
+	d.reported = append(d.reported, r)
 }
 
 func (d *doctor) get(ctx context.Context, name string, object client.Object) error {
@@ -92,15 +126,7 @@ func (d *doctor) runChecks(ctx context.Context) Result {
 		if f.text == "" {
 			continue
 		}
-		label := verdictLabels[f.verdict]
-		d.out.Cells(term.Cell{Text: fmt.Sprintf("  %-11s", label.Text), Color: label.Color}, term.Cell{Text: fmt.Sprintf("%-17s%s", c.name, f.text)})
-		for _, fix := range f.fixes {
-			heading := "Fix:"
-			if strings.HasPrefix(fix, "* ") {
-				heading = ""
-			}
-			d.out.Cells(term.Cell{Text: fmt.Sprintf("%13s%-17s", "", heading), Color: term.Bold}, term.Cell{Text: fix})
-		}
+		d.report(c.name, f)
 		if worst = max(worst, f.verdict); worst == broken {
 			d.out.Line(term.Red, "The first failed check is: %s.", c.name)
 			return Failed

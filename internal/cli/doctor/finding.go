@@ -34,6 +34,8 @@ var verdictLabels = map[verdict]term.Cell{
 	broken:    {Text: "BROKEN", Color: term.Red},
 }
 
+var verdictStates = map[verdict]string{passed: "Passed", warning: "Warning", unchecked: "Unchecked", waiting: "Waiting", broken: "Failed"}
+
 type finding struct {
 	verdict verdict
 	// text is the cause. Where it comes from a condition of capkops, it ends with the fix.

@@ -8,7 +8,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
@@ -21,26 +20,27 @@ func (d *doctor) checkRollouts(context.Context) finding {
 		return found(broken, "KopsManagedControlPlane %s: %v", d.ControlPlane.Name, err)
 	}
 	for _, halt := range table.Halts {
-		if d.machine == halt.Machine || d.concerns(halt.Owner) {
+		if d.Halted(halt) {
 			return found(broken, "%s", halt.Message).
 				fix("find the cause in that Machine's events, and on its host in journalctl -u capkops-agent")
 		}
 	}
 	for i := range d.Deployments {
-		if deployment := &d.Deployments[i]; d.concerns(deployment.Name) {
-			if f := checkRolloutsOf(deployment); f.verdict != passed {
-				return f
-			}
+		if f := checkRolloutsOf(&d.Deployments[i]); f.verdict != passed {
+			return f
 		}
 	}
-	return found(passed, "none has halted")
-}
-
-// concerns reports whether the Machines that are being checked include any of a MachineDeployment's.
-func (d *doctor) concerns(deployment string) bool {
-	return d.machine == "" || slices.ContainsFunc(d.Workers, func(w snapshot.Worker) bool {
-		return w.Name == d.machine && w.Labels[clusterv1.MachineDeploymentNameLabel] == deployment
-	})
+	f := found(passed, "none has halted")
+	for _, canary := range d.Canaries() {
+		f.text += "; " + canary.Describe()
+		if command := canary.ApproveCommand(); command != "" {
+			f.verdict, f.fixes = warning, append(f.fixes, "if the canary is fine, run "+command)
+		}
+	}
+	for _, hold := range d.Holds() {
+		f.verdict, f.text = warning, f.text+"; "+hold
+	}
+	return f
 }
 
 func checkRolloutsOf(deployment *clusterv1.MachineDeployment) finding {

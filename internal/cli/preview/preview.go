@@ -179,7 +179,7 @@ func (p *maker) plan(ctx context.Context) {
 // scheduleSnapshot leaves out the packages, whose changes wait behind a request that someone has made.
 func (p *maker) scheduleSnapshot() (*schedule.Snapshot, error) {
 	c := p.cluster
-	s := &schedule.Snapshot{Now: p.now, Paused: annotations.IsPaused(c.Cluster, c.ControlPlane), Policies: p.policies}
+	s := &schedule.Snapshot{Now: p.now, Paused: annotations.IsPaused(c.Cluster, c.ControlPlane), OnHold: capi.OnHold(c.ControlPlane), Policies: p.policies}
 	deployments := map[string]*clusterv1.MachineDeployment{}
 	for i := range c.Deployments {
 		deployments[c.Deployments[i].Name] = &c.Deployments[i]

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
@@ -24,11 +25,14 @@ import (
 // Snapshot is one look at a cluster, in a fixed number of requests.
 type Snapshot struct {
 	Cluster *clusterv1.Cluster
+	scope   Scope
 	// ControlPlane is nil if it does not exist.
 	ControlPlane *controlplanev1.KopsManagedControlPlane
 	Deployments  []clusterv1.MachineDeployment
 	Workers      []Worker
 	Configs      []bootstrapv1.KopsConfig
+	// policies are missing if the user may not read them.
+	policies []bootstrapv1.KopsMaintenancePolicy
 
 	// NodesErr is why there is no workload client and there are no nodes.
 	NodesErr error
@@ -40,6 +44,22 @@ type Snapshot struct {
 
 // Read fails only if the management cluster cannot be read. The timeout is for each request to the workload cluster.
 func Read(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster, timeout time.Duration) (*Snapshot, error) {
+	s, err := ReadManagement(ctx, reader, cluster)
+	if err != nil || !capi.IsKopsCluster(cluster) {
+		return s, err
+	}
+	if err := s.readNodes(ctx, reader, timeout); err != nil {
+		s.NodesErr = fmt.Errorf("the Nodes cannot be read: %w", err)
+	}
+	nodeByName := byName(s.Nodes)
+	for i := range s.Workers {
+		s.Workers[i].Node = nodeByName[s.Workers[i].Status.NodeRef.Name]
+	}
+	return s, nil
+}
+
+// ReadManagement is Read without the workload cluster.
+func ReadManagement(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster) (*Snapshot, error) {
 	s := &Snapshot{Cluster: cluster}
 	if !capi.IsKopsCluster(cluster) {
 		return s, nil
@@ -57,21 +77,22 @@ func Read(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster,
 	}
 	s.Deployments = slices.DeleteFunc(deployments.Items, func(d clusterv1.MachineDeployment) bool { return d.Spec.ClusterName != cluster.Name })
 	s.Configs = configs.Items
-	if err := s.readNodes(ctx, reader, timeout); err != nil {
-		s.NodesErr = fmt.Errorf("the Nodes cannot be read: %w", err)
+	policies := &bootstrapv1.KopsMaintenancePolicyList{}
+	if err := reader.List(ctx, policies, client.InNamespace(cluster.Namespace)); err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
 	}
-
-	configByName, nodeByName := byName(s.Configs), byName(s.Nodes)
+	s.policies = policies.Items
+	configByName := byName(s.Configs)
 	for i := range machines.Items {
 		if m := &machines.Items[i]; m.Spec.ClusterName == cluster.Name {
-			s.Workers = append(s.Workers, Worker{Machine: m, Config: configByName[capi.KopsConfigName(m)], Node: nodeByName[m.Status.NodeRef.Name]})
+			s.Workers = append(s.Workers, Worker{Machine: m, Config: configByName[capi.KopsConfigName(m)]})
 		}
 	}
 	return s, nil
 }
 
 func (s *Snapshot) readNodes(ctx context.Context, reader client.Reader, timeout time.Duration) error {
-	config, err := workloadConfig(ctx, reader, s.Cluster, timeout)
+	config, err := WorkloadConfig(ctx, reader, s.Cluster, timeout)
 	if err != nil {
 		return err
 	}
@@ -87,8 +108,8 @@ func (s *Snapshot) readNodes(ctx context.Context, reader client.Reader, timeout 
 	return nil
 }
 
-// workloadConfig reaches a cluster as the manager does, and refuses what the manager refuses.
-func workloadConfig(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster, timeout time.Duration) (*rest.Config, error) {
+// WorkloadConfig reaches a cluster as the manager does, and refuses what the manager refuses.
+func WorkloadConfig(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster, timeout time.Duration) (*rest.Config, error) {
 	name, source := secret.Name(cluster.Name, secret.Kubeconfig), &corev1.Secret{}
 	if err := reader.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: name}, source); err != nil {
 		return nil, err

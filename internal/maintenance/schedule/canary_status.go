@@ -33,19 +33,12 @@ func (g *gate) wait(m *member) record.Wait {
 		return record.Waitf(bootstrapv1.WaitForCanaryReason, "%s goes first", canary)
 	case CanaryAwaitingApproval:
 		return record.Waitf(bootstrapv1.WaitForApprovalReason, "%s has soaked: run capkops approve %s, or annotate that with %s=%s",
-			canary, k.approvedOn(), node.ApproveAnnotation, k.Request.ID)
+			canary, k.ApprovedOn(), node.ApproveAnnotation, k.Request.ID)
 	}
 	if !end.After(g.cluster.snapshot.Now) {
 		return record.Waitf(bootstrapv1.WaitForCanaryReason, "%s has yet to be seen healthy", canary)
 	}
 	return record.Waitf(bootstrapv1.WaitForCanaryReason, "%s soaks until %s", canary, end.UTC().Format(time.RFC3339))
-}
-
-func (k *Canary) approvedOn() string {
-	if k.Group == "" {
-		return k.Nodes[0].Machine
-	}
-	return "md/" + k.Group
 }
 
 func (k *Canary) changedWait() record.Wait {

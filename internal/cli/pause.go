@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/cli/term"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
+)
+
+const pauseArguments = "(CLUSTER | machinedeployment/NAME | MACHINE | node/NAME | policy/NAME)"
+
+var pauseTakes = kinds{kindCluster, kindDeployment, kindMachine, kindNode, kindPolicy}
+
+func pauseCommand() *cobra.Command {
+	return connected(&cobra.Command{
+		Use:   "pause " + pauseArguments,
+		Short: "Start no maintenance on some nodes until capkops resume",
+		Long: `Start no upgrade, reboot or change of packages on some nodes until capkops resume. Runs in progress finish.
+
+Cluster API goes on scaling and remediating, and a new node still gets its first packages. Pausing a policy lifts the halt of its automatic upgrades.`,
+		Example: `  capkops pause md/workers
+
+  # The whole cluster, as during kops rolling-update.
+  capkops pause prod`,
+		Args: cobra.RangeArgs(1, 2),
+	}, pauseTakes.complete, func(ctx context.Context, s *session, args []string) error {
+		t, err := s.clusterOrMachine(ctx, pauseTakes, args)
+		if err != nil {
+			return err
+		}
+		return s.pause(ctx, t)
+	})
+}
+
+func (s *session) pause(ctx context.Context, t subject) error {
+	cluster, controlPlane, err := s.controlPlaneOf(ctx, t.cluster)
+	// Whoever may not read the cluster may still pause a part of it.
+	if err != nil && (t.kind == kindCluster || (cluster != nil && !capi.IsKopsCluster(cluster))) {
+		return err
+	}
+	changed, err := s.setPaused(ctx, pauseHolder(t, controlPlane), true)
+	if err != nil {
+		return err
+	}
+	text := fmt.Sprintf("%s: maintenance paused", t)
+	if !changed {
+		text += " already"
+	}
+	s.out.Line(term.None, "%s", text)
+	switch {
+	case controlPlane == nil:
+	case t.kind == kindPolicy:
+		table, _ := schedule.ReadTable(controlPlane.Annotations)
+		for _, halt := range table.Halts {
+			if halt.LiftedByPausing(t.object.GetName()) {
+				s.out.Line(term.Yellow, "This lifts the halt at Machine %s: after capkops resume the other nodes go on", halt.Machine)
+			}
+		}
+	case controlPlane.Status.ManagerVersion == "":
+		s.errOut.Line(term.Yellow, "Warning: the manager has not reported its version, and one that is too old for that ignores this pause: upgrade it, or pause a policy")
+	}
+	machines, err := s.machinesIn(ctx, t)
+	if err != nil {
+		s.errOut.Line(term.Yellow, "Warning: runs in progress finish, and they cannot be listed: %v", err)
+	}
+	s.sayWhatFinishes(machines)
+	return nil
+}
+
+func (s *session) sayWhatFinishes(machines []clusterv1.Machine) {
+	for i := range machines {
+		if status := record.StatusOf(&machines[i]); status.InProgress() {
+			s.out.Line(term.Yellow, "Machine %s: %s is %s, and finishes anyway", machines[i].Name, record.Describe(status.Request), status.State)
+		}
+	}
+}
+
+// pauseHolder is the object on which a subject's pause is set.
+func pauseHolder(t subject, controlPlane client.Object) client.Object {
+	if t.kind == kindCluster {
+		return controlPlane
+	}
+	return t.object
+}
+
+func (s *session) setPaused(ctx context.Context, object client.Object, paused bool) (changed bool, err error) {
+	return s.edit(ctx, object, func() error {
+		switch policy, isPolicy := object.(*bootstrapv1.KopsMaintenancePolicy); {
+		case isPolicy:
+			policy.Spec.Paused = paused
+		case !paused:
+			delete(object.GetAnnotations(), node.PausedAnnotation)
+		case !capi.OnHold(object):
+			putAnnotation(object, node.PausedAnnotation, "true")
+		}
+		return nil
+	})
+}

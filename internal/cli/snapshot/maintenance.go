@@ -1,0 +1,107 @@
+package snapshot
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/maintenance/schedule"
+)
+
+// Canary is one that other nodes wait for.
+type Canary struct {
+	schedule.Canary
+	// Approved says that the annotation is set, which the manager may not have seen yet.
+	Approved bool
+}
+
+// Canaries leaves out those of rollouts that were withdrawn or have halted. It returns none if the slot table is damaged.
+func (s *Snapshot) Canaries() (canaries []Canary) {
+	if s.ControlPlane == nil {
+		return nil
+	}
+	table, _ := schedule.ReadTable(s.ControlPlane.Annotations)
+	deployments := byName(s.Deployments)
+	for _, k := range table.Canaries {
+		if !k.Underway() || k.Changed != "" || !s.hasGroup(k.Group) {
+			continue
+		}
+		approves := func(annotations map[string]string) bool {
+			return record.RequestID(annotations[node.ApproveAnnotation]) == k.Request.ID
+		}
+		if k.Group == "" {
+			canaries = append(canaries, Canary{k, slices.ContainsFunc(s.Workers, func(w Worker) bool { return approves(w.Annotations) })})
+		} else if d := deployments[k.Group]; d != nil {
+			rollouts, _ := record.ReadRollouts(d)
+			stopped := rollouts[k.Request.Kind].State == bootstrapv1.RolloutHalted || !slices.Contains(run.Requested(d.Annotations, k.Request.Source), k.Request)
+			if k.Request.Source != bootstrapv1.SourceMachineDeployment || !stopped {
+				canaries = append(canaries, Canary{k, approves(d.Annotations)})
+			}
+		}
+	}
+	return canaries
+}
+
+// Describe says in one line what the canary tries, and how far it has come.
+func (k Canary) Describe() string {
+	text := "Machines without a MachineDeployment"
+	if k.Group != "" {
+		text = "MachineDeployment " + k.Group
+	}
+	var machines []string
+	for _, n := range k.Nodes {
+		machines = append(machines, n.Machine)
+	}
+	text += fmt.Sprintf(": the canary of %s (%s) is %s", record.Describe(k.Request), cmp.Or(record.Summarize(machines), "no Machine yet"), k.State)
+	if k.Approved {
+		text += ", and has been approved"
+	}
+	return text
+}
+
+// ApproveCommand is what lets the other nodes go, or nothing if they do not wait for that.
+func (k Canary) ApproveCommand() string {
+	if k.State != schedule.CanaryAwaitingApproval || k.Approved {
+		return ""
+	}
+	return "capkops approve " + k.ApprovedOn()
+}
+
+// Halted reports whether a halt concerns the Snapshot's Machines.
+func (s *Snapshot) Halted(halt schedule.Halt) bool {
+	ofGroup := halt.Request.Source == bootstrapv1.SourceMachineDeployment || halt.Request.Source == bootstrapv1.SourceInPlaceUpdate
+	selector := labels.Nothing()
+	if i := slices.IndexFunc(s.policies, func(p bootstrapv1.KopsMaintenancePolicy) bool { return p.Name == halt.Owner }); i >= 0 && halt.Request.Source == bootstrapv1.SourcePolicy {
+		selector = schedule.SelectorOf(&s.policies[i])
+	}
+	return s.scope.IsCluster() || (ofGroup && s.hasGroup(halt.Owner)) ||
+		slices.ContainsFunc(s.Workers, func(w Worker) bool { return w.Name == halt.Machine || selector.Matches(labels.Set(w.Labels)) })
+}
+
+// Holds names the pauses that capkops pause has set on the cluster, its MachineDeployments and its Machines.
+func (s *Snapshot) Holds() (holds []string) {
+	add := func(name string) {
+		holds = append(holds, fmt.Sprintf("maintenance of %[1]s is paused: lift that with capkops resume %[1]s", name))
+	}
+	if s.ControlPlane != nil && capi.OnHold(s.ControlPlane) {
+		add("cluster/" + s.Cluster.Name)
+	}
+	for i := range s.Deployments {
+		if capi.OnHold(&s.Deployments[i]) {
+			add("md/" + s.Deployments[i].Name)
+		}
+	}
+	for _, w := range s.Workers {
+		if capi.OnHold(w.Machine) {
+			add("machine/" + w.Name)
+		}
+	}
+	return holds
+}
