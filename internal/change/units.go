@@ -31,13 +31,6 @@ func Units(files []bootstrapv1.File, changed []string) node.UnitActions {
 	return node.UnitActions{Reload: without(units[bootstrapv1.FileActionReload], restart), Restart: without(restart, nil)}
 }
 
-// UnitsRefusal keeps an agent from writing files that their units would never take up, or says nothing.
-func UnitsRefusal(units node.UnitActions, understood bool) string {
-	names := slices.Concat(units.Reload, units.Restart)
-	return when(len(names) > 0 && !understood, fmt.Sprintf("the node's agent is too old to reload or restart %s: take that file's change back until "+
-		"an upgrade has brought the node a newer agent, or remove its onChange and see to the unit yourself, or replace the Machine", list(names)))
-}
-
 // FilesNeedDrain says why the files at the given paths cannot change while the node is in service, or nothing.
 func FilesNeedDrain(files []bootstrapv1.File, changed []string) string {
 	for _, file := range changed {

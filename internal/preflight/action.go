@@ -61,7 +61,7 @@ func (f *facts) checkChange() string {
 
 func (f *facts) checkAgent() string {
 	switch annotations := f.Node.Annotations; {
-	case !protocol.Understands(annotations, protocol.FieldLive):
+	case !protocol.Understands(annotations, protocol.FieldLive) || f.judgment.Reboots:
 		return "its agent is too old for a live change"
 	case protocol.HostStatus(annotations).Configuration == "":
 		return "its agent does not say which configuration the host has"

@@ -215,7 +215,7 @@ func TestUnitsFollowTheFilesThatChange(t *testing.T) {
 	f.Expect(f.judge().Units).To(Equal(node.UnitActions{Reload: []string{"c.service", "edited.service"}, Restart: []string{"a.service"}}))
 
 	f.editHost(func(h *node.HostStatus) { h.Modified, h.Understands = nil, []string{protocol.FieldUpgrade} })
-	f.Expect(f.judge().Verdict.Refused).To(ContainSubstring("too old to reload or restart c.service, a.service"))
+	f.Expect(f.judge()).To(And(HaveField("Verdict.Action", bootstrapv1.ActionFull), HaveField("Reboots", true)))
 	f.spec.Files = slices.Delete(f.spec.Files, 3, 6)
-	f.Expect(f.answer()).To(HavePrefix("Full"), "a file that needs no unit")
+	f.Expect(f.judge()).To(And(HaveField("Verdict.Action", bootstrapv1.ActionFull), HaveField("Reboots", false)), "a file that needs no unit")
 }

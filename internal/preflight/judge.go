@@ -85,6 +85,8 @@ type Judgment struct {
 	Cleans bool
 	// Units must take up the files that an upgrade would change.
 	Units node.UnitActions
+	// Reboots says that the node's agent is too old to see to those, so that only a reboot does.
+	Reboots bool
 
 	difference change.Difference
 }
@@ -181,7 +183,8 @@ func (j *Judge) Change(ctx context.Context, s Subject, to Target) (Judgment, err
 		host = protocol.HostStatus(s.Node.Annotations)
 	}
 	agent.Customized, judgment.Units = host.Customized, change.Units(to.Files, slices.Concat(found.Files, host.Modified))
-	judgment.Refusal = cmp.Or(judgment.Change.Refusal(agent, s.ControlPlane.Spec.RepeatableHooks), change.UnitsRefusal(judgment.Units, understands(protocol.FieldUnits)))
+	judgment.Reboots = len(judgment.Units.Reload)+len(judgment.Units.Restart) > 0 && !understands(protocol.FieldUnits)
+	judgment.Refusal = judgment.Change.Refusal(agent, s.ControlPlane.Spec.RepeatableHooks)
 	return judgment, nil
 }
 

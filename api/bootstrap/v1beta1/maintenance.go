@@ -213,6 +213,8 @@ type MaintenanceRun struct {
 	Action  MaintenanceAction   `json:"action,omitempty"`
 	From    MaintenanceRevision `json:"from,omitzero"`
 	Renewal MaintenanceRenewal  `json:"renewal,omitzero"`
+	// Reboots says that an upgrade ends with a reboot.
+	Reboots bool `json:"reboots,omitempty"`
 	// Packages is set for a change of packages.
 	Packages *PackageRun `json:"packages,omitempty"`
 	// Step, StartBy and BodySHA256 are those of the latest plan.

@@ -157,6 +157,7 @@ func TestAnOlderAgentGetsAFullUpgrade(t *testing.T) {
 	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "file")).To(HavePrefix("Succeeded"))
 	f.Expect(w.latestAction()).To(Equal(bootstrapv1.ActionFull))
 	w.setSpec(restartsChrony)
-	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "unit")).To(MatchRegexp("^Refused: .*too old to reload or restart chrony.service"))
-	f.Expect(w.Applied).To(ConsistOf(HaveField("Live", BeNil())))
+	f.Expect(w.outcomeOf(node.UpgradeAnnotation, "unit")).To(HavePrefix("Succeeded"))
+	f.Expect(w.Applied).To(HaveEach(HaveField("Live", BeNil())))
+	f.Expect(w.Applied).To(HaveExactElements(HaveField("Reboot", false), HaveField("Reboot", true)), "only a reboot has the unit take up its file")
 }

@@ -158,7 +158,8 @@ func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to 
 		return found.Verdict, err
 	}
 	work.Upgrade, work.DroppedTaints, work.RemovesStaticPods, work.Cleans = found.Upgrade, found.DroppedTaints, found.RemovesStaticPods, found.Cleans
-	work.Installed, work.Action, work.Units, work.SameFiles = found.Verdict.From, found.Verdict.Action, found.Units, found.SameFiles()
+	work.Installed, work.Action, work.SameFiles = found.Verdict.From, found.Verdict.Action, found.SameFiles()
+	work.Units, work.RebootsForUnits = found.Units, found.Reboots
 	c.work = work
 	// The node's next upgrade will start from this summary.
 	keeper := summary.Keeper{Client: ro.State.Cached, Clock: ro.State.Clock}

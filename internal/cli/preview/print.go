@@ -232,5 +232,8 @@ func workOf(m *machine) (out lines) {
 			out.add(term.None, "it would %s %s", work.does, strings.Join(work.names, ", "))
 		}
 	}
+	if found.Reboots {
+		out.add(term.None, "it would do that by a reboot, since its agent is too old to reload or restart units")
+	}
 	return out
 }

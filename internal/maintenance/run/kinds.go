@@ -24,7 +24,7 @@ type Kind struct {
 	// NeedsTarget says that it brings the node to the configuration in the state store, so that
 	// its preflight checks resolve one and its rollouts hold a version.
 	NeedsTarget bool
-	// Reboots reports whether the work restarts the host.
+	// Reboots reports whether the work restarts the host with the configuration that it has now.
 	Reboots func(Work) bool
 	// Blames, if set, names the packages that a failure halts. Otherwise it halts the request.
 	Blames func(*record.Run) []bootstrapv1.PackageChange
@@ -56,6 +56,8 @@ type Work struct {
 	Action    bootstrapv1.MaintenanceAction
 	Upgrade   node.Upgrade
 	Units     node.UnitActions
+	// RebootsForUnits is for an agent that does not know Units.
+	RebootsForUnits bool
 	// SameFiles are the paths of those that the installed configuration has too.
 	SameFiles []string
 	// Labels and Taints are the Configuration's, and DroppedTaints those that only an earlier one had.
@@ -147,7 +149,7 @@ func Drains(run *record.Run) bool { return kindOfRun(run).drains(run) }
 func always(*record.Run) bool { return true }
 
 func planUpgrade(work Work) Plan {
-	body := node.Body{Configuration: work.Configuration, Upgrade: work.Upgrade, Units: work.Units}
+	body := node.Body{Configuration: work.Configuration, Upgrade: work.Upgrade, Units: work.Units, Reboot: work.RebootsForUnits}
 	if work.Action == bootstrapv1.ActionLive {
 		body = node.Body{Live: &node.Live{From: work.Installed, Configuration: *work.Configuration, Unchanged: work.SameFiles}, Units: work.Units}
 	}
@@ -164,6 +166,9 @@ func planUpgrade(work Work) Plan {
 }
 
 func verifyUpgrade(run *record.Run, n *corev1.Node) string {
+	if run.Reboots && n.Status.NodeInfo.BootID == run.BootID {
+		return "the boot ID has not changed"
+	}
 	return cmp.Or(verifyVersion(run, n), verifyHeartbeat(run, n))
 }
 

@@ -75,6 +75,7 @@ func begin(r record.Record, start Start, bodySHA256 string) *step {
 		ID: start.ID, Request: start.Request, NodeName: start.Node.Name, NodeUID: start.Node.UID,
 		Target: start.Plan.target, Renewal: start.Plan.renewal, Packages: start.Plan.packages, BodySHA256: bodySHA256,
 		RemovesStaticPods: start.Plan.removesStaticPods, Started: record.Timestamp(start.Now), Action: start.Plan.action, From: start.Plan.from,
+		Reboots: start.Plan.Body.Reboot && start.Plan.Body.Configuration != nil,
 	}
 	s := newStep(Input{Now: start.Now, Record: r, Node: start.Node})
 	s.allowExtraTime(start.Plan.extraTime)

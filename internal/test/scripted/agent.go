@@ -204,10 +204,13 @@ func (a *Agent) finish(ctx context.Context, n *corev1.Node) error {
 	case a.Ending == node.StateBroken:
 		ready.Status = corev1.ConditionFalse
 	case a.Ending == node.StateRolledBack:
-	case a.body.Reboot, a.body.Packages != nil:
-		n.Status.NodeInfo.BootID = a.report.Run
 	default:
-		n.Status.NodeInfo.KubeletVersion = a.body.Configuration.KubernetesVersion
+		if a.body.Reboot || a.body.Packages != nil {
+			n.Status.NodeInfo.BootID = a.report.Run
+		}
+		if a.body.Configuration != nil {
+			n.Status.NodeInfo.KubeletVersion = a.body.Configuration.KubernetesVersion
+		}
 	}
 	return a.Client.Status().Patch(ctx, n, patch)
 }
