@@ -107,9 +107,15 @@ func TestANodeThatHasDoneTheIDIsTheCanaryAndIsNotRepeated(t *testing.T) {
 	f.setCrashing(proxy)
 	f.after(schedule.SoakInterval)
 	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade)).To(rolloutIs(bootstrapv1.RolloutHalted, bootstrapv1.WaitRolloutHaltedReason, "kube-proxy is not ready (CrashLoopBackOff)"))
+
+	t.Log("Asking again spreads the change no further")
+	f.annotate(f.deploymentNow(), node.UpgradeAnnotation, "two")
+	f.settle()
+	f.Expect(f.applied()).To(Equal([]int{0, 2}))
 	f.delete(picked.machine())
 	f.after(time.Hour)
-	f.Expect(f.applied()).To(Equal([]int{0, 1}))
+	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade).Message).To(ContainSubstring("its Machine or its Node was deleted"))
+	f.Expect(f.applied()).To(Equal([]int{0, 2}))
 }
 
 func TestARolloutRepeatsANodeThatDidItsIDWithAnotherTarget(t *testing.T) {

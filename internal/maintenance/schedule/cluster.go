@@ -52,12 +52,9 @@ func Evaluate(snapshot *Snapshot) *Cluster {
 			c.queue = append(c.queue, m)
 		}
 	}
-	slices.SortStableFunc(c.queue, byTurn)
+	c.sortByTurn(c.queue, func(m *member) *member { return m })
 	return c
 }
-
-// byTurn puts first those that have gone longest without a turn, so that a node which keeps asking starves no other.
-func byTurn(a, b *member) int { return a.lastTurn().Compare(b.lastTurn()) }
 
 func index(snapshot *Snapshot) *Cluster {
 	c := &Cluster{snapshot: snapshot, table: snapshot.Table, byName: make(map[string]*member, len(snapshot.Nodes)), groups: map[string]*Group{}}

@@ -69,7 +69,7 @@ func Preview(snapshot *Snapshot, owner string, request record.Request, check fun
 		}
 		return m.Name != owner
 	})
-	slices.SortStableFunc(members, byTurn)
+	c.sortByTurn(members, func(m *member) *member { return m.asking(request) })
 
 	var f Forecast
 	verdicts := Verdicts{}

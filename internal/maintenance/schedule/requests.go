@@ -142,13 +142,6 @@ func (c *Cluster) due(m *member, request record.Request) bool {
 	return true
 }
 
-func (m *member) lastTurn() time.Time {
-	if n := len(m.Record.Results); n > 0 {
-		return m.Record.Results[n-1].Time.Time
-	}
-	return time.Time{}
-}
-
 // withdrawn reports whether the annotation of the run's request is gone. One that was overwritten
 // with a new ID is a second request, and the first goes on.
 func (m *member) withdrawn() bool {
