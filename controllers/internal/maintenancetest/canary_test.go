@@ -108,13 +108,15 @@ func TestANodeThatHasDoneTheIDIsTheCanaryAndIsNotRepeated(t *testing.T) {
 	f.after(schedule.SoakInterval)
 	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade)).To(rolloutIs(bootstrapv1.RolloutHalted, bootstrapv1.WaitRolloutHaltedReason, "kube-proxy is not ready (CrashLoopBackOff)"))
 
-	t.Log("Asking again spreads the change no further")
+	t.Log("Asking again spreads the change no further, and does not excuse what it has broken")
 	f.annotate(f.deploymentNow(), node.UpgradeAnnotation, "two")
 	f.settle()
 	f.Expect(f.applied()).To(Equal([]int{0, 2}))
+	f.approve("two")
+	f.after(time.Hour)
+	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade)).To(rolloutIs(bootstrapv1.RolloutHalted, bootstrapv1.WaitRolloutHaltedReason, "CrashLoopBackOff"))
 	f.delete(picked.machine())
 	f.after(time.Hour)
-	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade).Message).To(ContainSubstring("its Machine or its Node was deleted"))
 	f.Expect(f.applied()).To(Equal([]int{0, 2}))
 }
 

@@ -27,7 +27,12 @@ func (ro *round) examine(ctx context.Context, examinations []schedule.Examinatio
 			continue
 		}
 		ro.examinedAt[e.Machine] = now
-		if health, err := ro.readHealth(ctx, e.Node); err != nil {
+		health, err := ro.readHealth(ctx, e.Node)
+		if err == nil && e.Peer != "" {
+			health.Peer = &run.Health{}
+			*health.Peer, err = ro.readHealth(ctx, e.Peer)
+		}
+		if err != nil {
 			ro.scope.Event(ro.scope.Machines[e.Machine], record.Event{Warning: true, Reason: "CanaryUnreadable", Message: record.Truncate(err.Error())})
 		} else {
 			ro.health[e.Machine] = health

@@ -3,6 +3,7 @@ package run
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,7 +13,7 @@ import (
 	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
-// podStartGrace is how long a DaemonSet's new pod may take to become ready on a canary.
+// podStartGrace is how long a pod that is new, or was not ready when the soak began, may take to become ready on a canary.
 const podStartGrace = 5 * time.Minute
 
 var troubleConditions = []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable}
@@ -21,6 +22,8 @@ var troubleConditions = []corev1.NodeConditionType{corev1.NodeMemoryPressure, co
 type Health struct {
 	Node *corev1.Node
 	Pods []corev1.Pod
+	// Peer is a node of the same group that is no canary, if there is one. Only the start of a soak needs it.
+	Peer *Health
 }
 
 // Baseline is how a canary node was when its soak began.
@@ -28,20 +31,33 @@ type Baseline struct {
 	Time metav1.Time `json:"time"`
 	// ReadySince shows an outage that came and went between two looks, whatever the node's clock says.
 	ReadySince metav1.Time `json:"readySince,omitzero"`
-	// Excused names the conditions and pods that were unhealthy already.
+	// Excused names the conditions and pods that were unhealthy already, and on the peer too.
 	Excused []string `json:"excused,omitempty"`
+	// Awaited names those that were unhealthy on the canary alone. An earlier try of the same change may have broken them.
+	Awaited []string `json:"awaited,omitempty"`
 }
 
 // Baseline begins a soak.
 func (h Health) Baseline(now time.Time) Baseline {
-	baseline := Baseline{Time: record.Timestamp(now), ReadySince: ReadyCondition(h.Node).LastTransitionTime, Excused: h.trouble()}
-	for i := range h.Pods {
-		pod := &h.Pods[i]
-		if name := ownPodName(pod); name != "" && (!PodReady(pod) || crashLooping(pod, now)) {
+	baseline := Baseline{Time: record.Timestamp(now), ReadySince: ReadyCondition(h.Node).LastTransitionTime}
+	for _, name := range h.unhealthy(now) {
+		if h.Peer == nil || slices.Contains(h.Peer.unhealthy(now), name) {
 			baseline.Excused = append(baseline.Excused, name)
+		} else {
+			baseline.Awaited = append(baseline.Awaited, name)
 		}
 	}
 	return baseline
+}
+
+func (h Health) unhealthy(now time.Time) []string {
+	names := h.trouble()
+	for i := range h.Pods {
+		if pod := &h.Pods[i]; ownPodName(pod) != "" && (!PodReady(pod) || crashLooping(pod, now)) {
+			names = append(names, ownPodName(pod))
+		}
+	}
+	return names
 }
 
 // Fault says how the node is worse off than at the baseline, or nothing.
@@ -76,7 +92,7 @@ func (h Health) Interruption(baseline Baseline) string {
 	return ""
 }
 
-// Starting reports whether a new pod has yet to become ready, so that its health is not known.
+// Starting reports whether a pod has yet to become ready, so that its health is not known.
 func (h Health) Starting(baseline Baseline, now time.Time) bool {
 	return slices.ContainsFunc(h.Pods, func(pod corev1.Pod) bool {
 		return baseline.watches(&pod) && !PodReady(&pod) && starting(&pod, baseline, now)
@@ -84,7 +100,10 @@ func (h Health) Starting(baseline Baseline, now time.Time) bool {
 }
 
 func starting(pod *corev1.Pod, baseline Baseline, now time.Time) bool {
-	return !pod.CreationTimestamp.Before(&baseline.Time) && now.Before(pod.CreationTimestamp.Add(podStartGrace))
+	if !pod.CreationTimestamp.Before(&baseline.Time) {
+		return now.Before(pod.CreationTimestamp.Add(podStartGrace))
+	}
+	return slices.Contains(baseline.Awaited, ownPodName(pod)) && now.Before(baseline.Time.Add(podStartGrace))
 }
 
 func (h Health) trouble() (names []string) {
@@ -102,13 +121,13 @@ func (b Baseline) watches(pod *corev1.Pod) bool {
 	return name != "" && pod.DeletionTimestamp == nil && !slices.Contains(b.Excused, name)
 }
 
-// ownPodName names a static pod, or the DaemonSet of a pod that may be replaced. It is empty for other pods.
+// ownPodName names a static pod or a DaemonSet's pod alike on every node. It is empty for other pods.
 func ownPodName(pod *corev1.Pod) string {
 	if set := drift.DaemonSetOf(pod); set.Name != "" {
 		return set.String()
 	}
 	if metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) {
-		return pod.Namespace + "/" + pod.Name
+		return pod.Namespace + "/" + strings.TrimSuffix(pod.Name, "-"+pod.Spec.NodeName)
 	}
 	return ""
 }

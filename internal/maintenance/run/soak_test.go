@@ -14,11 +14,11 @@ func TestWhatFailsASoak(t *testing.T) {
 	begin := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	at := func(d time.Duration) metav1.Time { return metav1.NewTime(begin.Add(d)) }
 	const daemon, static, application = 0, 1, 2
-	healthy := func() Health {
+	healthy := func(nodeName string) Health {
 		h := Health{Node: &corev1.Node{}, Pods: make([]corev1.Pod, 3)}
 		h.Node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}, {Type: corev1.NodeDiskPressure}}
-		for i, name := range []string{"cni-a", "kube-proxy", "web"} {
-			h.Pods[i].Namespace, h.Pods[i].Name = "ns", name
+		for i, name := range []string{"cni", "kube-proxy", "web"} {
+			h.Pods[i].Namespace, h.Pods[i].Name, h.Pods[i].Spec.NodeName = "ns", name+"-"+nodeName, nodeName
 			h.Pods[i].Status = corev1.PodStatus{
 				Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}, ContainerStatuses: make([]corev1.ContainerStatus, 1),
 			}
@@ -45,23 +45,31 @@ func TestWhatFailsASoak(t *testing.T) {
 		before, later func(Health)
 		fault         string
 		starting      bool
+		// alone says that the peer was healthy.
+		alone bool
 	}{
 		"an outage that is over":        {later: func(h Health) { h.Node.Status.Conditions[0].LastTransitionTime = at(-time.Hour) }, fault: "its Node was not Ready until 2025-12-31T23:00:00Z"},
 		"pressure":                      {later: pressure, fault: "its Node has DiskPressure"},
 		"pressure from before":          {before: pressure, later: pressure},
+		"pressure on the canary alone":  {before: pressure, later: pressure, alone: true, fault: "its Node has DiskPressure"},
+		"a pod that fails on it alone":  {before: unready(static), later: unready(static), alone: true, fault: "pod ns/kube-proxy-a is not ready"},
+		"a pod that fails everywhere":   {before: unready(static), later: unready(static)},
 		"a DaemonSet's pod":             {later: unready(daemon), fault: "pod ns/cni-a is not ready"},
 		"an application's pod":          {later: unready(application)},
 		"a DaemonSet that was failing":  {before: unready(daemon), later: replaced(time.Minute)},
 		"a new pod that is starting":    {later: replaced(9 * time.Minute), starting: true},
 		"a new pod that does not start": {later: replaced(time.Minute), fault: "pod ns/cni-b is not ready"},
 		"the upgrade's own restart":     {before: restarted(time.Second, time.Hour), later: restarted(time.Second, time.Hour)},
-		"a restart after that":          {before: restarted(time.Second, time.Hour), later: restarted(-time.Minute, time.Minute), fault: "a container of pod ns/kube-proxy has restarted"},
+		"a restart after that":          {before: restarted(time.Second, time.Hour), later: restarted(-time.Minute, time.Minute), fault: "a container of pod ns/kube-proxy-a has restarted"},
 		"a crash loop from before":      {before: restarted(time.Second, time.Second), later: restarted(-time.Minute, time.Second)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g, before, later, now := NewWithT(t), healthy(), healthy(), begin.Add(10*time.Minute)
+			g, before, later, now := NewWithT(t), healthy("a"), healthy("a"), begin.Add(10*time.Minute)
+			before.Peer = new(healthy("peer"))
 			if c.later(later); c.before != nil {
-				c.before(before)
+				if c.before(before); !c.alone {
+					c.before(*before.Peer)
+				}
 			}
 			baseline := before.Baseline(begin)
 			g.Expect(cmp.Or(later.Fault(baseline, now), later.Interruption(baseline))).To(Equal(c.fault))

@@ -17,6 +17,8 @@ const SoakInterval = 15 * time.Second
 // Examination is a canary node whose health the next Snapshot should have.
 type Examination struct {
 	Machine, Node string
+	// Peer is the Node to compare it with, or nothing.
+	Peer string
 	// Urgent says that a decision waits for it. Otherwise once in a SoakInterval will do.
 	Urgent bool
 }
@@ -161,8 +163,22 @@ func (c *Cluster) examine(k *Canary, n CanaryNode, cleared bool, soak time.Durat
 	down := !run.Ready(m.Object) && (!n.Soaked || k.State != CanaryIdle)
 	due := !n.Soaked && (n.Baseline.Time.IsZero() || !c.snapshot.Now.Before(n.Baseline.Time.Add(soak)))
 	if urgent := cleared || down || due; urgent || !n.Soaked {
-		c.examinations = append(c.examinations, Examination{Machine: m.Name, Node: m.NodeName, Urgent: urgent})
+		c.examinations = append(c.examinations, Examination{Machine: m.Name, Node: m.NodeName, Peer: c.peer(k, n), Urgent: urgent})
 	}
+}
+
+// peer picks, for the start of a soak, the node that is least likely to have the change.
+func (c *Cluster) peer(k *Canary, n CanaryNode) string {
+	if !n.Baseline.Time.IsZero() {
+		return ""
+	}
+	peers := slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool {
+		return m.Group != k.Group || k.has(m.Name) || m.Object == nil || m.Deleting || m.occupied() || !run.Ready(m.Object)
+	})
+	if len(peers) == 0 {
+		return ""
+	}
+	return slices.MinFunc(peers, func(a, b *member) int { return a.lastRun(k.Request.Kind).Compare(b.lastRun(k.Request.Kind)) }).NodeName
 }
 
 func (c *Cluster) approved(k *Canary) bool {
@@ -176,8 +192,8 @@ func (c *Cluster) approved(k *Canary) bool {
 // canaryHalts stops the change as a failure of the node's run would have. Its Machine may be gone.
 func (c *Cluster) canaryHalts(k *Canary, machine, fault string) []Halt {
 	why := "the canary turned unhealthy: " + fault
-	peer := c.members[slices.IndexFunc(c.members, func(m *member) bool { return m.Group == k.Group && canaryRulesOf(m).Nodes > 0 })]
-	m := &member{Node: &Node{Name: machine, Group: k.Group}, policies: peer.policies}
+	sibling := c.members[slices.IndexFunc(c.members, func(m *member) bool { return m.Group == k.Group && canaryRulesOf(m).Nodes > 0 })]
+	m := &member{Node: &Node{Name: machine, Group: k.Group}, policies: sibling.policies}
 	switch k.Request.Source {
 	case bootstrapv1.SourcePackage:
 		var blamed []bootstrapv1.PackageChange
