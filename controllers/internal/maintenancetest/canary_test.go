@@ -15,6 +15,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
+	"github.com/capkops/capkops/internal/test/scripted"
 	"github.com/capkops/capkops/internal/test/teststore"
 )
 
@@ -71,12 +72,14 @@ func TestOnlyWhatWasApprovedGoesPastTheCanary(t *testing.T) {
 	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade)).To(rolloutIs(bootstrapv1.RolloutHalted, bootstrapv1.WaitTargetChangedReason, "ask with a new ID"))
 	f.Expect(f.maintaining()).To(condition(metav1.ConditionFalse, controlplanev1.MaintenanceHaltedReason, "no canary has tried"))
 
-	t.Log("The approval that is left does not cover the new target if the same ID is set again")
+	f.Expect(f.deploymentNow().Annotations).NotTo(HaveKey(node.ApproveAnnotation), "it would approve a reboot with that ID")
+
+	t.Log("The approval does not cover the new target if the same ID is set again")
 	f.unannotate(f.deploymentNow(), node.UpgradeAnnotation)
 	f.settle()
 	f.annotate(f.deploymentNow(), node.UpgradeAnnotation, "one")
 	f.restart()
-	f.settle()
+	f.approve("one")
 	f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade).Reason).To(Equal(bootstrapv1.WaitTargetChangedReason))
 	f.Expect(f.applied()).To(Equal([]int{1, 0, 0}))
 
@@ -118,6 +121,42 @@ func TestANodeThatHasDoneTheIDIsTheCanaryAndIsNotRepeated(t *testing.T) {
 	f.delete(picked.machine())
 	f.after(time.Hour)
 	f.Expect(f.applied()).To(Equal([]int{0, 2}))
+}
+
+func TestEachTargetOfARolloutHasACanary(t *testing.T) {
+	f := newFixture(t)
+	f.canaryPolicy(bootstrapv1.MaintenanceAutomatic{})
+	deployment := f.deployment(3)
+	for _, w := range f.workers[1:] {
+		w.setSpec(restartsChrony)
+	}
+	f.annotate(deployment, node.UpgradeAnnotation, "one")
+	f.approve("one")
+	for _, applied := range [][]int{{1, 1, 0}, {1, 1, 1}} {
+		f.after(defaultCanarySoak)
+		f.Expect(f.applied()).To(ConsistOf(applied))
+	}
+}
+
+func TestACanaryThatNeedsNoSecondRunSoaksAgain(t *testing.T) {
+	f := newFixture(t)
+	deployment := f.deployment(1)
+	f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{Disruption: bootstrapv1.UpgradeMinimal, Canary: bootstrapv1.MaintenanceCanary{Nodes: 1}})
+	first, second := f.workers[0], f.worker()
+	f.annotate(deployment, node.UpgradeAnnotation, "one")
+	f.settle()
+	n := first.node()
+	scripted.Announce(n, first.installed(), f.clock.Now())
+	f.Expect(workloadAPI.Client.Update(f.ctx, n)).To(Succeed())
+	f.setCrashing(first.staticPod("kube-proxy"))
+	for _, id := range []string{"one", "two"} {
+		f.annotate(f.deploymentNow(), node.UpgradeAnnotation, id)
+		f.settle()
+		f.after(defaultCanarySoak)
+		f.Expect(f.rollout(bootstrapv1.MaintenanceUpgrade)).To(rolloutIs(bootstrapv1.RolloutHalted, bootstrapv1.WaitRolloutHaltedReason, first.Node))
+	}
+	f.Expect(first.latestAction()).To(Equal(bootstrapv1.ActionNone))
+	f.Expect(second.Plans).To(BeEmpty())
 }
 
 func TestARolloutRepeatsANodeThatDidItsIDWithAnotherTarget(t *testing.T) {

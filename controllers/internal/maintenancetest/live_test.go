@@ -97,6 +97,12 @@ func TestANodeThatHasTheTargetGetsNoRun(t *testing.T) {
 	f.Expect(w.latestAction()).To(Equal(bootstrapv1.ActionNone))
 	f.Expect(w.Applied).To(HaveLen(1))
 
+	t.Log("Cluster API's in-place update needs none either")
+	f.patch(w.machine(), `{"metadata":{"annotations":{%q:"",%q:"id"}}}`, clusterv1.UpdateInProgressAnnotation, bootstrapv1.InPlaceUpdateAnnotation)
+	f.settle()
+	f.Expect(w.record().Results).To(ContainElement(And(
+		HaveField("Request.Source", bootstrapv1.SourceInPlaceUpdate), HaveField("Outcome", bootstrapv1.OutcomeSucceeded), HaveField("Action", bootstrapv1.ActionNone))))
+
 	t.Log("A request sees a Secret that was edited a moment before")
 	w.targetDigest(newVersion)
 	f.patch(secret, `{"stringData":{"token":"new"}}`)

@@ -14,6 +14,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
@@ -108,8 +109,8 @@ func (ro *round) writePolicyStatus(ctx context.Context, policy *bootstrapv1.Kops
 }
 
 func (ro *round) storeRollouts(ctx context.Context, deployment *clusterv1.MachineDeployment, before, rollouts bootstrapv1.MaintenanceRollouts) error {
-	held := record.HeldVersion(rollouts)
-	if ro.snapshot.Paused || (equality.Semantic.DeepEqual(rollouts, before) && held == deployment.Annotations[bootstrapv1.RolloutVersionAnnotation]) {
+	held, spent := record.HeldVersion(rollouts), ro.decision.ApprovalSpent(deployment.Name, rollouts)
+	if ro.snapshot.Paused || (equality.Semantic.DeepEqual(rollouts, before) && held == deployment.Annotations[bootstrapv1.RolloutVersionAnnotation] && !spent) {
 		return nil
 	}
 	text, err := record.EncodeRollouts(rollouts)
@@ -119,6 +120,9 @@ func (ro *round) storeRollouts(ctx context.Context, deployment *clusterv1.Machin
 	updated := deployment.DeepCopy()
 	nodestate.SetAnnotation(&updated.ObjectMeta, bootstrapv1.RolloutsAnnotation, text)
 	nodestate.SetAnnotation(&updated.ObjectMeta, bootstrapv1.RolloutVersionAnnotation, held)
+	if spent {
+		delete(updated.Annotations, node.ApproveAnnotation)
+	}
 	if err := ro.scope.Patch(ctx, updated, deployment); err != nil {
 		return fmt.Errorf("recording the rollout of MachineDeployment %s: %w", deployment.Name, err)
 	}

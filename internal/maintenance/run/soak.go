@@ -41,7 +41,7 @@ type Baseline struct {
 func (h Health) Baseline(now time.Time) Baseline {
 	baseline := Baseline{Time: record.Timestamp(now), ReadySince: ReadyCondition(h.Node).LastTransitionTime}
 	for _, name := range h.unhealthy(now) {
-		if h.Peer == nil || slices.Contains(h.Peer.unhealthy(now), name) {
+		if h.Peer != nil && slices.Contains(h.Peer.unhealthy(now), name) {
 			baseline.Excused = append(baseline.Excused, name)
 		} else {
 			baseline.Awaited = append(baseline.Awaited, name)

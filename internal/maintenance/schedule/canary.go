@@ -30,13 +30,17 @@ type Canary struct {
 	Group string `json:"group,omitempty"`
 	// Request has the ID that approves it. Where each node has an ID of its own, that one is made up.
 	Request record.Request `json:"request"`
-	// Targets and Packages are what may go out.
+	// Targets, which are digests of configurations, and Packages are what it has tried.
 	Targets  []string        `json:"targets,omitempty"`
 	Packages []CanaryPackage `json:"packages,omitempty"`
-	// Changed is a Machine of a rollout whose target is no longer among the Targets.
-	Changed string       `json:"changed,omitempty"`
-	Nodes   []CanaryNode `json:"nodes,omitempty"`
-	State   CanaryState  `json:"state"`
+	// Held are the targets that a rollout's nodes had when it began, and Changed is a Machine that now has another.
+	Held    []string `json:"held,omitempty"`
+	Changed string   `json:"changed,omitempty"`
+	// Approved says that the rollout was, at the canary for another of its targets.
+	Approved bool `json:"approved,omitempty"`
+
+	Nodes []CanaryNode `json:"nodes,omitempty"`
+	State CanaryState  `json:"state"`
 	// Passed is when it did.
 	Passed metav1.Time `json:"passed,omitzero"`
 }
@@ -56,6 +60,8 @@ type CanaryNode struct {
 	// Baseline is zero until the soak begins.
 	Baseline run.Baseline `json:"baseline,omitzero"`
 	Soaked   bool         `json:"soaked,omitempty"`
+	// Fault is how it has failed while its policy was paused. A pause lifts halts, so this one is made afterward.
+	Fault string `json:"fault,omitempty"`
 }
 
 func (n *CanaryNode) restartSoak() {

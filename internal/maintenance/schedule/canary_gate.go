@@ -69,24 +69,37 @@ func (g *gate) beginRollout(key canaryKey) {
 			if (!checked || verdict.Wait == PreflightPending) && c.mayCheck(c.table.Halts, m) && c.fitness(m, k.Request).Passed() {
 				return
 			}
-			k.hold(m, verdict)
+			k.Held = with(k.Held, verdict.To)
 		}
-		if len(k.Targets) == 0 {
+		if len(k.Held) == 0 {
 			return
 		}
 	}
-	for _, m := range c.membersOf(c.groups[key.group]) {
-		if m.triedByHand(k.Request) && (len(k.Targets) == 0 || slices.Contains(k.Targets, m.Configuration)) && len(k.Nodes) < c.canaryRulesByGroup[key.group].Nodes {
-			k.Nodes = append(k.Nodes, CanaryNode{Machine: m.Name})
+	tried := slices.DeleteFunc(c.membersOf(c.groups[key.group]), func(m *member) bool { return !g.hasTried(k, m) })
+	slices.SortStableFunc(tried, byLatestRun(key.kind))
+	for _, m := range tried[:min(len(tried), c.canaryRulesByGroup[key.group].Nodes)] {
+		if k.Nodes = append(k.Nodes, CanaryNode{Machine: m.Name}); len(k.Held) > 0 {
+			k.Targets = with(k.Targets, m.Configuration)
 		}
 	}
 	g.canaries = append(g.canaries, k)
 }
 
-// triedByHand leaves out a node that had the target already, and so has tried no change.
-func (m *member) triedByHand(request record.Request) bool {
-	own := record.Request{Kind: request.Kind, Source: bootstrapv1.SourceMachine, ID: request.ID}
-	return m.didByHand(request) && m.Record.Result(own).Action != bootstrapv1.ActionNone
+// hasTried reports whether an earlier run has given the node the rollout's change, so that it needs none now. It then
+// soaks as a canary. Otherwise each new ID would take a change that had stopped at its canary to one more node.
+func (g *gate) hasTried(k *Canary, m *member) bool {
+	result, verdict := m.Record.Result(k.Request), g.verdicts[m.Name]
+	needsNoRun := m.didByHand(k.Request) || (verdict.Request == k.Request && verdict.Done != "") || (result != nil && result.Action == bootstrapv1.ActionNone)
+	return needsNoRun && (len(k.Held) == 0 || slices.Contains(k.Held, m.Configuration))
+}
+
+// with adds a value that is neither zero nor in the list.
+func with[T comparable](list []T, value T) []T {
+	var zero T
+	if value == zero || slices.Contains(list, value) {
+		return list
+	}
+	return append(list, value)
 }
 
 // noteChange keeps a change in mind for as long as its node has not been checked again, as after a restart.
@@ -95,7 +108,7 @@ func (g *gate) noteChange(k *Canary) {
 	k.Changed = ""
 	for _, m := range g.queues[k.key()] {
 		verdict, _ := g.verdicts.of(m)
-		if changed := !k.covers(m, verdict); m.Name == before && (changed || verdict.To == "") {
+		if changed := verdict.To != "" && !slices.Contains(k.Held, verdict.To); m.Name == before && (changed || verdict.To == "") {
 			k.Changed = before
 			return
 		} else if changed {
@@ -122,17 +135,6 @@ func (m *member) canaryPackages() (changes []CanaryPackage) {
 func (k *Canary) covers(m *member, verdict Verdict) bool {
 	return (verdict.To == "" || slices.Contains(k.Targets, verdict.To)) &&
 		!slices.ContainsFunc(m.canaryPackages(), func(p CanaryPackage) bool { return !slices.Contains(k.Packages, p) })
-}
-
-func (k *Canary) hold(m *member, verdict Verdict) {
-	if verdict.To != "" && !slices.Contains(k.Targets, verdict.To) {
-		k.Targets = append(k.Targets, verdict.To)
-	}
-	for _, p := range m.canaryPackages() {
-		if !slices.Contains(k.Packages, p) {
-			k.Packages = append(k.Packages, p)
-		}
-	}
 }
 
 // role is what a canary makes of a node.
@@ -190,20 +192,26 @@ func (g *gate) admits(m *member) bool {
 func (g *gate) take(m *member, runID string) {
 	role, k := g.roleOf(m)
 	now := g.cluster.snapshot.Now
-	switch role {
-	case startsOver:
+	switch {
+	case role == goes:
+		return
+	case role == joins:
+	case k != nil && k.key().isRollout():
+		// The node's KopsConfig differs from those of the canary.
+		k.Nodes, k.State, k.Approved = nil, CanaryRunning, true
+	default:
 		// An approval that was left on the MachineDeployment must not fit a later canary.
 		request := *m.pending
 		request.ID = fmt.Sprintf("%s-%s-%.6s", canaryIDPrefixes[request.Source], now.UTC().Format("20060102"), strings.ToLower(runID))
 		g.canaries = slices.DeleteFunc(g.canaries, func(other *Canary) bool { return other == k })
 		k = &Canary{Group: m.Group, Request: request}
 		g.canaries = append(g.canaries, k)
-	case joins:
-	default:
-		return
 	}
 	verdict, _ := g.verdicts.of(m)
-	k.hold(m, verdict)
+	k.Targets = with(k.Targets, verdict.To)
+	for _, p := range m.canaryPackages() {
+		k.Packages = with(k.Packages, p)
+	}
 	k.Nodes = append(k.Nodes, CanaryNode{Machine: m.Name, Run: CanaryRun{ID: runID, Started: record.Timestamp(now)}})
 }
 

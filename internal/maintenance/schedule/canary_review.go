@@ -1,30 +1,13 @@
 package schedule
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/maintenance/record"
-	"github.com/capkops/capkops/internal/maintenance/run"
 )
-
-// SoakInterval is how often a canary node is examined in its soak.
-const SoakInterval = 15 * time.Second
-
-// Examination is a canary node whose health the next Snapshot should have.
-type Examination struct {
-	Machine, Node string
-	// Peer is the Node to compare it with, or nothing.
-	Peer string
-	// Urgent says that a decision waits for it. Otherwise once in a SoakInterval will do.
-	Urgent bool
-}
-
-// Examinations returns the canary nodes to examine.
-func (c *Cluster) Examinations() []Examination { return c.examinations }
 
 // reviewCanaries brings the table's canaries into line with their nodes, and halts those that have turned unhealthy.
 func (c *Cluster) reviewCanaries() {
@@ -73,14 +56,7 @@ func (c *Cluster) reviewCanary(k *Canary) {
 	rules := c.canaryRulesByGroup[k.Group]
 	var kept []CanaryNode
 	for _, n := range k.Nodes {
-		m := c.byName[n.Machine]
-		stays, fault := c.followRun(k, &n, m), ""
-		if stays && n.Run.ID == "" {
-			stays, fault = c.followSoak(k, &n, m, rules.Soak)
-		}
-		if fault != "" {
-			c.table.Halts = append(c.table.Halts, c.canaryHalts(k, n.Machine, fault)...)
-		} else if stays {
+		if c.follow(k, &n, rules.Soak) {
 			kept = append(kept, n)
 		}
 	}
@@ -96,104 +72,69 @@ func (c *Cluster) reviewCanary(k *Canary) {
 	}
 }
 
-// followRun reports whether the node is still a canary. A run that fails halts its rollout by itself.
-func (c *Cluster) followRun(k *Canary, n *CanaryNode, m *member) bool {
-	switch {
-	case n.Run.ID == "":
-		return true
-	case m == nil:
-		return false
-	case m.Damage != nil || (m.Record.Run != nil && m.Record.Run.ID == n.Run.ID):
-		return true
-	}
-	succeeded := slices.ContainsFunc(m.Record.Results, func(r record.Result) bool {
-		return r.Request.Source == k.Request.Source && r.Request.Kind == k.Request.Kind && r.Outcome == bootstrapv1.OutcomeSucceeded &&
-			!r.Started.IsZero() && !r.Started.Before(&n.Run.Started)
-	})
-	n.Run = CanaryRun{}
-	return succeeded
-}
-
-// followSoak reports whether the node is still a canary, or how it has failed as one.
-func (c *Cluster) followSoak(k *Canary, n *CanaryNode, m *member, soak time.Duration) (stays bool, fault string) {
-	switch {
-	case m == nil || m.leaving():
-		// The cluster autoscaler likes to remove a node that was just drained. A health check removes one that has failed.
-		if n.Soaked || (m != nil && m.Object != nil && run.Ready(m.Object)) {
-			return false, ""
-		}
-		return false, "its Machine or its Node was deleted"
-	case len(k.Targets) > 0 && !slices.Contains(k.Targets, m.Configuration):
-		return false, ""
-	case m.holdsSlot && m.Record.Broken == "":
-		// Another run may take the node down.
-		n.restartSoak()
-		return true, ""
-	}
-	if health, examined := c.snapshot.Health[n.Machine]; examined {
-		fault = c.judgeSoak(n, health, soak)
-	}
-	return true, fault
-}
-
-func (c *Cluster) judgeSoak(n *CanaryNode, health run.Health, soak time.Duration) (fault string) {
-	now := c.snapshot.Now
-	if n.Baseline.Time.IsZero() {
-		n.Baseline = health.Baseline(now)
-	}
-	if fault = health.Fault(n.Baseline, now); n.Soaked {
-		return fault
-	}
-	n.Soaked = !now.Before(n.Baseline.Time.Add(soak)) && !health.Starting(n.Baseline, now)
-	return cmp.Or(fault, health.Interruption(n.Baseline))
-}
-
-func (c *Cluster) seenHealthy(n CanaryNode) bool {
-	_, examined := c.snapshot.Health[n.Machine]
-	return examined && !c.byName[n.Machine].holdsSlot
-}
-
-// examine asks for a node's health during its soak. Afterward it does so only to pass the canary, or if the node
-// is down while others wait, since an approval may take days.
-func (c *Cluster) examine(k *Canary, n CanaryNode, cleared bool, soak time.Duration) {
+// follow reports whether the node is still a canary, and halts the change if it has failed as one.
+func (c *Cluster) follow(k *Canary, n *CanaryNode, soak time.Duration) (stays bool) {
 	m := c.byName[n.Machine]
-	if n.Run.ID != "" || m.Object == nil || m.Record.Run != nil {
-		return
+	if n.Run.ID != "" {
+		if m != nil && (m.Damage != nil || (m.Record.Run != nil && m.Record.Run.ID == n.Run.ID)) {
+			return true
+		}
+		outcome := k.outcomeOf(n.Run, m)
+		switch n.Run = (CanaryRun{}); {
+		case record.IsFailure(outcome) && c.pauseLiftsHalt(k):
+			n.Fault = "its run ended as " + string(outcome)
+		case outcome != bootstrapv1.OutcomeSucceeded:
+			// A run that fails halts the change by itself.
+			return false
+		}
 	}
-	down := !run.Ready(m.Object) && (!n.Soaked || k.State != CanaryIdle)
-	due := !n.Soaked && (n.Baseline.Time.IsZero() || !c.snapshot.Now.Before(n.Baseline.Time.Add(soak)))
-	if urgent := cleared || down || due; urgent || !n.Soaked {
-		c.examinations = append(c.examinations, Examination{Machine: m.Name, Node: m.NodeName, Peer: c.peer(k, n), Urgent: urgent})
+	if n.Fault == "" {
+		if stays, n.Fault = c.followSoak(k, n, m, soak); n.Fault == "" {
+			return stays
+		}
 	}
+	if n.Soaked = false; c.pauseLiftsHalt(k) {
+		return true
+	}
+	c.table.Halts = append(c.table.Halts, c.canaryHalts(k, n.Machine, n.Fault)...)
+	return false
 }
 
-// peer picks, for the start of a soak, the node that is least likely to have the change.
-func (c *Cluster) peer(k *Canary, n CanaryNode) string {
-	if !n.Baseline.Time.IsZero() {
+// outcomeOf is empty for a run that never began or was postponed, and if the node is gone.
+func (k *Canary) outcomeOf(r CanaryRun, m *member) record.Outcome {
+	if m == nil {
 		return ""
 	}
-	peers := slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool {
-		return m.Group != k.Group || k.has(m.Name) || m.Object == nil || m.Deleting || m.occupied() || !run.Ready(m.Object)
-	})
-	if len(peers) == 0 {
-		return ""
+	for _, result := range slices.Backward(m.Record.Results) {
+		if result.Request.Source == k.Request.Source && result.Request.Kind == k.Request.Kind && !result.Started.IsZero() && !result.Started.Before(&r.Started) {
+			return result.Outcome
+		}
 	}
-	return slices.MinFunc(peers, func(a, b *member) int { return a.lastRun(k.Request.Kind).Compare(b.lastRun(k.Request.Kind)) }).NodeName
+	return ""
+}
+
+func (c *Cluster) pauseLiftsHalt(k *Canary) bool {
+	return (k.Request.Source == bootstrapv1.SourcePolicy || k.Request.Source == bootstrapv1.SourceInPlaceUpdate) &&
+		slices.ContainsFunc(c.policiesOf(k), func(p *policy) bool { return p.Spec.Paused })
+}
+
+// policiesOf takes any member of the group that has a canary, since the canary's own Machines may be gone.
+func (c *Cluster) policiesOf(k *Canary) []*policy {
+	return c.members[slices.IndexFunc(c.members, func(m *member) bool { return m.Group == k.Group && canaryRulesOf(m).Nodes > 0 })].policies
 }
 
 func (c *Cluster) approved(k *Canary) bool {
 	approves := func(approval *string) bool { return approval != nil && record.RequestID(*approval) == k.Request.ID }
 	if g := c.groups[k.Group]; g != nil {
-		return approves(g.Approval)
+		return k.Approved || approves(g.Approval)
 	}
-	return slices.ContainsFunc(k.Nodes, func(n CanaryNode) bool { return approves(c.byName[n.Machine].Approval) })
+	return slices.ContainsFunc(k.Nodes, func(n CanaryNode) bool { return c.byName[n.Machine] != nil && approves(c.byName[n.Machine].Approval) })
 }
 
 // canaryHalts stops the change as a failure of the node's run would have. Its Machine may be gone.
 func (c *Cluster) canaryHalts(k *Canary, machine, fault string) []Halt {
 	why := "the canary turned unhealthy: " + fault
-	sibling := c.members[slices.IndexFunc(c.members, func(m *member) bool { return m.Group == k.Group && canaryRulesOf(m).Nodes > 0 })]
-	m := &member{Node: &Node{Name: machine, Group: k.Group}, policies: sibling.policies}
+	m := &member{Node: &Node{Name: machine, Group: k.Group}, policies: c.policiesOf(k)}
 	switch k.Request.Source {
 	case bootstrapv1.SourcePackage:
 		var blamed []bootstrapv1.PackageChange

@@ -96,3 +96,20 @@ func (g *gate) nextLook() (at time.Time) {
 	}
 	return at
 }
+
+// ApprovalSpent reports whether a group's approve annotation has done its job, given what its rollouts now say.
+// It must then go, or it would approve the next request that has the same ID, such as an upgrade after a reboot.
+func (d *Decision) ApprovalSpent(group string, rollouts bootstrapv1.MaintenanceRollouts) bool {
+	g, spent := d.cluster.groups[group], false
+	for kind, was := range g.Rollouts {
+		if g.Approval == nil || was.ID != record.RequestID(*g.Approval) || !record.Unfinished(was) {
+			continue
+		}
+		k := d.gate.find(canaryKey{group, kind, bootstrapv1.SourceMachineDeployment})
+		if is := rollouts[kind]; is.ID == was.ID && record.Unfinished(is) && (k == nil || (k.State != CanaryPassed && !k.Approved)) {
+			return false
+		}
+		spent = true
+	}
+	return spent
+}

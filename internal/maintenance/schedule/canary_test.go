@@ -5,6 +5,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -95,4 +96,36 @@ func TestOnlyANodeThatWillBeDrainedIsMarkedAsScheduled(t *testing.T) {
 	g := NewWithT(t)
 	g.Expect(d.NodeMarks()).To(ConsistOf(HaveField("Node.Name", "c")))
 	g.Expect(d.Updates()).To(ContainElement(And(HaveField("Name", "d"), HaveField("Record.Results", ConsistOf(HaveField("Outcome", bootstrapv1.OutcomeSucceeded))))))
+}
+
+func TestACanaryIsComparedWithTheNodeThatHasGoneLongestUnchanged(t *testing.T) {
+	snapshot := soakedCanary()
+	snapshot.Table.Canaries[0].Nodes[0] = CanaryNode{Machine: "a"}
+	snapshot.Nodes[1].Object.CreationTimestamp = record.Timestamp(epoch)
+	upgraded := record.Timestamp(epoch.Add(-day))
+	snapshot.Nodes[2].Record.Results = []record.Result{{Request: upgrade, Outcome: bootstrapv1.OutcomeSucceeded, Started: upgraded, Time: upgraded}}
+	NewWithT(t).Expect(Evaluate(snapshot).Examinations()).To(ConsistOf(Examination{Machine: "a", Node: "a", Peer: "c", Urgent: true}))
+}
+
+func TestACanaryThatFailsInAPauseHaltsAfterIt(t *testing.T) {
+	failed := record.Result{Request: soakedCanary().Table.Canaries[0].Request, Outcome: bootstrapv1.OutcomeRolledBack, Started: record.Timestamp(epoch)}
+	for fault, arrange := range map[string]func(*Snapshot){
+		"its Node is not Ready": func(s *Snapshot) { s.Health = map[string]run.Health{"a": {Node: &corev1.Node{}}} },
+		"its run ended as RolledBack": func(s *Snapshot) {
+			s.Table.Canaries[0].Nodes[0], s.Nodes[0].Record.Results = CanaryNode{Machine: "a", Run: CanaryRun{ID: "r", Started: failed.Started}}, []record.Result{failed}
+		},
+	} {
+		t.Run(fault, func(t *testing.T) {
+			g, snapshot := NewWithT(t), soakedCanary()
+			arrange(snapshot)
+			snapshot.Policies[0].Spec.Paused = true
+			for range 2 {
+				snapshot.Table = Evaluate(snapshot).Assign(nil, nil).Table
+				snapshot.Health, snapshot.Nodes = nil, soakedCanary().Nodes[1:]
+			}
+			snapshot.Policies[0].Spec.Paused = false
+			g.Expect(started(Evaluate(snapshot))).To(BeEmpty())
+			g.Expect(Evaluate(snapshot).Assign(nil, nil).Table.Halts).To(ConsistOf(HaveField("Message", ContainSubstring(fault))))
+		})
+	}
 }

@@ -43,9 +43,13 @@ func (c *Cluster) latestFirst(key canaryKey, line []*member) []*member {
 		return line
 	}
 	latest := slices.DeleteFunc(slices.Clone(line), func(m *member) bool { return m.lastRun(key.kind).IsZero() })
-	slices.SortStableFunc(latest, func(a, b *member) int { return b.lastRun(key.kind).Compare(a.lastRun(key.kind)) })
+	slices.SortStableFunc(latest, byLatestRun(key.kind))
 	latest = latest[:min(room, len(latest))]
 	return slices.Concat(latest, slices.DeleteFunc(line, func(m *member) bool { return slices.Contains(latest, m) }))
+}
+
+func byLatestRun(kind bootstrapv1.MaintenanceKind) func(a, b *member) int {
+	return func(a, b *member) int { return b.lastRun(kind).Compare(a.lastRun(kind)) }
 }
 
 func (m *member) lastTurn() time.Time {

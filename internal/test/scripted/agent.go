@@ -200,10 +200,10 @@ func (a *Agent) finish(ctx context.Context, n *corev1.Node) error {
 	}
 	patch, ready := client.MergeFrom(n.DeepCopy()), &n.Status.Conditions[0]
 	ready.Status, ready.LastHeartbeatTime = corev1.ConditionTrue, metav1.NewTime(ready.LastHeartbeatTime.Add(time.Second))
-	switch {
-	case a.Ending == node.StateBroken:
+	switch a.Ending {
+	case node.StateBroken:
 		ready.Status = corev1.ConditionFalse
-	case a.Ending == node.StateRolledBack:
+	case node.StateRolledBack:
 	default:
 		if a.body.Reboot || a.body.Packages != nil {
 			n.Status.NodeInfo.BootID = a.report.Run
