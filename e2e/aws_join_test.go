@@ -183,6 +183,6 @@ func testFailedLaunch(c awsCluster) {
 		g.Expect(expectCondition(g, config.Status.Conditions, bootstrapv1.InfrastructureValidCondition, metav1.ConditionFalse).Message).To(providersWords)
 	}, "1m").Should(Succeed())
 	report, err := c.shell("capkops doctor")
-	g.Expect(err).To(MatchError(ContainSubstring("exit status 2")))
+	g.Expect(err).To(exitedWith2)
 	g.Expect(strings.Join(strings.Fields(report), " ")).To(providersWords)
 }

@@ -18,7 +18,7 @@ import (
 func testBadCanary(c *cluster) {
 	g, before := NewWithT(c.t), c.banners()
 	c.setBanner(brokenBanner)
-	g.Expect(c.upgradeSharedAndWait("bad")).To(MatchError(ContainSubstring("exit status 2")))
+	g.Expect(c.upgradeSharedAndWait("bad")).To(exitedWith2)
 	c.waitForRolloutState("bad", bootstrapv1.RolloutHalted, "")
 	canary := c.expectOnlyCanary("bad", before)
 	g.Expect(c.resultsOf(g, "bad")[canary].Outcome).To(Equal(bootstrapv1.OutcomeRolledBack))
@@ -31,7 +31,9 @@ func testUnhealthyCanary(c *cluster) {
 	c.editPolicy(`{"canary":{"soak":"1h"}}`)
 	c.setBanner("BANNER=sickening")
 	g.Expect(c.upgradeShared("sick")).Error().NotTo(HaveOccurred())
-	c.annotateDeployment(sharedWorkers, node.ApproveAnnotation, "sick")
+	g.Expect(c.capkops("approve", "md/"+sharedWorkers)).Error().NotTo(HaveOccurred())
+	g.Eventually(func() string { return c.waitForRolloutState("sick", bootstrapv1.RolloutRunning, bootstrapv1.WaitForCanaryReason).Message }).
+		Should(ContainSubstring("soaks until"))
 	canary := c.waitForCanary("sick")
 
 	process := c.run(g, canary, "pgrep -fx lab-network-agent | tr -d '\\n'")
@@ -50,7 +52,7 @@ func testApproval(c *cluster) {
 	g, before := NewWithT(c.t), c.banners()
 	c.setBanner("BANNER=approved")
 	preview, err := c.upgradeShared("good", "--dry-run")
-	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(err).To(exitedWith2, "nodes would have a run")
 	g.Expect(c.banners()).To(Equal(before))
 	g.Expect(get[clusterv1.MachineDeployment](g, c, sharedWorkers).Annotations).NotTo(HaveKeyWithValue(node.UpgradeAnnotation, "good"))
 
@@ -66,7 +68,8 @@ func testApproval(c *cluster) {
 
 	c.approveAndExpect("good", "BANNER=approved")
 	g.Expect(c.banners()).To(HaveKeyWithValue(canary, tried[canary]), "the canary is changed once")
-	g.Expect(preview).To(ContainSubstring("+BANNER=approved"))
+	g.Expect(preview).To(And(
+		ContainSubstring("+BANNER=approved"), MatchRegexp(`3 Machines \(.*\): live`), MatchRegexp(`Canary: +%s first`, canary)), "the preview must have foretold this")
 }
 
 // The pause holds the approved rollout still while the store is edited.

@@ -170,6 +170,8 @@ func (c *cluster) kubectl(g Gomega, args ...string) string {
 	return out
 }
 
+var exitedWith2 = MatchError(ContainSubstring("exit status 2"))
+
 // capkops runs the CLI in the test's namespace, and returns its standard output. The error has its exit status.
 func (c *cluster) capkops(args ...string) (string, error) {
 	c.t.Helper()

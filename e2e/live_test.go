@@ -47,7 +47,7 @@ func testLiveAgentAndFile(c *cluster) {
 func testLiveBrokenUnit(c *cluster) {
 	g, expectUndisturbed := NewWithT(c.t), c.watchForDisruption()
 	c.setBanner(brokenBanner)
-	g.Expect(c.upgradeSharedAndWait("broken")).To(MatchError(ContainSubstring("exit status 2")))
+	g.Expect(c.upgradeSharedAndWait("broken")).To(exitedWith2)
 	g.Expect(c.resultsOf(g, "broken")).To(ConsistOf(And(
 		HaveField("Outcome", bootstrapv1.OutcomeRolledBack), HaveField("Action", bootstrapv1.ActionLive), HaveField("Message", ContainSubstring(bannerUnit)))))
 	for _, machine := range c.waitForShared(metav1.ConditionFalse) {
