@@ -53,7 +53,7 @@ func testJoin(c *cluster) {
 	NewWithT(c.t).Expect(env.Management.Create(c.t.Context(), file)).To(Succeed())
 
 	c.addWorkers(workers{name: "pinned", replicas: 2, version: lab.OldKubernetesVersion, config: pinnedConfig})
-	c.addWorkers(workers{name: "served", replicas: 1, config: bootstrapv1.KopsConfigSpec{ConfigSource: bootstrapv1.ConfigSourceServed}})
+	c.addWorkers(workers{name: "served", replicas: 2, config: bootstrapv1.KopsConfigSpec{ConfigSource: bootstrapv1.ConfigSourceServed}})
 	c.addWorkers(workers{name: "failing", replicas: 1, config: bootstrapv1.KopsConfigSpec{
 		PreNodeupCommands: []string{"true", "exit 7", "touch /etc/too-far"},
 	}})
@@ -61,7 +61,8 @@ func testJoin(c *cluster) {
 
 	c.steps(step{"pinned", testPinned}, step{"served", testServed}, step{"failing command", testFailingCommand}, step{"lab", testLab})
 	c.together(step{"served upgrade", testUpgradeServed}, step{"forged plan", testForgedPlan})
-	c.steps(step{"in-place update", testInPlaceUpdate}, step{"scale down", testScaleDown})
+	// Cluster API looks at a drain every 20 seconds, so scaling down mostly waits.
+	c.together(step{"in-place update", testInPlaceUpdate}, step{"scale down", testScaleDown})
 }
 
 func testPinned(c *cluster) {
@@ -91,7 +92,7 @@ func testServed(c *cluster) {
 	g.Expect(machines[0].Spec.Version).To(Equal(lab.KubernetesVersion))
 	c.run(g, machines[0].Name, "test -e "+sentinel)
 	g.Expect(c.run(g, machines[0].Name, "cat /opt/kops/conf/kube_env.yaml")).To(ContainSubstring("ConfigServer:"))
-	c.deploy("served", 1, machines)
+	c.deploy("served", 1, machines[:1])
 }
 
 func testFailingCommand(c *cluster) {
@@ -111,7 +112,7 @@ func testFailingCommand(c *cluster) {
 
 func testScaleDown(c *cluster) {
 	g, ctx := NewWithT(c.t), c.t.Context()
-	machines := c.waitForWorkers("pinned")
+	machines := c.waitForWorkers("served")
 	leaving, staying := &machines[0], &machines[1]
 	c.deploy("drained", 2, machines)
 	budget := c.protect("drained", 2)
@@ -120,7 +121,7 @@ func testScaleDown(c *cluster) {
 	g.Expect(env.Workload.Get(ctx, client.ObjectKeyFromObject(host.KopsHost()), host.KopsHost())).To(Succeed())
 
 	c.patch(leaving, `{"metadata":{"annotations":{"`+clusterv1.DeleteMachineAnnotation+`":"yes"}}}`)
-	c.scale("pinned", 1)
+	c.scale("served", 1)
 
 	// Only a drain asks the budget's leave.
 	g.Eventually(func(g Gomega) {
@@ -130,7 +131,7 @@ func testScaleDown(c *cluster) {
 	g.Expect(c.node(g, leaving.Status.NodeRef.Name).Spec.Unschedulable).To(BeTrue())
 	g.Expect(env.Workload.Delete(ctx, budget)).To(Succeed())
 
-	g.Expect(c.waitForWorkers("pinned")).To(ConsistOf(HaveField("UID", staying.UID)))
+	g.Expect(c.waitForWorkers("served")).To(ConsistOf(HaveField("UID", staying.UID)))
 	g.Expect(c.waitForPods("drained", 2)).To(HaveEach(HaveField("Spec.NodeName", staying.Status.NodeRef.Name)))
 	g.Eventually(func(g Gomega) {
 		gone := MatchError(apierrors.IsNotFound, "IsNotFound")
