@@ -32,8 +32,9 @@ func testUnhealthyCanary(c *cluster) {
 	c.setBanner("BANNER=sickening")
 	g.Expect(c.upgradeShared("sick")).Error().NotTo(HaveOccurred())
 	g.Expect(c.capkops("approve", "md/"+sharedWorkers)).Error().NotTo(HaveOccurred())
-	g.Eventually(func() string { return c.waitForRolloutState("sick", bootstrapv1.RolloutRunning, bootstrapv1.WaitForCanaryReason).Message }).
-		Should(ContainSubstring("soaks until"))
+	g.Eventually(func() string {
+		return c.waitForRolloutState("sick", bootstrapv1.RolloutRunning, bootstrapv1.WaitForCanaryReason).Message
+	}).Should(ContainSubstring("soaks until"))
 	canary := c.waitForCanary("sick")
 
 	process := c.run(g, canary, "pgrep -fx lab-network-agent | tr -d '\\n'")
@@ -63,6 +64,7 @@ func testApproval(c *cluster) {
 	c.readStoreAgain()
 	c.editPolicy(`{"canary":{"soak":"1s"}}`)
 	canary := c.expectOnlyCanary("good", before)
+	g.Expect(before[canary].content).To(Equal("BANNER=sickening"), "the fix goes first to the node that needs it")
 	c.waitForRolloutState("good", bootstrapv1.RolloutRunning, bootstrapv1.WaitForApprovalReason)
 	g.Expect(c.capkops("status", "md/"+sharedWorkers)).To(ContainSubstring(bootstrapv1.WaitForApprovalReason))
 
