@@ -103,7 +103,10 @@ func TestUpgradeFromRelease(t *testing.T) {
 	// Today's user data would have written this file.
 	c.run(g, idle.Name, "test ! -e /etc/capkops/first-boot")
 
-	note("The old agent hands over to the new one")
+	note("The old agent hands over to the new one, and a reboot takes the place of the restart that it cannot make")
+	bootID := c.node(g, first.Name).Status.NodeInfo.BootID
+	c.editConfigs("workers", `{"files":[{"path":"/etc/systemd/journald.conf.d/size.conf","content":"[Journal]\nSystemMaxUse=1G\n",`+
+		`"onChange":{"action":"Restart","unit":"systemd-journald.service"}}]}`)
 	current, err := lab.GenerateTemplate(ctx, c.name, lab.Version)
 	g.Expect(err).NotTo(HaveOccurred())
 	c.patch(get[controlplanev1.KopsManagedControlPlane](g, c, c.name), `{"spec":{"agent":`+indented(g, current.ControlPlane.Spec.Agent)+`}}`)
@@ -112,6 +115,7 @@ func TestUpgradeFromRelease(t *testing.T) {
 	c.expectOutcome(first.Name, "agent", bootstrapv1.OutcomeSucceeded)
 	g.Eventually(func(g Gomega) node.HostStatus { return protocol.HostStatus(c.node(g, first.Name).Annotations) }).
 		Should(And(HaveField("Agent", lab.Version), HaveField("Modified", BeEmpty())))
+	g.Expect(c.node(g, first.Name).Status.NodeInfo.BootID).NotTo(Equal(bootID))
 	c.waitForConfig(first, bootstrapv1.UpToDateCondition, metav1.ConditionTrue)
 }
 
