@@ -22,7 +22,7 @@ func TestAnnotationsStayTrue(t *testing.T) {
 	want := map[string]string{
 		"example.com/theirs":                          "kept",
 		node.StateAnnotation:                          "Idle",
-		node.HostAnnotation:                           `{"agent":"dev","understands":["upgrade","applyTimeoutSeconds"]}`,
+		node.HostAnnotation:                           `{"agent":"dev","understands":["upgrade","applyTimeoutSeconds","live","units"]}`,
 		node.ComponentAnnotationPrefix + "agent":      "dev",
 		node.ComponentAnnotationPrefix + "kubelet":    oldVersion,
 		node.ComponentAnnotationPrefix + "containerd": "v2.1.4",
