@@ -89,7 +89,10 @@ func (u inUse) start(verb string, options generate.Options, replicas int) {
 	u.Expect(err).NotTo(HaveOccurred())
 	u.kubectl(result.YAML, verb+" -f -")
 	u.idleAtEnd(u.load(result.YAML).object("Cluster"))
-	u.kubectl(nil, fmt.Sprint("scale machinedeployment ", firstGroup, " --replicas ", replicas))
+	// After a scale to the same count the API server holds two entries for kubectl, and the next write drops the one with the replicas.
+	if replicas > 0 {
+		u.kubectl(nil, fmt.Sprint("scale machinedeployment ", firstGroup, " --replicas ", replicas))
+	}
 }
 
 func (u inUse) tryUpdate() (*generate.Result, error) {
@@ -186,6 +189,7 @@ func TestAnUpdateRefusesToUnsetReplicas(t *testing.T) {
 func TestAnUpdateSaysHowToKeepReplicasUnderFlux(t *testing.T) {
 	u := newInUse(t)
 	u.start("create", generate.Options{}, 0)
+	u.Eventually(u.field("MachineDeployment", "status", "observedGeneration")).ShouldNot(BeNil())
 	var manifests []byte
 	u.runPatch(func() string {
 		result, err := u.tryUpdate()
