@@ -7,7 +7,7 @@ const Prefix = "kops.cluster.x-k8s.io/"
 
 // Annotations that people write.
 const (
-	// UpgradeAnnotation on a Node, Machine or MachineDeployment asks for an in-place upgrade.
+	// UpgradeAnnotation asks for an in-place upgrade: on a Node, Machine or KopsNode, or on a MachineDeployment, MachinePool or KopsNodeGroup.
 	// Its value is any ID; each is carried out once, and removing it withdraws the request.
 	UpgradeAnnotation = Prefix + "upgrade"
 	// RebootAnnotation asks for a reboot in the same way.

@@ -76,4 +76,6 @@ type AgentSettings struct {
 	// Configuration is its Digest, and NodeupPaths are as in it. The first release wrote neither.
 	Configuration string   `json:"configuration,omitempty"`
 	NodeupPaths   []string `json:"nodeupPaths,omitempty"`
+	// Enrolled says that a pod installed the agent on one of kOps's own nodes. No upgrade changes this, or that node's TrustedKeys.
+	Enrolled bool `json:"enrolled,omitempty"`
 }

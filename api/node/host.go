@@ -20,6 +20,8 @@ type HostStatus struct {
 	Customized []string `json:"customized,omitempty"`
 	// NodeupUnfinished says that nodeup has not run to its end since the host booted, so that hooks may not have run and volumes may not be mounted.
 	NodeupUnfinished bool `json:"nodeupUnfinished,omitempty"`
+	// Enrolled is as in the AgentSettings.
+	Enrolled bool `json:"enrolled,omitempty"`
 	// OS is zero if the agent does not look at the operating system.
 	OS OSStatus `json:"os,omitzero"`
 }

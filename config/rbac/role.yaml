@@ -45,6 +45,8 @@ rules:
   - bootstrap.cluster.x-k8s.io
   resources:
   - kopsconfigs
+  - kopsnodegroups
+  - kopsnodes
   verbs:
   - get
   - list

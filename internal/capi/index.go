@@ -16,9 +16,9 @@ import (
 const clusterIndex = "capkops.cluster"
 
 // IndexedClient returns the manager's client, changed to use an index for a list that selects by the
-// cluster-name label. That covers the kinds of which there is one for each Machine.
+// cluster-name label. That covers the kinds of which there is one for each node.
 func IndexedClient(ctx context.Context, mgr ctrl.Manager) (client.Client, error) {
-	for _, kind := range []client.Object{&clusterv1.Machine{}, &bootstrapv1.KopsConfig{}, &corev1.Secret{}} {
+	for _, kind := range []client.Object{&clusterv1.Machine{}, &bootstrapv1.KopsConfig{}, &bootstrapv1.KopsNode{}, &corev1.Secret{}} {
 		err := mgr.GetFieldIndexer().IndexField(ctx, kind, clusterIndex, func(object client.Object) []string {
 			return []string{object.GetLabels()[clusterv1.ClusterNameLabel]}
 		})
@@ -33,7 +33,7 @@ type byCluster struct{ client.Client }
 
 func (c byCluster) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
 	switch list.(type) {
-	case *clusterv1.MachineList, *bootstrapv1.KopsConfigList, *corev1.SecretList:
+	case *clusterv1.MachineList, *bootstrapv1.KopsConfigList, *bootstrapv1.KopsNodeList, *corev1.SecretList:
 		if asked := (&client.ListOptions{}).ApplyOptions(options); asked.LabelSelector != nil && asked.FieldSelector == nil {
 			if cluster, exact := asked.LabelSelector.RequiresExactMatch(clusterv1.ClusterNameLabel); exact {
 				options = append(slices.Clip(options), client.MatchingFields{clusterIndex: cluster})

@@ -2,6 +2,7 @@ package capi
 
 import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 )
@@ -12,9 +13,18 @@ func IsKopsCluster(cluster *clusterv1.Cluster) bool {
 	return ours
 }
 
-// KopsConfigName is the name of the Machine's KopsConfig, or nothing if it is bootstrapped otherwise.
-func KopsConfigName(machine *clusterv1.Machine) string {
-	if ref := machine.Spec.Bootstrap.ConfigRef; ref.APIGroup == bootstrapv1.GroupVersion.Group && ref.Kind == "KopsConfig" {
+// KopsConfigName is the name of a Holder's or a MachinePool's KopsConfig, or nothing if it is bootstrapped otherwise.
+func KopsConfigName(object client.Object) string {
+	var ref clusterv1.ContractVersionedObjectReference
+	switch typed := object.(type) {
+	case *bootstrapv1.KopsNode:
+		return typed.Spec.KopsConfigName
+	case *clusterv1.Machine:
+		ref = typed.Spec.Bootstrap.ConfigRef
+	case *clusterv1.MachinePool:
+		ref = typed.Spec.Template.Spec.Bootstrap.ConfigRef
+	}
+	if ref.APIGroup == bootstrapv1.GroupVersion.Group && ref.Kind == "KopsConfig" {
 		return ref.Name
 	}
 	return ""

@@ -8,11 +8,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/cluster-api/util/conditions"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
@@ -22,26 +25,27 @@ import (
 // RolloutsBackupAnnotation on a KopsManagedControlPlane holds a RolloutsBackup as JSON.
 const RolloutsBackupAnnotation = node.Prefix + "rollouts-backup"
 
-// RolloutsBackup holds a copy of each MachineDeployment's rollouts, which kubectl replace would drop.
+// RolloutsBackup holds a copy of each Group's rollouts, which kubectl replace would drop.
 type RolloutsBackup map[string]bootstrapv1.MaintenanceRollouts
 
-// ScheduleGroups converts a cluster's MachineDeployments for the rules of maintenance. With damage, no run may start.
-func ScheduleGroups(controlPlane metav1.Object, deployments map[string]*clusterv1.MachineDeployment) (groups []schedule.Group, damage error) {
+// ScheduleGroups converts a cluster's Groups, given by Key, for the rules of maintenance. With damage, no run may start.
+func ScheduleGroups(controlPlane metav1.Object, objects map[string]Group) (groups []schedule.Group, damage error) {
 	var backup RolloutsBackup
 	if json.Unmarshal([]byte(controlPlane.GetAnnotations()[RolloutsBackupAnnotation]), &backup) != nil {
-		backup = nil // It is written again from the MachineDeployments.
+		backup = nil // It is written again from the Groups.
 	}
-	for name, deployment := range deployments {
+	for name, object := range objects {
+		deployment, isDeployment := object.(*clusterv1.MachineDeployment)
 		g := schedule.Group{
-			Name: name, Paused: ptr.Deref(deployment.Spec.Paused, false) || annotations.HasPaused(deployment),
-			Requests: run.Requested(deployment.Annotations, bootstrapv1.SourceMachineDeployment), Approval: approval(deployment.Annotations),
+			Name: name, Paused: annotations.HasPaused(object) || (isDeployment && ptr.Deref(deployment.Spec.Paused, false)),
+			Requests: run.Requested(object.GetAnnotations(), bootstrapv1.SourceMachineDeployment), Approval: approval(object.GetAnnotations()),
 		}
-		g.OnHold = OnHold(deployment)
+		g.OnHold = OnHold(object)
 		if record.ValidateRollouts(backup[name]) == nil {
 			g.Backup = backup[name]
 		}
 		var err error
-		if g.Rollouts, err = record.ReadRollouts(deployment); errors.Is(err, record.ErrNewerFormat) {
+		if g.Rollouts, err = record.ReadRollouts(object); errors.Is(err, record.ErrNewerFormat) {
 			damage = err
 		}
 		groups = append(groups, g)
@@ -49,50 +53,99 @@ func ScheduleGroups(controlPlane metav1.Object, deployments map[string]*clusterv
 	return groups, damage
 }
 
-// ScheduleNode converts a Machine, given what record.Read says of it and the cluster's Nodes by name.
+// ScheduleNode converts a Holder, given what record.Read says of it and the cluster's Nodes by name.
 // It leaves out InheritedRequests and DriftedSince, which come from other objects.
-func ScheduleNode(machine *clusterv1.Machine, stored record.Record, damage error, nodes map[string]*corev1.Node) schedule.Node {
-	has := func(annotation string) bool { _, ok := machine.Annotations[annotation]; return ok }
+func ScheduleNode(holder Holder, stored record.Record, damage error, nodes map[string]*corev1.Node) schedule.Node {
+	asked := holder.GetAnnotations()
+	has := func(annotation string) bool { _, ok := asked[annotation]; return ok }
 	n := schedule.Node{
-		Name: machine.Name, Labels: machine.Labels, Group: machine.Labels[clusterv1.MachineDeploymentNameLabel], FailureDomain: machine.Spec.FailureDomain,
-		Created: machine.CreationTimestamp.Time, Deleting: !machine.DeletionTimestamp.IsZero(), Paused: has(clusterv1.PausedAnnotation),
-		Requests: run.Requested(machine.Annotations, bootstrapv1.SourceMachine), UpdateInProgress: has(clusterv1.UpdateInProgressAnnotation),
-		SkipRemediation: has(clusterv1.MachineSkipRemediationAnnotation), MarkedNew: has(node.AwaitsPackagesAnnotation),
-		Configuration: machine.Annotations[node.ConfigurationAnnotation], Approval: approval(machine.Annotations),
-		Record: stored, Damage: damage, NodeName: NodeName(machine, &stored),
+		Name: Key(holder), Labels: holder.GetLabels(), Group: GroupKey(holder), Created: holder.GetCreationTimestamp().Time,
+		Deleting: !holder.GetDeletionTimestamp().IsZero(), Paused: has(clusterv1.PausedAnnotation), OnHold: OnHold(holder),
+		Requests: run.Requested(asked, bootstrapv1.SourceMachine), SkipRemediation: has(clusterv1.MachineSkipRemediationAnnotation),
+		Configuration: asked[node.ConfigurationAnnotation], Approval: approval(asked),
+		Record: stored, Damage: damage, NodeName: NodeName(holder, &stored),
 	}
-	n.OnHold = OnHold(machine)
+	if object := nodes[n.NodeName]; object != nil && (n.Record.Run == nil || n.Record.Run.NodeUID == object.UID) {
+		n.Object = object
+	}
+	switch typed := holder.(type) {
+	case *clusterv1.Machine:
+		describeMachine(&n, typed)
+	case *bootstrapv1.KopsNode:
+		describeKopsNode(&n, typed)
+	}
+	return n
+}
+
+func describeMachine(n *schedule.Node, machine *clusterv1.Machine) {
+	n.FailureDomain, n.MarkedNew = machine.Spec.FailureDomain, metav1.HasAnnotation(machine.ObjectMeta, node.AwaitsPackagesAnnotation)
+	n.UpdateInProgress = metav1.HasAnnotation(machine.ObjectMeta, clusterv1.UpdateInProgressAnnotation)
 	if _, pooled := machine.Labels[clusterv1.MachinePoolNameLabel]; pooled {
-		n.Unsupported = "the node belongs to a MachinePool, whose instances change only by replacement"
+		n.Unsupported = "the Machine belongs to a MachinePool, whose nodes are maintained through their KopsNodes: ask there"
 	} else if KopsConfigName(machine) == "" {
 		n.Unsupported = "the Machine was not bootstrapped from a KopsConfig: replace it with one that is"
 	}
 	if id, asked := machine.Annotations[bootstrapv1.InPlaceUpdateAnnotation]; asked && n.UpdateInProgress {
 		n.InPlaceUpdate = &record.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourceInPlaceUpdate, ID: id}
 	}
-	if object := nodes[n.NodeName]; object != nil && (n.Record.Run == nil || n.Record.Run.NodeUID == object.UID) {
-		n.Object = object
-	}
-	return n
 }
 
-// OnHold reports whether maintenance is paused on a Machine, a MachineDeployment or a control plane by capkops's own annotation.
+func describeKopsNode(n *schedule.Node, object *bootstrapv1.KopsNode) {
+	if n.Object != nil && n.Object.UID != object.Spec.NodeUID {
+		n.Object = nil
+	}
+	// Deleting a KopsNode must not touch its Node, so its run goes on to the end.
+	n.Deleting = n.Deleting && n.Record.Run == nil
+	if n.Type = object.Spec.Type; run.IsControlPlane(n.Object) {
+		n.Type = bootstrapv1.NodeTypeControlPlane
+	}
+	if n.Object != nil {
+		n.FailureDomain = n.Object.Labels[corev1.LabelTopologyZone]
+		n.Deleting = n.Deleting || !n.Object.DeletionTimestamp.IsZero()
+	}
+	// Without this label a selector would take it for a Machine.
+	if n.Labels[bootstrapv1.NodeTypeLabel] != string(n.Type) {
+		n.Labels = labels.Merge(n.Labels, labels.Set{bootstrapv1.NodeTypeLabel: string(n.Type)})
+	}
+	if !IsEnrolled(object) {
+		return
+	}
+	switch enrolled := meta.FindStatusCondition(object.Status.Conditions, bootstrapv1.EnrolledCondition); {
+	case object.Spec.Enrollment.State == bootstrapv1.EnrollmentEnrolled:
+	case enrolled != nil && enrolled.Reason == bootstrapv1.NodeUnsupportedReason:
+		n.Unsupported = enrolled.Message
+	case enrolled != nil && enrolled.Reason == bootstrapv1.EnrollmentFailedReason:
+		n.NotEnrolled = "its enrollment has failed: " + enrolled.Message
+	default:
+		n.NotEnrolled = "its agent is being installed or removed"
+	}
+}
+
+// ScheduleControlPlane converts what a KopsManagedControlPlane says for the rules of maintenance.
+func ScheduleControlPlane(controlPlane *controlplanev1.KopsManagedControlPlane) schedule.ControlPlane {
+	return schedule.ControlPlane{Enroll: controlPlane.Spec.Enroll, Etcd: controlPlane.Status.EtcdClusters}
+}
+
+// OnHold reports whether maintenance is paused on a Holder, a Group or a control plane by capkops's own annotation.
 func OnHold(object metav1.Object) bool {
 	_, paused := object.GetAnnotations()[node.PausedAnnotation]
 	return paused
 }
 
-// NodeName is that of the Machine's Node. A run remembers it, because a move drops nodeRef.
-func NodeName(machine *clusterv1.Machine, stored *record.Record) string {
+// NodeName is that of the Holder's Node. A run remembers it, because a move drops a Machine's nodeRef.
+func NodeName(holder Holder, stored *record.Record) string {
 	if stored.Run != nil {
 		return stored.Run.NodeName
 	}
-	return machine.Status.NodeRef.Name
+	if n, ok := holder.(*bootstrapv1.KopsNode); ok {
+		return n.Spec.NodeName
+	}
+	return holder.(*clusterv1.Machine).Status.NodeRef.Name
 }
 
-// DriftedSince is zero unless the KopsConfig says that its node has drifted.
-func DriftedSince(config *bootstrapv1.KopsConfig) time.Time {
-	condition := meta.FindStatusCondition(config.Status.Conditions, bootstrapv1.UpToDateCondition)
+// DriftedSince is zero unless the KopsConfig or the KopsNode says that its node has drifted.
+func DriftedSince(object conditions.Getter) time.Time {
+	condition := meta.FindStatusCondition(object.GetConditions(), bootstrapv1.UpToDateCondition)
 	if condition == nil || condition.Status != metav1.ConditionFalse || condition.Reason != bootstrapv1.DriftedReason {
 		return time.Time{}
 	}

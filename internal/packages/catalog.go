@@ -17,6 +17,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/problem"
+	"github.com/capkops/capkops/internal/selection"
 )
 
 // Name is the name of a package.
@@ -97,7 +98,7 @@ func (c *Catalog) versionsOf(name Name) (versions []*bootstrapv1.PackageVersion)
 
 func (c *Catalog) check(r *Request) {
 	var err error
-	if r.selector, err = metav1.LabelSelectorAsSelector(&r.Spec.Selector); err != nil {
+	if r.selector, err = selection.OfPackage(&r.Spec); err != nil {
 		r.selector, r.problem = nil, problem.New(bootstrapv1.PackageSelectorInvalidReason, "spec.selector of KopsPackage %s must be fixed: %v", r.Name, err)
 	} else if !r.Deleting() {
 		r.problem = c.lacks(r)
@@ -149,7 +150,7 @@ func (r *Request) matches(machineLabels map[string]string) bool {
 
 // Selects reports whether a KopsPackage asks for its package on a Machine.
 func Selects(asked *bootstrapv1.KopsPackage, machine metav1.Object) bool {
-	selector, err := metav1.LabelSelectorAsSelector(&asked.Spec.Selector)
+	selector, err := selection.OfPackage(&asked.Spec)
 	return err == nil && asked.DeletionTimestamp.IsZero() && selector.Matches(labels.Set(machine.GetLabels()))
 }
 

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/cert"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
@@ -71,8 +72,9 @@ func (f *facts) checkAgent() string {
 
 func (f *facts) checkNode() string {
 	// Only a run records the version of a Machine that has no MachineSet.
-	owner := metav1.GetControllerOfNoCopy(f.Machine)
-	unrecorded := (owner == nil || owner.Kind != "MachineSet") && strings.TrimPrefix(f.Machine.Spec.Version, "v") != strings.TrimPrefix(f.Target.Version, "v")
+	owner := metav1.GetControllerOfNoCopy(f.Holder)
+	machine, isMachine := f.Holder.(*clusterv1.Machine)
+	unrecorded := isMachine && (owner == nil || owner.Kind != "MachineSet") && strings.TrimPrefix(machine.Spec.Version, "v") != strings.TrimPrefix(f.Target.Version, "v")
 	switch {
 	case !run.Ready(f.Node):
 		return "the Node is not Ready"

@@ -35,6 +35,7 @@ import (
 type fixture struct {
 	*WithT
 	preflight.Upgrade
+	Machine  *clusterv1.Machine
 	t        *testing.T
 	store    *teststore.Store
 	spec     bootstrapv1.KopsConfigSpec
@@ -115,6 +116,7 @@ func (f *fixture) boot() {
 	c := described.Configuration
 	f.secrets["w"] = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "w", Annotations: map[string]string{node.ConfigurationAnnotation: c.Digest}}}
 	f.Machine = &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Name: "w", Annotations: map[string]string{}}, Spec: clusterv1.MachineSpec{ClusterName: "c", Version: c.KubernetesVersion}}
+	f.Holder = f.Machine
 	f.Machine.Spec.Bootstrap.ConfigRef = clusterv1.ContractVersionedObjectReference{APIGroup: bootstrapv1.GroupVersion.Group, Kind: "KopsConfig", Name: "w"}
 	f.Node = scripted.NewNode("w", c.KubernetesVersion)
 	scripted.Announce(f.Node, c.Digest, f.Now)

@@ -30,7 +30,10 @@ import (
 	"github.com/capkops/capkops/internal/summary"
 )
 
-const judgmentLifetime = 10 * time.Minute
+const (
+	judgmentLifetime = 10 * time.Minute
+	unknownRefusal   = "what the node has installed is not known, because Secret %s is gone or has been changed: restore it, or replace the Machine"
+)
 
 // Judge reads summaries and bootstrap Secrets, and remembers for a while what it has found in them.
 type Judge struct {
@@ -61,7 +64,7 @@ func TargetOf(in summary.Input) Target {
 // Subject is a running node whose upgrade is to be judged.
 type Subject struct {
 	ControlPlane *controlplanev1.KopsManagedControlPlane
-	Machine      *clusterv1.Machine
+	Holder       capi.Holder
 	// Node is nil if it is not at hand. Its agent is then taken to be current.
 	Node *corev1.Node
 	// CreatedWith is the digest of its first configuration, or empty if that is not known.
@@ -70,7 +73,7 @@ type Subject struct {
 
 // Installed is the digest of the configuration that it has now, or empty if that is not known.
 func (s Subject) Installed() string {
-	return cmp.Or(s.Machine.Annotations[node.ConfigurationAnnotation], s.CreatedWith)
+	return cmp.Or(s.Holder.GetAnnotations()[node.ConfigurationAnnotation], s.CreatedWith)
 }
 
 // Judgment is what an upgrade would have to do, or why it must not be made.
@@ -87,6 +90,8 @@ type Judgment struct {
 	Units node.UnitActions
 	// Reboots says that the node's agent is too old to see to those, so that only a reboot does.
 	Reboots bool
+	// NeedsUpdate says that run.NeedsUpdateWarning applies.
+	NeedsUpdate bool
 
 	difference change.Difference
 }
@@ -94,8 +99,12 @@ type Judgment struct {
 // SameFiles are the paths of those that an upgrade would not change.
 func (j *Judgment) SameFiles() []string { return j.difference.SameFiles }
 
-// CreatedWith returns the digest of a Machine's first configuration, or nothing if that is not known.
-func (j *Judge) CreatedWith(ctx context.Context, machine *clusterv1.Machine) (string, error) {
+// CreatedWith returns the digest of a node's first configuration, or nothing if that is not known.
+func (j *Judge) CreatedWith(ctx context.Context, holder capi.Holder) (string, error) {
+	if n, ok := holder.(*bootstrapv1.KopsNode); ok {
+		return n.Spec.CreatedWith, nil
+	}
+	machine := holder.(*clusterv1.Machine)
 	data, err := dataSecret(ctx, j.cached, machine)
 	if data == nil && err == nil {
 		data, err = dataSecret(ctx, j.live, machine)
@@ -108,12 +117,12 @@ func (j *Judge) CreatedWith(ctx context.Context, machine *clusterv1.Machine) (st
 
 // StoredTarget returns the target that the manager has published for a KopsConfig. Its error is
 // summary.ErrMissing if there is none.
-func (j *Judge) StoredTarget(ctx context.Context, machine *clusterv1.Machine, config *bootstrapv1.KopsConfig) (Target, error) {
-	return j.storedTarget(ctx, machine, config.Status.TargetConfiguration, config.Spec.Files)
+func (j *Judge) StoredTarget(ctx context.Context, holder capi.Holder, config *bootstrapv1.KopsConfig) (Target, error) {
+	return j.storedTarget(ctx, holder, config.Status.TargetConfiguration, config.Spec.Files)
 }
 
-func (j *Judge) storedTarget(ctx context.Context, machine *clusterv1.Machine, digest string, files []bootstrapv1.File) (Target, error) {
-	to, err := j.summary(ctx, machine, digest)
+func (j *Judge) storedTarget(ctx context.Context, holder capi.Holder, digest string, files []bootstrapv1.File) (Target, error) {
+	to, err := j.summary(ctx, holder, digest)
 	first, _, _ := strings.Cut(string(to["versions"]), "\n")
 	return Target{Digest: digest, Version: strings.TrimPrefix(first, "kubernetes: "), Files: files, Summary: func() (summary.Summary, error) { return to, err }}, err
 }
@@ -121,16 +130,20 @@ func (j *Judge) storedTarget(ctx context.Context, machine *clusterv1.Machine, di
 // StoredChange is Change for a caller that reads no store. If it has no summary of the target, it
 // judges an upgrade that keeps the configuration.
 func (j *Judge) StoredChange(ctx context.Context, s Subject, config *bootstrapv1.KopsConfig) (Judgment, error) {
-	to, err := j.StoredTarget(ctx, s.Machine, config)
+	to, err := j.StoredTarget(ctx, s.Holder, config)
 	if errors.Is(err, summary.ErrMissing) {
-		to, _ = j.storedTarget(ctx, s.Machine, s.Installed(), nil) // Its Summary returns the error.
+		to, _ = j.storedTarget(ctx, s.Holder, s.Installed(), nil) // Its Summary returns the error.
 	}
 	return j.Change(ctx, s, to)
 }
 
 // RebootRefusal says why the node would not come back from a reboot as it is, or nothing. It reads no store.
 func (j *Judge) RebootRefusal(ctx context.Context, s Subject, config *bootstrapv1.KopsConfig) (string, error) {
-	if upgraded := s.Machine.Annotations[node.ConfigurationAnnotation] != ""; upgraded {
+	if n, ok := s.Holder.(*bootstrapv1.KopsNode); ok && capi.IsEnrolled(n) {
+		s.CreatedWith = n.Spec.CreatedWith
+		return enrolledRebootRefusal(s, n)
+	}
+	if upgraded := s.Holder.GetAnnotations()[node.ConfigurationAnnotation] != ""; upgraded {
 		if why, err := j.hostRefusal(ctx, s); why != "" || err != nil {
 			return why, err
 		}
@@ -139,7 +152,7 @@ func (j *Judge) RebootRefusal(ctx context.Context, s Subject, config *bootstrapv
 		return "", nil
 	}
 	var err error
-	if s.CreatedWith, err = j.CreatedWith(ctx, s.Machine); err != nil {
+	if s.CreatedWith, err = j.CreatedWith(ctx, s.Holder); err != nil {
 		return "", err
 	}
 	judgment, err := j.StoredChange(ctx, s, config)
@@ -152,29 +165,25 @@ func (j *Judge) RebootRefusal(ctx context.Context, s Subject, config *bootstrapv
 
 // Change judges the way from what the node has installed to a target.
 func (j *Judge) Change(ctx context.Context, s Subject, to Target) (Judgment, error) {
-	if why, err := j.hostRefusal(ctx, s); why != "" || err != nil {
+	if why, err := j.refusal(ctx, s, to); why != "" || err != nil {
 		return Judgment{Refusal: why}, err
-	}
-	const unknown = "what the node has installed is not known, because Secret %s is gone or has been changed: restore it, or replace the Machine"
-	if s.Installed() == "" {
-		return Judgment{Refusal: fmt.Sprintf(unknown, capi.KopsConfigName(s.Machine))}, nil
 	}
 	found, err := j.compare(ctx, s, s.Installed(), to)
 	if errors.Is(err, summary.ErrMissing) {
-		return Judgment{Refusal: fmt.Sprintf(unknown, summary.Name(s.Machine.Spec.ClusterName, s.Installed()))}, nil
+		return Judgment{Refusal: fmt.Sprintf(unknownRefusal, summary.Name(capi.ClusterName(s.Holder), s.Installed()))}, nil
 	} else if err != nil {
 		return Judgment{}, err
 	}
 	understands := func(field string) bool { return s.Node == nil || protocol.Understands(s.Node.Annotations, field) }
 	agent := change.Agent{FollowsUpgrade: understands(protocol.FieldUpgrade), WaitsForPackages: understands(protocol.FieldApplyTimeout)}
-	judgment := Judgment{Change: found.Change, Cleans: agent.FollowsUpgrade, difference: found.Difference}
+	judgment := Judgment{Change: found.Change, Cleans: agent.FollowsUpgrade, NeedsUpdate: s.changesEnrolledNode(to), difference: found.Difference}
 	if len(found.NeedsReplacement) == 0 && s.CreatedWith != s.Installed() {
 		sinceFirstBoot, err := j.compare(ctx, s, s.CreatedWith, to)
 		if err != nil && !errors.Is(err, summary.ErrMissing) {
 			return Judgment{}, err
 		}
 		judgment.NeedsReplacement, judgment.Unfinished = sinceFirstBoot.NeedsReplacement, len(sinceFirstBoot.NeedsReplacement) > 0
-		if stored, _ := record.Read(s.Machine); !stored.Cleaned {
+		if stored, _ := record.Read(s.Holder); !stored.Cleaned {
 			judgment.addLeftovers(sinceFirstBoot.Change, s.Node)
 		}
 	}
@@ -186,6 +195,18 @@ func (j *Judge) Change(ctx context.Context, s Subject, to Target) (Judgment, err
 	judgment.Reboots = len(judgment.Units.Reload)+len(judgment.Units.Restart) > 0 && !understands(protocol.FieldUnits)
 	judgment.Refusal = judgment.Change.Refusal(agent, s.ControlPlane.Spec.RepeatableHooks)
 	return judgment, nil
+}
+
+// refusal holds those that need no comparison.
+func (j *Judge) refusal(ctx context.Context, s Subject, to Target) (string, error) {
+	why, err := j.hostRefusal(ctx, s)
+	switch why = cmp.Or(why, s.enrolledRefusal(to)); {
+	case why != "" || err != nil || s.Installed() != "":
+		return why, err
+	case capi.TypeOf(s.Holder) == bootstrapv1.NodeTypeMachinePool:
+		return "what the node has installed is not known, because it was launched with earlier bootstrap data and its agent does not say which: replace the instance", nil
+	}
+	return fmt.Sprintf(unknownRefusal, capi.KopsConfigName(s.Holder)), nil
 }
 
 // addLeftovers asks no removal of an agent that cannot make it, since the upgrade that brings a newer one must go ahead.
@@ -220,7 +241,7 @@ func (j *Judge) compare(ctx context.Context, s Subject, installed string, target
 	to, err := target.Summary()
 	from := to
 	if err == nil && installed != target.Digest {
-		from, err = j.summary(ctx, s.Machine, installed)
+		from, err = j.summary(ctx, s.Holder, installed)
 	}
 	if err != nil {
 		return comparison{}, err
@@ -230,11 +251,11 @@ func (j *Judge) compare(ctx context.Context, s Subject, installed string, target
 	return found, nil
 }
 
-func (j *Judge) summary(ctx context.Context, machine *clusterv1.Machine, digest string) (summary.Summary, error) {
+func (j *Judge) summary(ctx context.Context, holder capi.Holder, digest string) (summary.Summary, error) {
 	if digest == "" {
 		return nil, summary.ErrMissing
 	}
-	cluster := client.ObjectKey{Namespace: machine.Namespace, Name: machine.Spec.ClusterName}
+	cluster := client.ObjectKey{Namespace: holder.GetNamespace(), Name: capi.ClusterName(holder)}
 	found, err := summary.Read(ctx, j.cached, cluster, digest)
 	if errors.Is(err, summary.ErrMissing) {
 		return summary.Read(ctx, j.live, cluster, digest)
@@ -244,16 +265,22 @@ func (j *Judge) summary(ctx context.Context, machine *clusterv1.Machine, digest 
 
 func (j *Judge) hostRefusal(ctx context.Context, s Subject) (string, error) {
 	var osImage string
+	machine, isMachine := s.Holder.(*clusterv1.Machine)
 	if s.Node != nil {
 		osImage = s.Node.Status.NodeInfo.OSImage
-	} else if info := s.Machine.Status.NodeInfo; info != nil {
-		osImage = info.OSImage
+	} else if isMachine && machine.Status.NodeInfo != nil {
+		osImage = machine.Status.NodeInfo.OSImage
 	}
-	if !run.RepeatsUserData(osImage) {
+	if !run.RepeatsUserData(osImage) || capi.IsEnrolled(s.Holder) {
 		return run.OSRefusal(osImage), nil
 	}
-	if once, err := j.runsOnce(ctx, s.Machine); once || err != nil {
-		return "", err
+	if isMachine {
+		if once, err := j.runsOnce(ctx, machine); once || err != nil {
+			return "", err
+		}
+	} else if protocol.HostStatus(s.Node.Annotations).Configuration != "" {
+		// A pool keeps no earlier user data. Any that names the configuration to the agent also runs only once.
+		return "", nil
 	}
 	return run.UserDataRefusal, nil
 }

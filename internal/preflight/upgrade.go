@@ -7,12 +7,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/daemonsets"
 	"github.com/capkops/capkops/internal/drain"
 	"github.com/capkops/capkops/internal/drift"
@@ -24,7 +24,7 @@ import (
 // Upgrade is a request to bring a node to a target.
 type Upgrade struct {
 	ControlPlane *controlplanev1.KopsManagedControlPlane
-	Machine      *clusterv1.Machine
+	Holder       capi.Holder
 	Node         *corev1.Node
 	Request      record.Request
 	Target       Target
@@ -63,17 +63,17 @@ func (j *Judge) Upgrade(ctx context.Context, u Upgrade) (Result, error) {
 	if why := cmp.Or(run.CloudRefusal(u.ControlPlane.Status.CloudProvider), run.VersionRefusal(u.Node.Status.NodeInfo.KubeletVersion, u.Target.Version)); why != "" {
 		return Result{Verdict: schedule.Verdict{Refused: why}}, nil
 	}
-	createdWith, err := j.CreatedWith(ctx, u.Machine)
+	createdWith, err := j.CreatedWith(ctx, u.Holder)
 	if err != nil {
 		return Result{}, err
 	}
-	subject := Subject{ControlPlane: u.ControlPlane, Machine: u.Machine, Node: u.Node, CreatedWith: createdWith}
+	subject := Subject{ControlPlane: u.ControlPlane, Holder: u.Holder, Node: u.Node, CreatedWith: createdWith}
 	judgment, err := j.Change(ctx, subject, u.Target)
 	if err != nil {
 		return Result{}, err
 	}
 	f := facts{Upgrade: u, judgment: judgment, installed: subject.Installed()}
-	f.record, f.damage = record.Read(u.Machine)
+	f.record, f.damage = record.Read(u.Holder)
 	result, final := f.decide()
 	if final {
 		return result, nil
@@ -107,8 +107,8 @@ func (f *facts) decide() (result Result, final bool) {
 	case lost != "":
 		result.Verdict = schedule.RefuseFor(f.Request, bootstrapv1.WaitNodeModifiedReason, lost)
 	case f.Request.Source == bootstrapv1.SourcePolicy && drift.Edited(f.Node) != "":
-		result.Verdict.Wait = record.Waitf(bootstrapv1.WaitNodeModifiedReason, "Machine %s is not upgraded automatically, because %s: put that back, or annotate the Machine with %s=ID",
-			f.Machine.Name, drift.Edited(f.Node), node.UpgradeAnnotation)
+		result.Verdict.Wait = record.Waitf(bootstrapv1.WaitNodeModifiedReason, "%s is not upgraded automatically, because %s: put that back, or annotate the Machine with %s=ID",
+			record.NameNode(capi.Key(f.Holder)), drift.Edited(f.Node), node.UpgradeAnnotation)
 	case schedule.FixesDrift(f.Request) && f.nothingToFix():
 		result.Verdict.Wait = f.driftWait()
 		return result, false
@@ -145,7 +145,7 @@ func (f *facts) nothingToFix() bool {
 // driftWait is for a node that is called drifted, although no upgrade would change it.
 func (f *facts) driftWait() record.Wait {
 	if why := drift.Unfinished(f.Node); why != "" {
-		return record.Waitf(bootstrapv1.WaitNodeModifiedReason, "on Machine %s %s: annotate it with %s=ID", f.Machine.Name, why, node.RebootAnnotation)
+		return record.Waitf(bootstrapv1.WaitNodeModifiedReason, "on %s %s: annotate it with %s=ID", record.NameNode(capi.Key(f.Holder)), why, node.RebootAnnotation)
 	}
 	return record.Wait{Reason: bootstrapv1.WaitForDriftStatusReason, Message: "the drift is fixed, and the KopsConfig has yet to say so"}
 }

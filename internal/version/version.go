@@ -9,6 +9,9 @@ var Version = "dev"
 // Where that release's agent is published, and its digests. They are empty outside a release.
 var AgentBaseURL, AgentSHA256AMD64, AgentSHA256ARM64 string
 
+// AgentImage is the image with which that release enrolls nodes. It is empty outside a release.
+var AgentImage string
+
 // Agent returns the agent binaries of this release.
 func Agent() []node.Artifact {
 	var binaries []node.Artifact

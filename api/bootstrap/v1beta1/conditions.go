@@ -70,5 +70,20 @@ const (
 // of what a request or a run waits for, or else the run's phase, the request's outcome, Waiting or Idle.
 const MaintainingCondition = "Maintaining"
 
+// EnrolledCondition is true while one of kOps's own nodes has the agent. A KopsNode of a MachinePool has none.
+const (
+	EnrolledCondition = "Enrolled"
+
+	EnrolledReason    = "Enrolled"
+	EnrollingReason   = "Enrolling"
+	UnenrollingReason = "Unenrolling"
+	// EnrollmentFailedReason says that the agent could not be installed or removed. The manager tries again.
+	EnrollmentFailedReason = "EnrollmentFailed"
+	// NodeUnsupportedReason says that the agent cannot run on such a node.
+	NodeUnsupportedReason = "NodeUnsupported"
+	// UnenrollmentBlockedReason says that the node keeps the agent until its run has ended and its packages are removed.
+	UnenrollmentBlockedReason = "UnenrollmentBlocked"
+)
+
 // HostFinalizer holds a bare-metal KopsConfig until its Host has left the workload cluster.
 const HostFinalizer = "kops.cluster.x-k8s.io/host"

@@ -15,9 +15,14 @@ type KopsMaintenancePolicySpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="clusterName cannot be changed: make another policy for another Cluster"
 	ClusterName string `json:"clusterName"`
 
-	// selector picks Machines by label. If it is empty it picks all of the Cluster's.
+	// selector picks Machines by label. If it is empty it picks all of the Cluster's. It picks KopsNodes
+	// only if it requires a label that they alone have, or with includeKopsNodes.
 	// +optional
 	Selector metav1.LabelSelector `json:"selector,omitempty,omitzero"`
+
+	// includeKopsNodes lets any selector pick KopsNodes too.
+	// +optional
+	IncludeKopsNodes bool `json:"includeKopsNodes,omitempty"`
 
 	// maxUnavailable is how many of the Machines may be under maintenance or down for any reason: a number,
 	// or a percentage that is rounded down but not below 1. The default is 1.

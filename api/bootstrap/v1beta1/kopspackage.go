@@ -31,9 +31,14 @@ type KopsPackageSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.matches('^(latest|[0-9]+[.][0-9]+[.][0-9]+(-[-.0-9A-Za-z]+)?)?$')",message="must be latest or a whole version without a leading v, such as 1.10.0"
 	Version string `json:"version,omitempty"`
 
-	// selector picks Machines by label. If it is empty it picks all of the Cluster's.
+	// selector picks Machines by label. If it is empty it picks all of the Cluster's. It picks KopsNodes
+	// only if it requires a label that they alone have, or with includeKopsNodes.
 	// +optional
 	Selector metav1.LabelSelector `json:"selector,omitempty,omitzero"`
+
+	// includeKopsNodes lets any selector pick KopsNodes too, but for the control plane's.
+	// +optional
+	IncludeKopsNodes bool `json:"includeKopsNodes,omitempty"`
 
 	// values fill the package's templates. They are not secret.
 	// +optional

@@ -13,12 +13,12 @@ import (
 
 // The manager keeps the state of maintenance in annotations, because clusterctl move drops status.
 const (
-	// MaintenanceAnnotation on a Machine holds its MaintenanceRecord as JSON.
+	// MaintenanceAnnotation on a Machine or a KopsNode holds its MaintenanceRecord as JSON.
 	MaintenanceAnnotation = node.Prefix + "maintenance"
 	// InPlaceUpdateAnnotation on a Machine holds the ID of the request that stands for
 	// Cluster API's latest in-place update of it.
 	InPlaceUpdateAnnotation = node.Prefix + "in-place-update"
-	// RolloutsAnnotation on a MachineDeployment holds its MaintenanceRollouts as JSON.
+	// RolloutsAnnotation on a MachineDeployment, a MachinePool or a KopsNodeGroup holds its MaintenanceRollouts as JSON.
 	RolloutsAnnotation = node.Prefix + "rollouts"
 	// RolloutVersionAnnotation on a MachineDeployment holds the version of an unfinished upgrade.
 	RolloutVersionAnnotation = node.Prefix + "rollout-version"
@@ -38,9 +38,9 @@ const (
 type MaintenanceSource string
 
 const (
-	// SourceMachine is an annotation on a Machine or on its Node.
+	// SourceMachine is an annotation on a Machine or a KopsNode, or on its Node.
 	SourceMachine MaintenanceSource = "Machine"
-	// SourceMachineDeployment is an annotation on the Machine's MachineDeployment.
+	// SourceMachineDeployment is an annotation on the node's MachineDeployment, MachinePool or KopsNodeGroup.
 	SourceMachineDeployment MaintenanceSource = "MachineDeployment"
 	// SourceInPlaceUpdate is Cluster API's UpdateMachine hook.
 	SourceInPlaceUpdate MaintenanceSource = "InPlaceUpdate"
@@ -159,6 +159,8 @@ type MaintenanceMarks struct {
 	Cordon            bool `json:"cordon,omitempty"`
 	ScaleDownDisabled bool `json:"scaleDownDisabled,omitempty"`
 	SkipRemediation   bool `json:"skipRemediation,omitempty"`
+	// DoNotDisrupt is Karpenter's annotation.
+	DoNotDisrupt bool `json:"doNotDisrupt,omitempty"`
 }
 
 // MaintenanceWait is a request and what it waits for.
@@ -276,6 +278,8 @@ type MaintenanceTarget struct {
 	Digest string `json:"digest"`
 	// Managed says that the manager owns Machine.spec.version.
 	Managed bool `json:"managed,omitempty"`
+	// NeedsUpdate says that kOps will go on listing the node as such.
+	NeedsUpdate bool `json:"needsUpdate,omitempty"`
 }
 
 // MaintenanceRenewal is what a new node would have got by registering, and an upgraded one gets from the manager.

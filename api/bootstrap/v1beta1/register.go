@@ -18,6 +18,8 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&KopsConfig{}, &KopsConfigList{},
 		&KopsConfigTemplate{}, &KopsConfigTemplateList{},
 		&KopsMaintenancePolicy{}, &KopsMaintenancePolicyList{},
+		&KopsNode{}, &KopsNodeList{},
+		&KopsNodeGroup{}, &KopsNodeGroupList{},
 		&KopsPackage{}, &KopsPackageList{},
 		&KopsPackageBundle{}, &KopsPackageBundleList{},
 	)

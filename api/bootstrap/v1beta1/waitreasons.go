@@ -24,6 +24,15 @@ const (
 	WaitTargetChangedReason     = "TargetChanged"
 )
 
+// Reasons why a request waits for what kOps or Karpenter runs.
+const (
+	WaitForEnrollmentReason         = "WaitingForEnrollment"
+	WaitReplacementScheduledReason  = "ReplacementScheduled"
+	WaitControlPlaneExclusiveReason = "ControlPlaneExclusive"
+	WaitControlPlaneUnhealthyReason = "ControlPlaneUnhealthy"
+	WaitOptInRequiredReason         = "OptInRequired"
+)
+
 // Reasons why a policy's gate keeps a request from starting, or a run from going on.
 const (
 	WaitBlockingPodsReason   = "BlockingPods"

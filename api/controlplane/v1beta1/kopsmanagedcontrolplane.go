@@ -83,6 +83,10 @@ type KopsManagedControlPlaneSpec struct {
 	// +kubebuilder:validation:items:MinLength=1
 	// +kubebuilder:validation:items:MaxLength=255
 	RepeatableHooks []string `json:"repeatableHooks,omitempty"`
+
+	// enroll puts the agent on kOps's own nodes, so that they can be maintained. By default none has it.
+	// +optional
+	Enroll Enroll `json:"enroll,omitempty,omitzero"`
 }
 
 // StateStore locates a kOps state store.
@@ -125,7 +129,7 @@ type Binary struct {
 
 // KopsManagedControlPlaneStatus is what the manager last saw of the kOps cluster.
 type KopsManagedControlPlaneStatus struct {
-	// conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining,
+	// conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining, NodesEnrolled,
 	// PackageBundleUpToDate and Paused.
 	// +optional
 	// +listType=map
@@ -166,6 +170,13 @@ type KopsManagedControlPlaneStatus struct {
 	// cloudProvider is kOps's name for the cluster's cloud, such as aws.
 	// +optional
 	CloudProvider string `json:"cloudProvider,omitempty"`
+
+	// etcdClusters are the control plane's, as kOps last applied them.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=16
+	EtcdClusters []EtcdCluster `json:"etcdClusters,omitempty"`
 
 	// servingKeypairID is the CA keypair that issued the API server's certificate, and so the one
 	// that kops-controller signs with. It is empty if that certificate is not from a trusted one.

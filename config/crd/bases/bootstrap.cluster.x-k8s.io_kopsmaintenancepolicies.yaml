@@ -352,6 +352,9 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object
+              includeKopsNodes:
+                description: includeKopsNodes lets any selector pick KopsNodes too.
+                type: boolean
               maxUnavailable:
                 anyOf:
                 - type: integer
@@ -401,8 +404,9 @@ spec:
                 description: paused starts no new node. Those under maintenance finish.
                 type: boolean
               selector:
-                description: selector picks Machines by label. If it is empty it picks
-                  all of the Cluster's.
+                description: |-
+                  selector picks Machines by label. If it is empty it picks all of the Cluster's. It picks KopsNodes
+                  only if it requires a label that they alone have, or with includeKopsNodes.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.

@@ -82,6 +82,10 @@ spec:
                 - message: 'clusterName cannot be changed: make another KopsPackage
                     for another Cluster'
                   rule: self == oldSelf
+              includeKopsNodes:
+                description: includeKopsNodes lets any selector pick KopsNodes too,
+                  but for the control plane's.
+                type: boolean
               packageName:
                 description: packageName is the package's name in the bundle.
                 maxLength: 53
@@ -92,8 +96,9 @@ spec:
                     and make another'
                   rule: self == oldSelf
               selector:
-                description: selector picks Machines by label. If it is empty it picks
-                  all of the Cluster's.
+                description: |-
+                  selector picks Machines by label. If it is empty it picks all of the Cluster's. It picks KopsNodes
+                  only if it requires a label that they alone have, or with includeKopsNodes.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.

@@ -148,6 +148,39 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              enroll:
+                description: enroll puts the agent on kOps's own nodes, so that they
+                  can be maintained. By default none has it.
+                properties:
+                  allowControlPlaneDowntime:
+                    description: |-
+                      allowControlPlaneDowntime lets a control plane of fewer than three nodes be rebooted and patched.
+                      The cluster then has no API server while a node is down.
+                    type: boolean
+                  allowWorkerUpgrades:
+                    description: |-
+                      allowWorkerUpgrades lets an upgrade bring one of kOps's own workers to a new configuration. kOps still lists
+                      such a node as NeedsUpdate, and its next rolling update replaces it.
+                    type: boolean
+                  image:
+                    description: image holds the agent, and runs once on each node
+                      with full privileges. By default it is that of the manager's
+                      own release.
+                    maxLength: 1024
+                    pattern: ^[^\s]+$
+                    type: string
+                  instanceGroups:
+                    description: |-
+                      instanceGroups names the kOps groups whose nodes get the agent, or is ["*"] for all of them, the control plane's included.
+                      Removing a group removes the agent from its nodes.
+                    items:
+                      maxLength: 253
+                      pattern: ^(\*|[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)$
+                      type: string
+                    maxItems: 1000
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
               kubernetesReleaseURL:
                 description: |-
                   kubernetesReleaseURL holds Kubernetes releases, as <url>/v1.34.3/bin/linux/amd64/kubelet.
@@ -261,7 +294,7 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining,
+                  conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining, NodesEnrolled,
                   PackageBundleUpToDate and Paused.
                 items:
                   description: Condition contains details for one aspect of the current
@@ -321,6 +354,30 @@ spec:
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
+                x-kubernetes-list-type: map
+              etcdClusters:
+                description: etcdClusters are the control plane's, as kOps last applied
+                  them.
+                items:
+                  description: EtcdCluster is one of the control plane's etcd clusters,
+                    as kOps last applied it.
+                  properties:
+                    members:
+                      description: members is how many it should have.
+                      format: int32
+                      type: integer
+                    name:
+                      description: name is such as main or events.
+                      maxLength: 253
+                      type: string
+                  required:
+                  - members
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
                 x-kubernetes-list-type: map
               externalManagedControlPlane:
                 description: externalManagedControlPlane is always true. Without it

@@ -115,7 +115,7 @@ func (h *hooks) unfitMachine(ctx context.Context, controlPlane *controlplanev1.K
 		if !machine.DeletionTimestamp.IsZero() || capi.KopsConfigName(machine) == "" {
 			continue
 		}
-		if why, err := h.refusal(ctx, preflight.Subject{ControlPlane: controlPlane, Machine: machine}, desired); err != nil {
+		if why, err := h.refusal(ctx, preflight.Subject{ControlPlane: controlPlane, Holder: machine}, desired); err != nil {
 			return "", err
 		} else if why != "" {
 			return fmt.Sprintf("Machine %s: %s", machine.Name, why), nil
@@ -127,7 +127,7 @@ func (h *hooks) unfitMachine(ctx context.Context, controlPlane *controlplanev1.K
 // refusal looks at the Machine's own KopsConfig, which may differ from its template, and at the
 // changes in the store that the same upgrade would bring.
 func (h *hooks) refusal(ctx context.Context, subject preflight.Subject, desired bootstrapv1.KopsConfigSpec) (why string, err error) {
-	machine, config := subject.Machine, &bootstrapv1.KopsConfig{}
+	machine, config := subject.Holder.(*clusterv1.Machine), &bootstrapv1.KopsConfig{}
 	if err := h.client.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: capi.KopsConfigName(machine)}, config); err != nil {
 		// A Machine without a KopsConfig must not hold up the rollout that would replace it.
 		return "its KopsConfig is missing", client.IgnoreNotFound(err)

@@ -22,7 +22,7 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	if err := r.claimSecret(ctx, s, r.Secrets.Get); err != nil {
 		return err
 	}
-	subject := preflight.Subject{ControlPlane: s.controlPlane, Machine: s.machine, Node: s.node}
+	subject := preflight.Subject{ControlPlane: s.controlPlane, Holder: s.machine, Node: s.node}
 	if s.secret != nil {
 		subject.CreatedWith = s.secret.Annotations[node.ConfigurationAnnotation]
 	}

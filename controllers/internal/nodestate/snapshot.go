@@ -36,7 +36,11 @@ func (s *Scope) Snapshot(ctx context.Context) (*Snapshot, error) {
 	}}
 	snapshot.Table, snapshot.Damage = s.memory.tableOf(s.ControlPlane.Annotations)
 	var newerFormat error
-	if snapshot.Groups, newerFormat = capi.ScheduleGroups(s.ControlPlane, s.Deployments); newerFormat != nil {
+	groups := map[string]capi.Group{}
+	for name, deployment := range s.Deployments {
+		groups[name] = deployment
+	}
+	if snapshot.Groups, newerFormat = capi.ScheduleGroups(s.ControlPlane, groups); newerFormat != nil {
 		snapshot.Damage = newerFormat
 	}
 	if err := s.addPackages(ctx, snapshot); err != nil {

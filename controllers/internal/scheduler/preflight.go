@@ -113,7 +113,7 @@ func (ro *round) checkReboot(ctx context.Context, c *checked) schedule.Verdict {
 	var why string
 	config, err := ro.readConfig(ctx, c)
 	if err == nil {
-		why, err = ro.Targets.Judge.RebootRefusal(ctx, preflight.Subject{ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node}, config)
+		why, err = ro.Targets.Judge.RebootRefusal(ctx, preflight.Subject{ControlPlane: ro.scope.ControlPlane, Holder: c.machine, Node: c.work.Node}, config)
 	}
 	if why != "" {
 		return schedule.Refuse(c.Request, why)

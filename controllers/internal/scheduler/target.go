@@ -168,7 +168,7 @@ func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to 
 
 func (ro *round) judge(ctx context.Context, c *checked, to summary.Input) (preflight.Result, error) {
 	upgrade := preflight.Upgrade{
-		ControlPlane: ro.scope.ControlPlane, Machine: c.machine, Node: c.work.Node,
+		ControlPlane: ro.scope.ControlPlane, Holder: c.machine, Node: c.work.Node,
 		Request: c.Request, Target: preflight.TargetOf(to), Minimal: c.Minimal, Now: ro.snapshot.Now, Pods: ro.nodePods,
 	}
 	found, err := ro.Targets.Judge.Upgrade(ctx, upgrade)

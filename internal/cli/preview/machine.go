@@ -180,7 +180,7 @@ func (p *maker) checkReboot(ctx context.Context, m *machine, c schedule.Candidat
 	if m.Config == nil {
 		return m.undecided(WhyNoTarget(nil)), nil
 	}
-	why, err := p.judge.RebootRefusal(ctx, preflight.Subject{ControlPlane: p.cluster.ControlPlane, Machine: m.Machine, Node: c.Object}, m.Config)
+	why, err := p.judge.RebootRefusal(ctx, preflight.Subject{ControlPlane: p.cluster.ControlPlane, Holder: m.Machine, Node: c.Object}, m.Config)
 	return schedule.Verdict{Refused: why}, err
 }
 
@@ -195,7 +195,7 @@ func (p *maker) checkUpgrade(ctx context.Context, m *machine, c schedule.Candida
 		return schedule.Verdict{Refused: why}, err
 	}
 	upgrade := preflight.Upgrade{
-		ControlPlane: p.cluster.ControlPlane, Machine: m.Machine, Node: c.Object,
+		ControlPlane: p.cluster.ControlPlane, Holder: m.Machine, Node: c.Object,
 		Request: c.Request, Target: m.target, Minimal: c.Minimal, Now: p.now, Pods: p.workload.podsOn,
 	}
 	upgrade.Target.Version = cmp.Or(m.version, m.target.Version)

@@ -193,7 +193,7 @@ func (p *maker) plan(ctx context.Context) {
 func (p *maker) scheduleSnapshot() (*schedule.Snapshot, error) {
 	c := p.cluster
 	s := &schedule.Snapshot{Now: p.now, Paused: annotations.IsPaused(c.Cluster, c.ControlPlane), OnHold: capi.OnHold(c.ControlPlane), Policies: p.policies}
-	deployments := map[string]*clusterv1.MachineDeployment{}
+	deployments := map[string]capi.Group{}
 	for i := range c.Deployments {
 		deployments[c.Deployments[i].Name] = &c.Deployments[i]
 	}

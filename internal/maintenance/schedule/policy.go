@@ -13,6 +13,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/selection"
 )
 
 const (
@@ -46,8 +47,8 @@ func parsePolicy(object *bootstrapv1.KopsMaintenancePolicy, now time.Time) *poli
 	var parsed windows
 	var err error
 	parsed, p.invalid = parseWindows(object.Spec.Windows)
-	if p.selector, err = metav1.LabelSelectorAsSelector(&object.Spec.Selector); err != nil {
-		p.selector, p.invalid = labels.Everything(), fmt.Errorf("spec.selector must be fixed: %w", err)
+	if p.selector, err = selection.OfPolicy(&object.Spec); err != nil {
+		p.invalid = fmt.Errorf("spec.selector must be fixed: %w", err)
 	}
 	p.gates, p.invalidGates = parseGates(object)
 	if p.invalid = cmp.Or(p.invalid, p.invalidGates); p.invalid != nil {

@@ -6,9 +6,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
-// SelectorOf returns what picks a policy's Machines.
+// SelectorOf returns what picks a policy's Machines and KopsNodes.
 func SelectorOf(policy *bootstrapv1.KopsMaintenancePolicy) labels.Selector {
 	return parsePolicy(policy, time.Time{}).selector
 }
@@ -28,5 +29,5 @@ func (k *Canary) ApprovedOn() string {
 	if k.Group == "" && len(k.Nodes) > 0 {
 		return k.Nodes[0].Machine
 	}
-	return "md/" + k.Group
+	return record.GroupArgument(k.Group)
 }

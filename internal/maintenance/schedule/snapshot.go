@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/packages"
@@ -29,6 +30,8 @@ type Snapshot struct {
 	Nodes     []Node
 	Groups    []Group
 	Policies  []bootstrapv1.KopsMaintenancePolicy
+	// ControlPlane matters only to enrolled nodes.
+	ControlPlane ControlPlane
 	// Packages is nil if the cluster has no KopsPackage.
 	Packages *packages.Catalog
 	// PackagesUnprotected says that a KopsPackage lacks its finalizer, so that none may be installed yet.
@@ -41,6 +44,12 @@ type Snapshot struct {
 	Unmet map[NodeWork]time.Time
 }
 
+// ControlPlane is what the cluster's KopsManagedControlPlane allows, and what it says kOps has applied.
+type ControlPlane struct {
+	Enroll controlplanev1.Enroll
+	Etcd   []controlplanev1.EtcdCluster
+}
+
 // NodeWork is one kind of work on one node.
 type NodeWork struct {
 	Name string
@@ -49,7 +58,7 @@ type NodeWork struct {
 
 // Node is a node, as told by the object that holds its requests and its record.
 type Node struct {
-	// Name is that of the object.
+	// Name and Group are keys, as package record describes them.
 	Name                 string
 	Labels               map[string]string
 	Group, FailureDomain string
@@ -58,6 +67,10 @@ type Node struct {
 	OnHold               bool
 	// Unsupported is why such a node can have no run, or nothing.
 	Unsupported string
+	// Type is empty for a Machine.
+	Type bootstrapv1.KopsNodeType
+	// NotEnrolled is why one of kOps's own nodes can have none for now, or nothing.
+	NotEnrolled string
 
 	// Requests are those in the object's annotations.
 	Requests []record.Request
@@ -86,7 +99,7 @@ type Node struct {
 	Object   *corev1.Node
 }
 
-// Group is a MachineDeployment.
+// Group is a MachineDeployment, a MachinePool or an enrolled instance group.
 type Group struct {
 	Name     string
 	Paused   bool
