@@ -16,6 +16,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/problem"
 )
 
@@ -26,8 +27,33 @@ type Version struct {
 	Managed bool
 }
 
-// Version returns the version that the Machine should have now.
-func (r *Resolver) Version(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, machine *clusterv1.Machine) (Version, error) {
+// Version returns the version that a node should have now.
+func (r *Resolver) Version(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, holder capi.Holder) (Version, error) {
+	if n, ok := holder.(*bootstrapv1.KopsNode); ok {
+		value, err := r.kopsNodeVersion(ctx, controlPlane, n)
+		return Version{Value: value}, err
+	}
+	return r.machineVersion(ctx, controlPlane, holder.(*clusterv1.Machine))
+}
+
+func (r *Resolver) kopsNodeVersion(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, n *bootstrapv1.KopsNode) (string, error) {
+	if !capi.IsEnrolled(n) {
+		pool := &clusterv1.MachinePool{}
+		if err := r.client.Get(ctx, client.ObjectKey{Namespace: n.Namespace, Name: n.Spec.MachinePoolName}, pool); err != nil {
+			return "", fmt.Errorf("reading the node's MachinePool: %w", err)
+		}
+		if version := pool.Spec.Template.Spec.Version; version != "" {
+			return version, nil
+		}
+	}
+	config, err := capi.ReadConfig(ctx, r.client, n)
+	if err != nil {
+		return "", err
+	}
+	return r.DefaultVersion(ctx, controlPlane, config)
+}
+
+func (r *Resolver) machineVersion(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane, machine *clusterv1.Machine) (Version, error) {
 	set, deployment, err := r.owners(ctx, machine)
 	if err != nil {
 		return Version{}, err
