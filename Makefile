@@ -72,7 +72,7 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/shellcheck $(TOOLS)/actionlint $(PYTHON)/.
 
 presubmit: verify lint test ## All that must pass before a change, short of the lab.
 
-image: ## Write the manager's image into dist/.
+image: ## Write the manager's and the agent's images into dist/.
 	hack/image.sh $(VERSION)
 
 release: ## Write a release into dist/. Needs VERSION=vX.Y.Z; PLATFORMS=linux/amd64 narrows it.

@@ -4,6 +4,8 @@
 export GOTOOLCHAIN=go1.27.3 CGO_ENABLED=0 GOFLAGS='-buildvcs=false -trimpath'
 export IMAGE=${IMAGE:-ghcr.io/capkops/capkops-manager}
 
+# shellcheck disable=SC2034 # The scripts that source this one use it.
+agent_image=$IMAGE-agent
 version_package=github.com/capkops/capkops/internal/version
 
 fail() {

@@ -58,7 +58,7 @@ for arch in "${linux_architectures[@]}"; do
   ARCH=$arch DIST=$out MANAGER_LDFLAGS=$agent_flags hack/image.sh "$version"
 done
 for platform in "${platforms[@]}"; do
-  cli=$(build capkops "$platform" "$version" "$agent_flags")
+  cli=$(build capkops "$platform" "$version" "$agent_flags -X $version_package.AgentImage=$agent_image:$version")
   cp "$cli" "$out/capkops-${platform/\//-}"
 done
 (cd "$out" && sha256sum -- *) >"$work/checksums.txt"
