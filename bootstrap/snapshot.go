@@ -18,6 +18,7 @@ import (
 	"k8s.io/kops/pkg/pki"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/bootstrap/internal/problem"
 	"github.com/capkops/capkops/bootstrap/internal/release"
 	"github.com/capkops/capkops/bootstrap/internal/state"
@@ -50,6 +51,12 @@ type Cluster struct {
 	CA             CA
 	BareMetal      bool
 	Warnings       []string
+	// InstanceGroups names the groups of every role, in order.
+	InstanceGroups []string
+	// NodeupConfigHashes holds, by group, the hash that nodeup checks the applied configuration against.
+	// Bastions, bare metal and groups that are damaged or were never applied have none.
+	NodeupConfigHashes map[string]string
+	EtcdClusters       []controlplanev1.EtcdCluster
 }
 
 // CA is the state of the cluster's certificate authority in a rotation, by keypair ID. A bare-metal
@@ -111,6 +118,17 @@ func (s *Snapshot) Cluster() Cluster {
 		BareMetal:         s.state.BareMetal(),
 		CA:                s.ca(),
 		Warnings:          s.heldWarnings(),
+
+		NodeupConfigHashes: map[string]string{},
+	}
+	for _, group := range s.state.Groups {
+		cluster.InstanceGroups = append(cluster.InstanceGroups, group.Name)
+		if group.ConfigHash != "" {
+			cluster.NodeupConfigHashes[group.Name] = group.ConfigHash
+		}
+	}
+	for _, etcd := range s.state.Cluster.Spec.EtcdClusters {
+		cluster.EtcdClusters = append(cluster.EtcdClusters, controlplanev1.EtcdCluster{Name: etcd.Name, Members: int32(len(etcd.Members))})
 	}
 	cluster.APIHost, cluster.APIPort = s.state.Endpoint(s.settings.APIAddresses)
 	_, cluster.CACertificates = s.state.CA.Trust(cluster.CA.Applied)

@@ -1,8 +1,6 @@
 package nodeconfig
 
 import (
-	"crypto/sha256"
-	"encoding/base64"
 	"fmt"
 	"net"
 	"net/netip"
@@ -56,10 +54,7 @@ func BuildBoot(s *state.State, group *state.Group, caBundle []byte, givenAddress
 	}
 
 	boot.Pinned.ConfigBase = new("file://" + PinnedBase)
-	if group.Published != nil {
-		digest := sha256.Sum256(group.Published)
-		boot.Served.NodeupConfigHash = base64.StdEncoding.EncodeToString(digest[:])
-	}
+	boot.Served.NodeupConfigHash = group.ConfigHash
 	// kOps leaves the CA in the configuration of workers that read the state store themselves.
 	if s.Gossip() && group.Applied.CAs[fi.CertificateIDCA] != "" {
 		boot.Served.ConfigBase = new(s.Cluster.Spec.ConfigStore.Base)

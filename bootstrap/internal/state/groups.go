@@ -2,6 +2,8 @@ package state
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"io/fs"
 	"regexp"
@@ -29,7 +31,9 @@ type Group struct {
 	Declared *kops.InstanceGroup `json:"-"`
 	// Published is a worker group's applied configuration, byte for byte. Bare metal has none.
 	Published []byte
-	Applied   Applied
+	// ConfigHash is that of the applied configuration, of any role, as nodeup's boot configuration spells it.
+	ConfigHash string
+	Applied    Applied
 	// Err says why the group cannot be used.
 	Err error
 }
@@ -120,14 +124,19 @@ func (s *State) readGroup(ctx context.Context, view *store.View, group *Group) e
 	if isWorker {
 		group.Definition, group.Declared = s.narrowed(group.Name, definition.Spec), definition
 	}
-	if s.BareMetal() || !isWorker && group.Role != kops.InstanceGroupRoleControlPlane {
+	if s.BareMetal() || group.Role == kops.InstanceGroupRoleBastion {
 		return nil
 	}
 	published, err := s.readPublished(ctx, view, group)
+	if err != nil {
+		return err
+	}
 	if isWorker {
 		group.Published = published
 	}
-	return err
+	digest := sha256.Sum256(published)
+	group.ConfigHash = base64.StdEncoding.EncodeToString(digest[:])
+	return nil
 }
 
 func (s *State) narrowed(name string, spec kops.InstanceGroupSpec) *kops.InstanceGroup {

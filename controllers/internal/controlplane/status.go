@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,6 +60,7 @@ func (r *Reconciler) reportStore(s *scope) {
 	s.controlPlane.Status.StoreVersion = s.view.Cluster.KubernetesVersion
 	s.controlPlane.Status.KopsVersion = s.view.Cluster.KopsVersion
 	s.controlPlane.Status.CloudProvider = s.view.Cluster.CloudProvider
+	s.controlPlane.Status.EtcdClusters = slices.Clone(s.view.Cluster.EtcdClusters)
 	markTrue(s, controlplanev1.StoreReadableCondition, controlplanev1.StoreReadReason, strings.Join(s.view.Cluster.Warnings, "; "))
 }
 
