@@ -23,6 +23,7 @@ type generator struct {
 	Kubeconfig, Context               string
 	InstanceGroups, Set, APIAddresses []string
 	TemplatesOnly, Pools, Update      bool
+	Enroll                            bool
 	Timeout                           time.Duration
 }
 
@@ -30,15 +31,21 @@ func generateCommand() *cobra.Command {
 	var g generator
 	command := &cobra.Command{
 		Use:   "generate",
-		Short: "Print the Cluster API objects for a kOps cluster on AWS or GCE",
+		Short: "Print the Cluster API objects for a kOps cluster",
 		Long: `Print the Cluster API objects for a kOps cluster on AWS or GCE. On AWS it looks up images, subnets, security groups
 and instance types with your credentials, as kops does. It changes nothing.
 
-Every MachineDeployment has zero replicas, so create the output, and use --update for what is to be applied later.`,
+Every MachineDeployment has zero replicas, so create the output, and use --update for what is to be applied later.
+
+With --enroll it prints only a Cluster and a KopsManagedControlPlane that put the agent on the nodes that kOps has launched.
+That works on any cloud and on bare metal, looks nothing up, and needs no infrastructure provider and no Machine.`,
 		Example: `  capkops generate --state s3://kops-state --name prod.example.com | kubectl create -f -
 
   # Carry over a new group, subnet, image or machine type.
-  capkops generate --update | kubectl apply -f -`,
+  capkops generate --update | kubectl apply -f -
+
+  # Maintain the nodes that the cluster has already.
+  capkops generate --enroll | kubectl create -f -`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			return g.run(command.Context(), command.OutOrStdout(), command.ErrOrStderr())
@@ -47,7 +54,7 @@ Every MachineDeployment has zero replicas, so create the output, and use --updat
 	flags := command.Flags()
 	flags.StringVar(&g.State, "state", "", "state store's `URL` or directory (default $KOPS_STATE_STORE)")
 	flags.StringVar(&g.Name, "name", "", "kOps cluster's `name` (default $KOPS_CLUSTER_NAME)")
-	flags.StringSliceVar(&g.InstanceGroups, "instance-group", nil, "worker group's `name`; may be repeated (default all)")
+	flags.StringSliceVar(&g.InstanceGroups, "instance-group", nil, "worker group's `name`; may be repeated; with --enroll, a group of any role (default all)")
 	flags.StringArrayVar(&g.Set, "set", nil, "a variable's value, as `NAME=VALUE`, in place of what is looked up; may be repeated")
 	flags.StringVarP(&g.Namespace, "namespace", "n", "", "objects' `namespace` (default none, so kubectl's)")
 	flags.StringVar(&g.CredentialsSecret, "credentials-secret", "", "`name` of the Secret with which the manager opens an s3:// store (default its own credentials)")
@@ -57,6 +64,7 @@ Every MachineDeployment has zero replicas, so create the output, and use --updat
 	flags.StringVar(&g.Context, "context", "", "`name` of the context to use in it")
 	markAsConnection(flags.Lookup("kubeconfig"))
 	markAsConnection(flags.Lookup("context"))
+	flags.BoolVar(&g.Enroll, "enroll", false, "print only a Cluster that enrolls kOps's own nodes, and needs no infrastructure provider")
 	flags.BoolVar(&g.Pools, "pools", false, "make a MachinePool of each group that has a mixedInstancesPolicy")
 	flags.BoolVar(&g.TemplatesOnly, "templates-only", false, "print only the machine templates, for MachineDeployments that exist")
 	flags.DurationVar(&g.Timeout, "timeout", time.Minute, "how long to wait for the store; 0 is forever")
@@ -107,6 +115,9 @@ func printRemaining(stderr io.Writer, result *generate.Result) {
 	for _, warning := range result.Warnings {
 		fmt.Fprintln(stderr, "Warning:", warning)
 	}
+	for _, note := range result.Notes {
+		fmt.Fprintln(stderr, note)
+	}
 	if len(result.Unset) > 0 {
 		fmt.Fprintln(stderr, "Warning: there are variables, for what the store cannot tell and was not looked up. Run this again with:")
 	}
@@ -122,7 +133,7 @@ func printRemaining(stderr io.Writer, result *generate.Result) {
 func (g generator) options() (generate.Options, error) {
 	options := generate.Options{
 		Groups: g.InstanceGroups, Namespace: g.Namespace, CredentialsSecret: g.CredentialsSecret, Values: map[string]string{},
-		LookUp: true, TemplatesOnly: g.TemplatesOnly, Pools: g.Pools, Update: g.Update,
+		LookUp: true, TemplatesOnly: g.TemplatesOnly, Pools: g.Pools, Update: g.Update, Enroll: g.Enroll,
 	}
 	for _, item := range g.Set {
 		name, value, found := strings.Cut(item, "=")

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,11 +22,13 @@ import (
 
 // existingObjects are what the management cluster has of the Cluster.
 type existingObjects struct {
-	infrastructure  *unstructured.Unstructured
-	controlPlane    controlplanev1.KopsManagedControlPlaneSpec
-	configTemplates map[string]*bootstrapv1.KopsConfigSpec
-	healthChecks    map[string]bool
-	workers         []*existingWorkers
+	// infrastructureRef is the Cluster's.
+	infrastructureRef clusterv1.ContractVersionedObjectReference
+	infrastructure    *unstructured.Unstructured
+	controlPlane      controlplanev1.KopsManagedControlPlaneSpec
+	configTemplates   map[string]*bootstrapv1.KopsConfigSpec
+	healthChecks      map[string]bool
+	workers           []*existingWorkers
 }
 
 // existingWorkers is a MachineDeployment or a MachinePool.
@@ -47,7 +51,14 @@ func (b *builder) readExisting(ctx context.Context) error {
 	if b.options.Management == nil {
 		return nil
 	}
-	if err := b.existing.read(ctx, *b.options.Management, b.name, b.kinds); err != nil {
+	err := b.existing.readCluster(ctx, *b.options.Management, b.name, b.options.Enroll)
+	if err == nil && !b.options.Enroll {
+		err = b.existing.readProvider(ctx, *b.options.Management, b.name, b.kinds)
+	}
+	if meta.IsNoMatchError(err) && b.existing.hasNoProvider() {
+		return fmt.Errorf("the Cluster %s has no infrastructure provider: add --enroll to update it as it is, or, to add Machines, "+
+			"install the provider with clusterctl init and run this again (%w)", b.name, err)
+	} else if err != nil {
 		return fmt.Errorf("an update must see the objects that are in use, and cannot read the management cluster: %w; choose it with --kubeconfig or --context", err)
 	}
 	if other := b.existing.controlPlane.ClusterName; other == "" {
@@ -58,12 +69,25 @@ func (b *builder) readExisting(ctx context.Context) error {
 	return nil
 }
 
-func (e *existingObjects) read(ctx context.Context, from Management, cluster string, kinds cloud.Kinds) (err error) {
-	controlPlane := &controlplanev1.KopsManagedControlPlane{}
-	if err := from.Get(ctx, client.ObjectKey{Namespace: from.Namespace, Name: cluster}, controlPlane); client.IgnoreNotFound(err) != nil {
+// hasNoProvider reports whether the Cluster is as --enroll writes it.
+func (e *existingObjects) hasNoProvider() bool {
+	return e.infrastructureRef.GroupKind() == controlPlaneKind.GroupKind()
+}
+
+func (e *existingObjects) readCluster(ctx context.Context, from Management, name string, needsCluster bool) error {
+	controlPlane, cluster := &controlplanev1.KopsManagedControlPlane{}, &clusterv1.Cluster{}
+	if err := from.Get(ctx, client.ObjectKey{Namespace: from.Namespace, Name: name}, controlPlane); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	e.controlPlane = controlPlane.Spec
+	err := from.Get(ctx, client.ObjectKey{Namespace: from.Namespace, Name: name}, cluster)
+	e.controlPlane, e.infrastructureRef = controlPlane.Spec, cluster.Spec.InfrastructureRef
+	if apierrors.IsForbidden(err) && !needsCluster {
+		return nil
+	}
+	return client.IgnoreNotFound(err)
+}
+
+func (e *existingObjects) readProvider(ctx context.Context, from Management, cluster string, kinds cloud.Kinds) (err error) {
 	if e.infrastructure, err = from.find(ctx, kinds.Cluster, cluster); err != nil {
 		return err
 	}
@@ -95,8 +119,8 @@ func (e *existingObjects) read(ctx context.Context, from Management, cluster str
 	return nil
 }
 
-func (e *existingObjects) add(kind string, meta metav1.ObjectMeta, replicas *int32, template clusterv1.MachineTemplateSpec) *existingWorkers {
-	w := &existingWorkers{ObjectMeta: meta, kind: kind, replicas: ptr.Deref(replicas, 0), template: template}
+func (e *existingObjects) add(kind string, metadata metav1.ObjectMeta, replicas *int32, template clusterv1.MachineTemplateSpec) *existingWorkers {
+	w := &existingWorkers{ObjectMeta: metadata, kind: kind, replicas: ptr.Deref(replicas, 0), template: template}
 	e.workers = append(e.workers, w)
 	return w
 }

@@ -20,7 +20,7 @@ import (
 
 // Options say what to generate.
 type Options struct {
-	// Groups are the worker groups to write. None means all that can be used.
+	// Groups are the worker groups to write, or the groups of any role to enroll. None means all that can be used.
 	Groups    []string
 	Namespace string
 	// CredentialsSecret is the Secret with which the manager opens the store.
@@ -33,6 +33,8 @@ type Options struct {
 	TemplatesOnly bool
 	// Pools makes a MachinePool of each group that only a pool can represent.
 	Pools bool
+	// Enroll writes only the Cluster and its control plane, which enrolls kOps's own nodes.
+	Enroll bool
 	// Update writes what is safe to apply over objects that are in use.
 	Update bool
 	// Management, if set, is where an update finds those objects.
@@ -51,10 +53,15 @@ type Result struct {
 	// Unset are the variables that remain in YAML as ${NAME}.
 	Unset    []cloud.Variable
 	Warnings []string
+	// Notes say what the objects grant, and what to do next.
+	Notes []string
 }
 
 // Generate writes the manifests. The same store, cloud, existing objects and options give the same bytes.
 func Generate(ctx context.Context, store *Store, options Options) (*Result, error) {
+	if options.Enroll {
+		return enroll(ctx, store, options)
+	}
 	cluster := store.snapshot.Cluster()
 	provider, known := supported.Named(cluster.CloudProvider)
 	if !known {
@@ -90,10 +97,14 @@ func unsupported(cluster bootstrap.Cluster) error {
 		fix = "which suits any infrastructure provider"
 	}
 	return fmt.Errorf("cluster %s is on %s, and generate supports %s: start from the bare-metal flavor "+
-		"(clusterctl generate cluster --from cluster-template-metal.yaml), %s", cluster.Name, cluster.CloudProvider, strings.Join(supported.Names(), " and "), fix)
+		"(clusterctl generate cluster --from cluster-template-metal.yaml), %s; to maintain the nodes that it has, give --enroll",
+		cluster.Name, cluster.CloudProvider, strings.Join(supported.Names(), " and "), fix)
 }
 
 func (o Options) check(storeURL string) error {
+	if err := o.checkEnroll(); err != nil {
+		return err
+	}
 	switch {
 	case o.Namespace != "" && len(validation.IsDNS1123Label(o.Namespace)) > 0:
 		return fmt.Errorf("%q is not a namespace's name: use lower-case letters, digits and dashes", o.Namespace)

@@ -91,10 +91,10 @@ func uniqueName(cluster string, p part) string {
 	return cloud.DNSName(longestName, cluster, p.group, p.placement, cloud.Digest([]byte(p.group+"/"+p.placement)))
 }
 
-// groupLabel is the group's name, cut if a label cannot hold it.
-func groupLabel(group string) string {
-	if len(group) <= validation.LabelValueMaxLength {
-		return group
+// labelValue is the name, cut if a label cannot hold it.
+func labelValue(name string) string {
+	if len(name) <= validation.LabelValueMaxLength {
+		return name
 	}
-	return cloud.DNSName(validation.LabelValueMaxLength, group)
+	return cloud.DNSName(validation.LabelValueMaxLength, name)
 }

@@ -20,6 +20,8 @@ import (
 // groupLabelKey names an object's instance group, as it does a Node's.
 const groupLabelKey = "kops.k8s.io/instancegroup"
 
+var controlPlaneKind = controlplanev1.GroupVersion.WithKind("KopsManagedControlPlane")
+
 // object is a manifest of any kind.
 type object struct {
 	metav1.TypeMeta `json:",inline"`
@@ -80,7 +82,7 @@ func (b *builder) add(kind schema.GroupVersionKind, name, group string, spec clo
 }
 
 func (b *builder) labels(group string) map[string]string {
-	return map[string]string{clusterv1.ClusterNameLabel: b.name, groupLabelKey: groupLabel(group)}
+	return map[string]string{clusterv1.ClusterNameLabel: b.name, groupLabelKey: labelValue(group)}
 }
 
 func (b *builder) addCluster(ctx context.Context) error {
@@ -92,18 +94,22 @@ func (b *builder) addCluster(ctx context.Context) error {
 	// The provider then neither changes the network nor deletes it.
 	infrastructure.Metadata.Annotations = map[string]string{clusterv1.ManagedByAnnotation: bootstrapv1.ManagedBy}
 
-	// An update must not take away what the owner or an earlier flag has set.
+	controlPlane := b.add(controlPlaneKind, b.name, "", b.controlPlaneSpec())
+	b.add(clusterv1.GroupVersion.WithKind(clusterv1.ClusterKind), b.name, "", clusterv1.ClusterSpec{
+		InfrastructureRef: infrastructure.reference(), ControlPlaneRef: controlPlane.reference(),
+	})
+	return nil
+}
+
+// controlPlaneSpec keeps what the owner or an earlier flag has set, which an update must not take away.
+func (b *builder) controlPlaneSpec() controlplanev1.KopsManagedControlPlaneSpec {
 	own := b.existing.controlPlane
 	own.ClusterName, own.StateStore.URL = b.kopsName, b.store.url
 	own.StateStore.CredentialsSecretName = cmp.Or(b.options.CredentialsSecret, own.StateStore.CredentialsSecretName)
 	if len(b.store.apiAddresses) > 0 {
 		own.APIAddresses = b.store.apiAddresses
 	}
-	controlPlane := b.add(controlplanev1.GroupVersion.WithKind("KopsManagedControlPlane"), b.name, "", own)
-	b.add(clusterv1.GroupVersion.WithKind(clusterv1.ClusterKind), b.name, "", clusterv1.ClusterSpec{
-		InfrastructureRef: infrastructure.reference(), ControlPlaneRef: controlPlane.reference(),
-	})
-	return nil
+	return own
 }
 
 func (b *builder) header(unset []cloud.Variable) []byte {
@@ -112,9 +118,13 @@ func (b *builder) header(unset []cloud.Variable) []byte {
 		out.WriteString("# " + cloud.OneLine(fmt.Sprintf(format, args...)) + "\n")
 	}
 	comment("Written by capkops generate for the kOps cluster %s.", b.kopsName)
-	if b.options.Update {
+	switch {
+	case b.options.Enroll && b.options.Update:
+	case b.options.Enroll:
+		comment("Applying this over a Cluster that has Machines cuts them off from their infrastructure: add --update for that.")
+	case b.options.Update:
 		comment("It has no replica counts, so applying it leaves those as they are.")
-	} else if !b.options.TemplatesOnly {
+	case !b.options.TemplatesOnly:
 		comment("Every MachineDeployment has replicas: 0. Applying this over one that has Machines deletes them: use --update for that.")
 	}
 	for _, variable := range unset {

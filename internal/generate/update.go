@@ -108,8 +108,12 @@ func (b *builder) reviewUpdate(unset []cloud.Variable) error {
 		return errors.New("an update with variables would replace working machine templates with ones that cannot launch: give the cloud's credentials, or --set each variable")
 	}
 	b.warnings = append(b.warnings, b.replacements...)
+	if b.existing.hasNoProvider() {
+		b.warn("Cluster %s gets the %s as its infrastructureRef, so that it can have Machines, and stays enrolled: to update it without that, add --enroll", b.name, b.kinds.Cluster.Kind)
+	}
 	if b.blind() {
-		b.warn("no management cluster is given, so the autoscaler's limits are the store's, and a new MachineDeployment starts at its minimum size, or at 1 without one: to start at 0 and keep what is in use, %s", giveManagement)
+		b.warn("no management cluster is given, so the output has no spec.enroll, and applying it over one that has unenrolls the nodes; "+
+			"the autoscaler's limits are the store's, and a new MachineDeployment starts at its minimum size, or at 1 without one: to start at 0 and keep what is in use, %s", giveManagement)
 	}
 	for _, w := range b.existing.workers {
 		written := slices.ContainsFunc(b.objects, func(o *object) bool { return o.Kind == w.kind && o.Metadata.Name == w.Name })
