@@ -11,6 +11,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
 // Holder holds a node's requests and its record. It is a Machine or a KopsNode.
@@ -79,9 +80,7 @@ func TypeOf(holder Holder) bootstrapv1.KopsNodeType {
 }
 
 // IsEnrolled reports whether the node is one of kOps's own.
-func IsEnrolled(holder Holder) bool {
-	return TypeOf(holder) != "" && TypeOf(holder) != bootstrapv1.NodeTypeMachinePool
-}
+func IsEnrolled(holder Holder) bool { return run.IsEnrolled(TypeOf(holder)) }
 
 // ReadConfig returns the KopsConfig that says what a node should be.
 func ReadConfig(ctx context.Context, reader client.Reader, holder Holder) (*bootstrapv1.KopsConfig, error) {

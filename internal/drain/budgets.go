@@ -19,6 +19,8 @@ import (
 	capidrain "sigs.k8s.io/cluster-api/core/reconcilers/machine/drain"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
@@ -30,10 +32,10 @@ type Block struct {
 	Pods, Machines []string
 }
 
-// Blocks says what would hold up a drain of each of the Machines now. It evicts nothing, and makes at most four requests.
+// Blocks says what would hold up a drain of each of the nodes now. It evicts nothing, and makes at most four requests.
 // podsByNode is called only if the cluster has a PodDisruptionBudget.
-func Blocks(ctx context.Context, management, workload client.Reader, podsByNode func() (map[string][]corev1.Pod, error),
-	cluster *clusterv1.Cluster, machines []*clusterv1.Machine,
+func Blocks[H capi.Holder](ctx context.Context, management, workload client.Reader, podsByNode func() (map[string][]corev1.Pod, error),
+	cluster *clusterv1.Cluster, holders []H,
 ) ([]Block, error) {
 	list := &policyv1.PodDisruptionBudgetList{}
 	if err := workload.List(ctx, list); err != nil || len(list.Items) == 0 {
@@ -50,13 +52,13 @@ func Blocks(ctx context.Context, management, workload client.Reader, podsByNode 
 		return nil, err
 	}
 	blocks, reasons := map[string]Block{}, map[string]Block{}
-	for _, machine := range machines {
+	for _, holder := range holders {
 		// Only a pod that a budget holds is worth putting to the drain's rules.
-		held := slices.DeleteFunc(slices.Clone(pods[machine.Status.NodeRef.Name]), func(pod corev1.Pod) bool {
+		held := slices.DeleteFunc(slices.Clone(pods[capi.NodeName(holder, &record.Record{})]), func(pod corev1.Pod) bool {
 			reasons[name(&pod)] = blockOf(&pod, covering(budgets[pod.Namespace], &pod))
 			return reasons[name(&pod)].Why == ""
 		})
-		remaining, err := Node{Cluster: cluster, Machine: machine, Pods: held, Management: read, Workload: read}.Remaining(ctx)
+		remaining, err := Node{Cluster: cluster, Labels: holder.GetLabels(), Pods: held, Management: read, Workload: read}.Remaining(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -64,7 +66,7 @@ func Blocks(ctx context.Context, management, workload client.Reader, podsByNode 
 			reason := reasons[name(pod)]
 			block := blocks[reason.Budget]
 			block.Budget, block.Why, block.Pods = reason.Budget, reason.Why, append(block.Pods, name(pod))
-			block.Machines = slices.Compact(append(block.Machines, machine.Name))
+			block.Machines = slices.Compact(append(block.Machines, capi.Key(holder)))
 			blocks[block.Budget] = block
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	capidrain "sigs.k8s.io/cluster-api/core/reconcilers/machine/drain"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -53,7 +54,8 @@ func name(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
 // Node is a node to drain.
 type Node struct {
 	Cluster *clusterv1.Cluster
-	Machine *clusterv1.Machine
+	// Labels are those of its Machine or its KopsNode, by which MachineDrainRules select.
+	Labels map[string]string
 	// Pods are as the function of that name returns them.
 	Pods []corev1.Pod
 	// GiveUp leaves out each terminating pod whose grace period ended before then. The zero time gives up on none.
@@ -72,7 +74,7 @@ func (n Node) Remaining(ctx context.Context) (Remaining, error) {
 		return pod.DeletionTimestamp != nil && pod.DeletionTimestamp.Time.Before(n.GiveUp)
 	})
 	helper := capidrain.Helper{Client: n.Management, RemoteClient: listedPods{others: n.Workload, pods: pods}}
-	list, err := helper.GetPodsForEviction(ctx, n.Cluster, n.Machine, "")
+	list, err := helper.GetPodsForEviction(ctx, n.Cluster, &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Namespace: n.Cluster.Namespace, Labels: n.Labels}}, "")
 	if err != nil {
 		return Remaining{}, err
 	}

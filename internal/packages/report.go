@@ -8,13 +8,16 @@ import (
 	"strings"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/problem"
 )
 
-// Progress is the state of one Machine's packages.
+// Progress is the state of one node's packages.
 type Progress struct {
 	Machine string
 	Plan    *Plan
+	// KopsNodePlan is set for a MachinePool's Machine, which does not count where its KopsNode is selected.
+	KopsNodePlan *Plan
 	// InProgress are the changes of its run, if it has one.
 	InProgress []bootstrapv1.PackageChange
 	// Activity says what its run is doing, or what it waits for.
@@ -64,7 +67,7 @@ func (r *Request) Report(machines []Progress) Report {
 		t.note(rankBlocked, r.problem.Reason, "", r.problem.Message)
 	}
 	for _, m := range machines {
-		if !m.Vanished || !r.Deleting() {
+		if _, instead := m.KopsNodePlan.lookUp(r); !instead && (!m.Vanished || !r.Deleting()) {
 			t.count(m)
 		}
 	}
@@ -96,9 +99,9 @@ func (r *Request) Report(machines []Progress) Report {
 func (t *tally) remark() string {
 	switch {
 	case t.Status.SelectedNodes == 0:
-		return "the selector picks no Machine"
+		return "the selector picks no node"
 	case t.kept != "":
-		return fmt.Sprintf("Machine %s keeps %s, which the active bundle does not offer it, and takes no new values: to change that, ask for a version by number", t.keeper, t.kept)
+		return fmt.Sprintf("%s keeps %s, which the active bundle does not offer it, and takes no new values: to change that, ask for a version by number", record.NameNode(t.keeper), t.kept)
 	}
 	return ""
 }
@@ -163,7 +166,7 @@ func (t *tally) note(rank int, reason, machine, message string) {
 	case rank < t.rank && machine == "":
 		t.rank, t.alike, t.Reason, t.Status.Detail = rank, 0, reason, message
 	case rank < t.rank:
-		t.rank, t.alike, t.Reason, t.Status.Detail = rank, 0, reason, "Machine "+machine+": "+message
+		t.rank, t.alike, t.Reason, t.Status.Detail = rank, 0, reason, record.NameNode(machine)+": "+message
 	case rank == t.rank && machine != "":
 		t.alike++
 	}

@@ -115,7 +115,7 @@ func (r *Reconciler) reconcile(ctx context.Context, p *progress, scope *nodestat
 		r.blockAll(ctx, p, scope, err)
 		return err
 	}
-	if err := scope.ReadMachines(ctx); err != nil {
+	if err := scope.ReadHolders(ctx); err != nil {
 		return err
 	}
 	snapshot, err := scope.Snapshot(ctx)

@@ -6,26 +6,24 @@ import (
 	"maps"
 	"slices"
 
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
-// releaseIfConfirmed makes sure that no stale cache has hidden a Machine that has the package, or is getting it.
+// releaseIfConfirmed makes sure that no stale cache has hidden a node that has the package, or is getting it.
 func (r *Reconciler) releaseIfConfirmed(ctx context.Context, p *progress, scope *nodestate.Scope, asked *bootstrapv1.KopsPackage) error {
 	if !controllerutil.ContainsFinalizer(asked, bootstrapv1.PackageFinalizer) {
 		return nil
 	}
-	machines := &clusterv1.MachineList{}
-	if err := r.State.Live.List(ctx, machines, client.InNamespace(asked.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: scope.Cluster.Name}); err != nil {
-		return fmt.Errorf("listing Machines: %w", err)
+	holders, err := nodestate.ListHolders(ctx, r.State.Live, scope.Key())
+	if err != nil {
+		return err
 	}
-	for i := range machines.Items {
-		fresh := &machines.Items[i]
+	for _, fresh := range holders {
 		if !concerns(fresh, asked.Spec.PackageName) {
 			continue
 		}
@@ -37,21 +35,21 @@ func (r *Reconciler) releaseIfConfirmed(ctx context.Context, p *progress, scope 
 	return r.release(ctx, asked)
 }
 
-func concerns(machine *clusterv1.Machine, name bootstrapv1.PackageName) bool {
-	r, _ := record.Read(machine)
+func concerns(holder capi.Holder, name bootstrapv1.PackageName) bool {
+	r, _ := record.Read(holder)
 	if r.Run != nil && r.Run.Packages != nil && slices.ContainsFunc(r.Run.Packages.Changes, func(c bootstrapv1.PackageChange) bool { return c.Name == name }) {
 		return true
 	}
 	return slices.ContainsFunc(r.Packages.Installed, func(i bootstrapv1.InstalledPackage) bool { return i.Name == name })
 }
 
-func isStale(ctx context.Context, scope *nodestate.Scope, fresh *clusterv1.Machine) (bool, error) {
-	seen := scope.Machines[fresh.Name]
-	if seen == nil || seen.Status.NodeRef != fresh.Status.NodeRef || !maps.Equal(seen.Labels, fresh.Labels) || nodestate.AnnotationsDiffer(seen, fresh, bootstrapv1.MaintenanceAnnotation) {
+func isStale(ctx context.Context, scope *nodestate.Scope, fresh capi.Holder) (bool, error) {
+	seen := scope.Holders[capi.Key(fresh)]
+	if seen == nil || scope.NodeName(seen) != scope.NodeName(fresh) || !maps.Equal(seen.GetLabels(), fresh.GetLabels()) || nodestate.AnnotationsDiffer(seen, fresh, bootstrapv1.MaintenanceAnnotation) {
 		return true, nil
 	}
 	nodeName := scope.NodeName(fresh)
-	if nodeName == "" || scope.Nodes[nodeName] != nil || !fresh.DeletionTimestamp.IsZero() {
+	if nodeName == "" || scope.Nodes[nodeName] != nil || !fresh.GetDeletionTimestamp().IsZero() {
 		return false, nil
 	}
 	n, err := scope.ReadNode(ctx, nodeName, true)

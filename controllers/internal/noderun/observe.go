@@ -6,12 +6,12 @@ import (
 	"crypto/ed25519"
 
 	corev1 "k8s.io/api/core/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
 	"github.com/capkops/capkops/controllers/internal/workload"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/drain"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
@@ -38,19 +38,20 @@ func (s *step) observe(ctx context.Context) (*observation, error) {
 	s.node, seen.readErr = s.readNode(remote)
 	s.confirmed = s.confirmed || seen.readErr == nil
 
-	current, err := s.scope.Record(s.machine)
+	current, err := s.scope.Record(s.holder)
 	if err != nil {
 		return nil, err
 	}
 	if err := s.scope.ReadSettingsFor(ctx, current.Run); err != nil {
 		return nil, err
 	}
-	s.scope.Machines, s.scope.Nodes = map[string]*clusterv1.Machine{s.machine.Name: s.machine}, map[string]*corev1.Node{s.nodeName: s.node}
+	key := capi.Key(s.holder)
+	s.scope.Holders, s.scope.Nodes = map[string]capi.Holder{key: s.holder}, map[string]*corev1.Node{s.nodeName: s.node}
 	snapshot, err := s.scope.Snapshot(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if seen.Input = schedule.RunInput(&snapshot.Snapshot, s.machine.Name); snapshot.Damage != nil {
+	if seen.Input = schedule.RunInput(&snapshot.Snapshot, key); snapshot.Damage != nil {
 		seen.Postponed = snapshot.Damage.Error()
 	}
 	if seen.signingKey, err = s.scope.SigningKey(ctx); problem.From(err) != nil {
@@ -84,6 +85,13 @@ func (s *step) observeNode(ctx context.Context, seen *observation) (err error) {
 	seen.OthersCordon = workload.CordonedByOthers(s.node, nodestate.FieldOwner)
 	if seen.Report, err = s.readReport(ctx, seen.Record.Run, seen.signingKey); err != nil {
 		return err
+	}
+	if seen.NeedsControlPlane() {
+		wait, err := s.scope.ControlPlaneWait(ctx, s.nodeName)
+		if err != nil {
+			return err
+		}
+		seen.Postponed = cmp.Or(seen.Postponed, wait.Message)
 	}
 	switch phase := seen.Record.Run.Phase; {
 	case seen.NeedsRoom():

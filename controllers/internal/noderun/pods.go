@@ -70,7 +70,8 @@ func (s *step) observeDrain(ctx context.Context, seen *observation) error {
 	if seen.Workloads, err = drain.Workloads(ctx, cached, seen.Pods, seen.Record.Run.Workloads); err != nil || seen.Rules.Drain == bootstrapv1.DrainSkip {
 		return err
 	}
-	draining := drain.Node{Cluster: s.scope.Cluster, Machine: s.machine, Pods: seen.Pods, Management: s.State.Cached, Workload: cached}
+	leaving := slices.DeleteFunc(slices.Clone(seen.Pods), func(pod corev1.Pod) bool { return seen.StaysThroughDrain(&pod) })
+	draining := drain.Node{Cluster: s.scope.Cluster, Labels: s.holder.GetLabels(), Pods: leaving, Management: s.State.Cached, Workload: cached}
 	// Only a kubelet ends a terminating pod, and a forced drain waits for no finalizer.
 	if !run.Ready(s.node) || seen.Forcing() {
 		draining.GiveUp = seen.Now

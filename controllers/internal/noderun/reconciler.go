@@ -1,4 +1,4 @@
-// Package noderun advances the run of each Machine that has one. Each has its own reconcile, with
+// Package noderun advances the run of each Machine or KopsNode that has one. Each has its own reconcile, with
 // its own timeout and back-off, so one node's error or slowness touches no other.
 //
 // A step observes, lets package run judge, stores the record, and then makes the Node match it.
@@ -14,13 +14,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
@@ -63,21 +63,21 @@ type running struct {
 	bodyDeleted bool
 	// storedReportKey is the one in the body, once that has been read.
 	storedReportKey []byte
-	// machineVersion and nodeVersion are the latest that a step has seen. The Reconciler's lock guards them.
-	machineVersion, nodeVersion string
+	// holderVersion and nodeVersion are the latest that a step has seen. The Reconciler's lock guards them.
+	holderVersion, nodeVersion string
 }
 
 // step is one Reconcile.
 type step struct {
 	*Reconciler
 	*running
-	scope   *nodestate.Scope
-	machine *clusterv1.Machine
+	scope  *nodestate.Scope
+	holder capi.Holder
 	// node is nil if it is gone or cannot be read.
 	node *corev1.Node
 }
 
-// Reconcile takes a Machine's run one step on.
+// Reconcile takes a run one step on. The request's name is a capi.Key.
 func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
@@ -105,10 +105,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	return ctrl.Result{RequeueAfter: next}, nil
 }
 
-// newStep returns nil if the Machine has no run for this manager to advance.
+// newStep returns nil if the node has no run for this manager to advance.
 func (r *Reconciler) newStep(ctx context.Context, key client.ObjectKey) (*step, error) {
-	cached := &clusterv1.Machine{}
-	if err := r.State.Cached.Get(ctx, key, cached, client.UnsafeDisableDeepCopy); err != nil {
+	cached, name := capi.NewHolder(key.Name)
+	if err := r.State.Cached.Get(ctx, client.ObjectKey{Namespace: key.Namespace, Name: name}, cached, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
 	scope, err := r.State.Open(ctx, nodestate.ClusterOf(cached))
@@ -116,17 +116,17 @@ func (r *Reconciler) newStep(ctx context.Context, key client.ObjectKey) (*step, 
 		return nil, err
 	}
 	for _, fresh := range []bool{false, true} {
-		machine, err := scope.ReadMachine(ctx, key.Name, fresh)
-		if machine == nil {
+		holder, err := scope.ReadHolder(ctx, key.Name, fresh)
+		if holder == nil {
 			return nil, err
 		}
 		// The scheduler reports a damaged record.
-		current, _ := scope.Record(machine)
+		current, _ := scope.Record(holder)
 		if current.Run == nil {
 			break
 		}
-		if known := r.track(key, scope, current.Run); fresh || (known.confirmed && !nodestate.IsNewer(known.machineVersion, machine.ResourceVersion)) {
-			return &step{Reconciler: r, running: known, scope: scope, machine: machine}, nil
+		if known := r.track(key, scope, current.Run); fresh || (known.confirmed && !nodestate.IsNewer(known.holderVersion, holder.GetResourceVersion())) {
+			return &step{Reconciler: r, running: known, scope: scope, holder: holder}, nil
 		}
 	}
 	return nil, nil
@@ -139,7 +139,7 @@ func (s *step) advance(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	next := run.Advance(seen.Input)
-	before := [2]client.Object{s.machine, s.node}
+	before := [2]client.Object{s.holder, s.node}
 	if err := s.store(ctx, next); err != nil || next.Run == nil {
 		return 0, err
 	}
@@ -151,7 +151,7 @@ func (s *step) advance(ctx context.Context) (time.Duration, error) {
 	if apierrors.IsConflict(writeErr) {
 		return 0, writeErr
 	}
-	moved := before != [2]client.Object{s.machine, s.node} || s.bodyDeleted != seen.BodyDeleted
+	moved := before != [2]client.Object{s.holder, s.node} || s.bodyDeleted != seen.BodyDeleted
 
 	if err := cmp.Or(seen.readErr, writeErr); err != nil {
 		return 0, errors.Join(err, s.store(ctx, run.WithError(next, seen.Now, err.Error())))
@@ -166,7 +166,7 @@ func (s *step) advance(ctx context.Context) (time.Duration, error) {
 }
 
 func (s *step) store(ctx context.Context, next record.Record) (err error) {
-	s.machine, err = s.scope.StoreRecord(ctx, s.machine, s.node, next)
+	s.holder, err = s.scope.StoreRecord(ctx, s.holder, s.node, next)
 	return err
 }
 

@@ -42,49 +42,55 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) (err error) {
 			MaxConcurrentReconciles: workers,
 			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](minBackoff, timeoutPoll),
 		}).
-		Watches(&clusterv1.Machine{}, nodestate.OnChange(r.machineChanged)).
-		Watches(&clusterv1.MachineDeployment{}, r.wakeCluster(deploymentChanged)).
+		Watches(&clusterv1.Machine{}, nodestate.OnChange(r.holderChanged)).
+		Watches(&bootstrapv1.KopsNode{}, nodestate.OnChange(r.holderChanged)).
+		Watches(&clusterv1.MachineDeployment{}, r.wakeCluster(groupChanged)).
+		Watches(&clusterv1.MachinePool{}, r.wakeCluster(groupChanged)).
+		Watches(&bootstrapv1.KopsNodeGroup{}, r.wakeCluster(groupChanged)).
 		Watches(&bootstrapv1.KopsMaintenancePolicy{}, r.wakeCluster(nodestate.PolicyChanged)).
 		Watches(&bootstrapv1.KopsPackage{}, r.wakeCluster(nodestate.PackageChanged)).
 		Watches(&controlplanev1.KopsManagedControlPlane{}, r.wakeCluster(haltsChanged)).
 		// A move may bring a Machine before its Cluster or its control plane.
-		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesWithRuns), builder.WithPredicates(
+		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.holdersWithRuns), builder.WithPredicates(
 			predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{}))).
-		WatchesRawSource(r.State.Clusters.GetClusterSource(controllerName, r.machinesWithRuns)).
+		WatchesRawSource(r.State.Clusters.GetClusterSource(controllerName, r.holdersWithRuns)).
 		Build(r)
 	return err
 }
 
-func hasRun(machine client.Object) bool {
-	current, err := record.Read(machine)
+func requestFor(holder capi.Holder) client.ObjectKey {
+	return client.ObjectKey{Namespace: holder.GetNamespace(), Name: capi.Key(holder)}
+}
+
+func hasRun(holder client.Object) bool {
+	current, err := record.Read(holder)
 	return err == nil && current.Run != nil
 }
 
-func (r *Reconciler) machinesWithRuns(ctx context.Context, cluster client.Object) (requests []ctrl.Request) {
-	machines := &clusterv1.MachineList{}
-	if err := r.State.Cached.List(ctx, machines, client.InNamespace(cluster.GetNamespace()),
-		client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.GetName()}, client.UnsafeDisableDeepCopy); err != nil {
+func (r *Reconciler) holdersWithRuns(ctx context.Context, cluster client.Object) (requests []ctrl.Request) {
+	holders, err := nodestate.ListHolders(ctx, r.State.Cached, client.ObjectKeyFromObject(cluster))
+	if err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "Finding the runs of a Cluster")
 	}
-	for i := range machines.Items {
-		if hasRun(&machines.Items[i]) {
-			requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&machines.Items[i])})
+	for _, holder := range holders {
+		if hasRun(holder) {
+			requests = append(requests, ctrl.Request{NamespacedName: requestFor(holder)})
 		}
 	}
 	return requests
 }
 
-// machineChanged drops the echo of a step's own write.
-func (r *Reconciler) machineChanged(old, machine client.Object, enqueue nodestate.Enqueue) {
-	key := client.ObjectKeyFromObject(machine)
-	if old != nil && maps.Equal(old.GetAnnotations(), machine.GetAnnotations()) && old.GetDeletionTimestamp().Equal(machine.GetDeletionTimestamp()) {
+// holderChanged drops the echo of a step's own write.
+func (r *Reconciler) holderChanged(old, holder client.Object, enqueue nodestate.Enqueue) {
+	key := requestFor(holder)
+	if old != nil && maps.Equal(old.GetAnnotations(), holder.GetAnnotations()) && old.GetDeletionTimestamp().Equal(holder.GetDeletionTimestamp()) {
 		return
 	}
 	r.mu.RLock()
 	known := r.running[key]
-	seen := known != nil && old != nil && known.machineVersion != "" && !nodestate.IsNewer(machine.GetResourceVersion(), known.machineVersion)
+	seen := known != nil && old != nil && known.holderVersion != "" && !nodestate.IsNewer(holder.GetResourceVersion(), known.holderVersion)
 	r.mu.RUnlock()
-	if !seen && (known != nil || hasRun(machine)) {
+	if !seen && (known != nil || hasRun(holder)) {
 		enqueue(key, 0)
 	}
 }
@@ -119,8 +125,8 @@ func (r *Reconciler) wake(enqueue nodestate.Enqueue, concerned func(*running) bo
 	}
 }
 
-func deploymentChanged(old, deployment client.Object) (client.ObjectKey, bool) {
-	return nodestate.ClusterOf(deployment), nodestate.RequestsDiffer(old, deployment)
+func groupChanged(old, group client.Object) (client.ObjectKey, bool) {
+	return nodestate.ClusterOf(group), nodestate.RequestsDiffer(old, group)
 }
 
 func haltsChanged(old, controlPlane client.Object) (client.ObjectKey, bool) {
@@ -136,28 +142,28 @@ func haltsChanged(old, controlPlane client.Object) (client.ObjectKey, bool) {
 	return key, !slices.Equal(before.Halts, now.Halts)
 }
 
-func (r *Reconciler) track(machine client.ObjectKey, scope *nodestate.Scope, current *record.Run) *running {
+func (r *Reconciler) track(holder client.ObjectKey, scope *nodestate.Scope, current *record.Run) *running {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.running == nil {
 		r.running = map[client.ObjectKey]*running{}
 	}
-	if known := r.running[machine]; known == nil || known.runID != current.ID {
-		r.running[machine] = &running{runID: current.ID, cluster: scope.Key(), nodeName: current.NodeName, nodeUID: current.NodeUID, confirmed: scope.BegunHere(current.ID)}
+	if known := r.running[holder]; known == nil || known.runID != current.ID {
+		r.running[holder] = &running{runID: current.ID, cluster: scope.Key(), nodeName: current.NodeName, nodeUID: current.NodeUID, confirmed: scope.BegunHere(current.ID)}
 	}
-	return r.running[machine]
+	return r.running[holder]
 }
 
-func (r *Reconciler) forget(machine client.ObjectKey) {
+func (r *Reconciler) forget(holder client.ObjectKey) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.running, machine)
+	delete(r.running, holder)
 }
 
 func (s *step) noteVersions() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.machineVersion = s.machine.ResourceVersion; s.node != nil {
+	if s.holderVersion = s.holder.GetResourceVersion(); s.node != nil {
 		s.nodeVersion = s.node.ResourceVersion
 	}
 }

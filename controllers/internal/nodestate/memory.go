@@ -8,10 +8,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 	"github.com/capkops/capkops/internal/packages"
@@ -100,25 +100,26 @@ func laterOf[T client.Object](m *memory, object T) T {
 	return object
 }
 
-// forgetOthers drops the records of Machines that are gone.
-func (m *memory) forgetOthers(machines map[string]*clusterv1.Machine) {
+// forgetOthers drops the records of nodes that are gone.
+func (m *memory) forgetOthers(holders map[string]capi.Holder) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.records, func(name string, _ *parsedRecord) bool { return machines[name] == nil })
+	maps.DeleteFunc(m.records, func(name string, _ *parsedRecord) bool { return holders[name] == nil })
 }
 
-func (m *memory) recordOf(machine *clusterv1.Machine) (record.Record, error) {
-	text, ok := machine.Annotations[bootstrapv1.MaintenanceAnnotation]
+func (m *memory) recordOf(holder capi.Holder) (record.Record, error) {
+	text, ok := holder.GetAnnotations()[bootstrapv1.MaintenanceAnnotation]
 	if !ok {
 		return record.Record{}, nil
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	parsed := m.records[machine.Name]
+	key := capi.Key(holder)
+	parsed := m.records[key]
 	if parsed == nil || parsed.text != text {
 		parsed = &parsedRecord{}
-		parsed.record, parsed.err = record.Read(machine)
-		m.records[machine.Name] = parsed
+		parsed.record, parsed.err = record.Read(holder)
+		m.records[key] = parsed
 	}
 	// The cache's own string compares by its address, and keeps no copy alive.
 	parsed.text = text

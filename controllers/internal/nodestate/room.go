@@ -30,13 +30,13 @@ func (s *Scope) AddRoom(ctx context.Context, in *run.Input) error {
 	}
 	whole := *s
 	whole.Packages, whole.packagesRead = nil, false
-	if err := whole.ReadMachines(ctx); err != nil {
+	if err := whole.ReadHolders(ctx); err != nil {
 		return err
 	}
 	if err := whole.ReadNodes(ctx); err != nil {
 		return err
 	}
-	maps.Copy(whole.Machines, s.Machines)
+	maps.Copy(whole.Holders, s.Holders)
 	maps.Copy(whole.Nodes, s.Nodes)
 	snapshot, err := whole.Snapshot(ctx)
 	if err != nil {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +15,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
@@ -22,11 +25,12 @@ import (
 type Scope struct {
 	Cluster      *clusterv1.Cluster
 	ControlPlane *controlplanev1.KopsManagedControlPlane
-	Deployments  map[string]*clusterv1.MachineDeployment
-	Policies     []bootstrapv1.KopsMaintenancePolicy
-	Packages     []bootstrapv1.KopsPackage
-	Machines     map[string]*clusterv1.Machine
-	Nodes        map[string]*corev1.Node
+	// Groups and Holders are by capi.Key.
+	Groups   map[string]capi.Group
+	Holders  map[string]capi.Holder
+	Policies []bootstrapv1.KopsMaintenancePolicy
+	Packages []bootstrapv1.KopsPackage
+	Nodes    map[string]*corev1.Node
 
 	client       *Client
 	memory       *memory
@@ -36,11 +40,11 @@ type Scope struct {
 // Key names the Cluster.
 func (s *Scope) Key() client.ObjectKey { return client.ObjectKeyFromObject(s.Cluster) }
 
-func (s *Scope) inCluster() []client.ListOption {
-	return []client.ListOption{client.InNamespace(s.Cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: s.Cluster.Name}, client.UnsafeDisableDeepCopy}
+func inCluster(cluster client.ObjectKey) []client.ListOption {
+	return []client.ListOption{client.InNamespace(cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name}, client.UnsafeDisableDeepCopy}
 }
 
-// ReadSettings reads the MachineDeployments, the policies and the packages from the cache.
+// ReadSettings reads the groups, the policies and the packages from the cache.
 func (s *Scope) ReadSettings(ctx context.Context) error {
 	return s.readSettings(ctx, s.client.Cached, true)
 }
@@ -63,14 +67,14 @@ func (s *Scope) RereadSettings(ctx context.Context) error {
 }
 
 func (s *Scope) readSettings(ctx context.Context, reader client.Reader, withPackages bool) error {
-	deployments, policies := &clusterv1.MachineDeploymentList{}, &bootstrapv1.KopsMaintenancePolicyList{}
-	if err := reader.List(ctx, deployments, s.inCluster()...); err != nil {
-		return fmt.Errorf("listing MachineDeployments: %w", err)
+	if err := s.readGroups(ctx, reader); err != nil {
+		return err
 	}
+	policies := &bootstrapv1.KopsMaintenancePolicyList{}
 	if err := reader.List(ctx, policies, client.InNamespace(s.Cluster.Namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing KopsMaintenancePolicies: %w", err)
 	}
-	s.Deployments, s.Policies = byName(s.memory, deployments.Items), nil
+	s.Policies = nil
 	for i := range policies.Items {
 		if policies.Items[i].Spec.ClusterName == s.Cluster.Name {
 			s.Policies = append(s.Policies, *newest(s.memory, &policies.Items[i]))
@@ -97,34 +101,88 @@ func ListPackages(ctx context.Context, reader client.Reader, cluster client.Obje
 	return slices.DeleteFunc(list.Items, func(p bootstrapv1.KopsPackage) bool { return p.Spec.ClusterName != cluster.Name }), nil
 }
 
-func byName[T any, P interface {
-	*T
-	client.Object
-}](m *memory, items []T) map[string]P {
-	named := make(map[string]P, len(items))
-	for i := range items {
-		item := P(&items[i])
-		named[item.GetName()] = newest(m, item)
+// readGroups reads again only the kinds that it has found before, since most clusters have only MachineDeployments.
+func (s *Scope) readGroups(ctx context.Context, reader client.Reader) error {
+	wanted := func(prefix string) bool {
+		return s.Groups == nil || slices.ContainsFunc(slices.Collect(maps.Keys(s.Groups)), func(key string) bool { return strings.HasPrefix(key, prefix) })
 	}
-	return named
+	deployments, pools, enrolled := &clusterv1.MachineDeploymentList{}, &clusterv1.MachinePoolList{}, &bootstrapv1.KopsNodeGroupList{}
+	err := reader.List(ctx, deployments, inCluster(s.Key())...)
+	if err == nil && wanted(record.MachinePoolPrefix) {
+		err = reader.List(ctx, pools, inCluster(s.Key())...)
+	}
+	if err == nil && wanted(record.InstanceGroupPrefix) {
+		err = reader.List(ctx, enrolled, inCluster(s.Key())...)
+	}
+	if err != nil {
+		return fmt.Errorf("listing the groups of nodes: %w", err)
+	}
+	s.Groups = map[string]capi.Group{}
+	add := func(group client.Object) { s.Groups[capi.Key(group)] = group }
+	eachNewest(s.memory, deployments.Items, add)
+	eachNewest(s.memory, pools.Items, add)
+	eachNewest(s.memory, enrolled.Items, add)
+	return nil
 }
 
-// ReadMachines reads all of the cluster's Machines from the cache.
-func (s *Scope) ReadMachines(ctx context.Context) error {
-	machines := &clusterv1.MachineList{}
-	if err := s.client.Cached.List(ctx, machines, s.inCluster()...); err != nil {
-		return fmt.Errorf("listing Machines: %w", err)
+func eachNewest[T any, P interface {
+	*T
+	client.Object
+}](m *memory, items []T, do func(client.Object)) {
+	for i := range items {
+		do(newest(m, P(&items[i])))
 	}
-	s.Machines = byName(s.memory, machines.Items)
-	s.memory.forgetOthers(s.Machines)
+}
+
+// ListHolders returns a Cluster's Machines and KopsNodes, which may be shared with a cache.
+func ListHolders(ctx context.Context, reader client.Reader, cluster client.ObjectKey) ([]capi.Holder, error) {
+	machines, kopsNodes := &clusterv1.MachineList{}, &bootstrapv1.KopsNodeList{}
+	for _, list := range []client.ObjectList{machines, kopsNodes} {
+		if err := reader.List(ctx, list, inCluster(cluster)...); err != nil {
+			return nil, fmt.Errorf("listing Machines and KopsNodes: %w", err)
+		}
+	}
+	holders := make([]capi.Holder, 0, len(machines.Items)+len(kopsNodes.Items))
+	for i := range machines.Items {
+		holders = append(holders, &machines.Items[i])
+	}
+	for i := range kopsNodes.Items {
+		holders = append(holders, &kopsNodes.Items[i])
+	}
+	return holders, nil
+}
+
+// ReadHolders reads all of the cluster's Machines and KopsNodes from the cache.
+func (s *Scope) ReadHolders(ctx context.Context) error {
+	holders, err := ListHolders(ctx, s.client.Cached, s.Key())
+	if err != nil {
+		return err
+	}
+	s.Holders = make(map[string]capi.Holder, len(holders))
+	for _, holder := range holders {
+		s.Holders[capi.Key(holder)] = newest(s.memory, holder)
+	}
+	s.memory.forgetOthers(s.Holders)
 	return nil
 }
 
 // ReadNodes reads all of the cluster's Nodes from the cache.
 func (s *Scope) ReadNodes(ctx context.Context) error {
+	nodes, err := s.listNodes(ctx)
+	if err != nil {
+		return err
+	}
+	s.Nodes = make(map[string]*corev1.Node, len(nodes))
+	for i := range nodes {
+		s.Nodes[nodes[i].Name] = newest(s.memory, &nodes[i])
+	}
+	return nil
+}
+
+func (s *Scope) listNodes(ctx context.Context) ([]corev1.Node, error) {
 	cached, err := s.client.Clusters.GetReader(ctx, s.Key())
 	if err != nil {
-		return Explain(err)
+		return nil, Explain(err)
 	}
 	nodes := &corev1.NodeList{}
 	if err := cached.List(ctx, nodes, client.UnsafeDisableDeepCopy); err != nil {
@@ -132,19 +190,19 @@ func (s *Scope) ReadNodes(ctx context.Context) error {
 		if workload, connErr := s.Workload(ctx); connErr == nil {
 			err = cmp.Or(workload.List(ctx, nodes, client.Limit(1)), err)
 		}
-		return fmt.Errorf("listing Nodes: %w", Explain(err))
+		return nil, fmt.Errorf("listing Nodes: %w", Explain(err))
 	}
-	s.Nodes = byName(s.memory, nodes.Items)
-	return nil
+	return nodes.Items, nil
 }
 
-// ReadMachine returns a Machine, or nil if it is gone.
-func (s *Scope) ReadMachine(ctx context.Context, name string, fresh bool) (*clusterv1.Machine, error) {
+// ReadHolder returns the Machine or the KopsNode that has the key, or nil if it is gone.
+func (s *Scope) ReadHolder(ctx context.Context, key string, fresh bool) (capi.Holder, error) {
 	var reader client.Reader = s.client.Cached
 	if fresh {
 		reader = s.client.Live
 	}
-	return read[clusterv1.Machine](ctx, s.memory, reader, client.ObjectKey{Namespace: s.Cluster.Namespace, Name: name}, fresh)
+	holder, name := capi.NewHolder(key)
+	return read(ctx, s.memory, reader, client.ObjectKey{Namespace: s.Cluster.Namespace, Name: name}, holder, fresh)
 }
 
 // ReadNode returns a Node, or nil if it is gone.
@@ -156,7 +214,7 @@ func (s *Scope) ReadNode(ctx context.Context, name string, fresh bool) (n *corev
 		reader, err = s.client.Clusters.GetReader(ctx, s.Key())
 	}
 	if err == nil {
-		n, err = read[corev1.Node](ctx, s.memory, reader, client.ObjectKey{Name: name}, fresh)
+		n, err = read(ctx, s.memory, reader, client.ObjectKey{Name: name}, &corev1.Node{}, fresh)
 	}
 	if err != nil {
 		return nil, Explain(err)
@@ -164,15 +222,12 @@ func (s *Scope) ReadNode(ctx context.Context, name string, fresh bool) (n *corev
 	return n, nil
 }
 
-func read[T any, P interface {
-	*T
-	client.Object
-}](ctx context.Context, m *memory, reader client.Reader, key client.ObjectKey, fresh bool) (P, error) {
-	object := P(new(T))
+// read returns nil for an object that does not exist.
+func read[T client.Object](ctx context.Context, m *memory, reader client.Reader, key client.ObjectKey, object T, fresh bool) (none T, _ error) {
 	if err := reader.Get(ctx, key, object, client.UnsafeDisableDeepCopy); apierrors.IsNotFound(err) {
-		return nil, nil
+		return none, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("reading %s %s: %w", keyOf(object).kind.Elem().Name(), key.Name, err)
+		return none, fmt.Errorf("reading %s %s: %w", keyOf(object).kind.Elem().Name(), key.Name, err)
 	}
 	if !fresh {
 		return newest(m, object), nil
@@ -181,17 +236,17 @@ func read[T any, P interface {
 	return object, nil
 }
 
-// Reread replaces a Machine and its Node by what the API servers have.
-func (s *Scope) Reread(ctx context.Context, name string) error {
-	machine, err := s.ReadMachine(ctx, name, true)
+// Reread replaces a Holder and its Node by what the API servers have.
+func (s *Scope) Reread(ctx context.Context, key string) error {
+	holder, err := s.ReadHolder(ctx, key, true)
 	if err != nil {
 		return err
 	}
-	if delete(s.Machines, name); machine == nil {
+	if delete(s.Holders, key); holder == nil {
 		return nil
 	}
-	s.Machines[name] = machine
-	nodeName := s.NodeName(machine)
+	s.Holders[key] = holder
+	nodeName := s.NodeName(holder)
 	if nodeName == "" {
 		return nil
 	}

@@ -32,30 +32,27 @@ type Snapshot struct {
 // Snapshot converts the objects that have been read.
 func (s *Scope) Snapshot(ctx context.Context) (*Snapshot, error) {
 	snapshot := &Snapshot{Snapshot: schedule.Snapshot{
-		Now: s.client.Clock.Now(), Paused: s.Paused(), OnHold: capi.OnHold(s.ControlPlane), Policies: s.Policies, Nodes: make([]schedule.Node, 0, len(s.Machines)),
+		Now: s.client.Clock.Now(), Paused: s.Paused(), OnHold: capi.OnHold(s.ControlPlane), Policies: s.Policies, Nodes: make([]schedule.Node, 0, len(s.Holders)),
+		ControlPlane: capi.ScheduleControlPlane(s.ControlPlane),
 	}}
 	snapshot.Table, snapshot.Damage = s.memory.tableOf(s.ControlPlane.Annotations)
 	var newerFormat error
-	groups := map[string]capi.Group{}
-	for name, deployment := range s.Deployments {
-		groups[name] = deployment
-	}
-	if snapshot.Groups, newerFormat = capi.ScheduleGroups(s.ControlPlane, groups); newerFormat != nil {
+	if snapshot.Groups, newerFormat = capi.ScheduleGroups(s.ControlPlane, s.Groups); newerFormat != nil {
 		snapshot.Damage = newerFormat
 	}
 	if err := s.addPackages(ctx, snapshot); err != nil {
 		return nil, err
 	}
 	driftMatters := slices.ContainsFunc(s.Policies, func(p bootstrapv1.KopsMaintenancePolicy) bool { return p.Spec.Automatic.Drift })
-	for _, machine := range s.Machines {
-		stored, damage := s.Record(machine)
-		n := capi.ScheduleNode(machine, stored, damage, s.Nodes)
+	for _, holder := range s.Holders {
+		stored, damage := s.Record(holder)
+		n := capi.ScheduleNode(holder, stored, damage, s.Nodes)
 		var err error
-		if n.InheritedRequests, err = s.inheritedRequests(ctx, machine, &n); err != nil {
+		if n.InheritedRequests, err = s.inheritedRequests(ctx, holder, &n); err != nil {
 			return nil, err
 		}
 		if driftMatters || joinedAnUpgrade(&n, snapshot.Groups) {
-			if n.DriftedSince, err = s.driftOf(ctx, machine); err != nil {
+			if n.DriftedSince, err = s.driftOf(ctx, holder); err != nil {
 				return nil, err
 			}
 		}
@@ -82,7 +79,7 @@ func (s *Scope) addPackages(ctx context.Context, snapshot *Snapshot) error {
 	inputs := []string{name}
 	if name != "" {
 		var err error
-		if bundle, err = read[bootstrapv1.KopsPackageBundle](ctx, s.memory, s.client.Cached, client.ObjectKey{Namespace: s.Cluster.Namespace, Name: name}, false); err != nil {
+		if bundle, err = read(ctx, s.memory, s.client.Cached, client.ObjectKey{Namespace: s.Cluster.Namespace, Name: name}, &bootstrapv1.KopsPackageBundle{}, false); err != nil {
 			return err
 		}
 	}
@@ -105,30 +102,30 @@ func (s *Scope) addPackages(ctx context.Context, snapshot *Snapshot) error {
 	return nil
 }
 
-// Record returns a Machine's record, which must not be changed.
-func (s *Scope) Record(machine *clusterv1.Machine) (record.Record, error) {
-	return s.memory.recordOf(machine)
+// Record returns a node's record, which must not be changed.
+func (s *Scope) Record(holder capi.Holder) (record.Record, error) {
+	return s.memory.recordOf(holder)
 }
 
-// NodeName is that of the Machine's Node. A run remembers it, because a move drops nodeRef.
-func (s *Scope) NodeName(machine *clusterv1.Machine) string {
-	r, _ := s.Record(machine)
-	return capi.NodeName(machine, &r)
+// NodeName is that of the Holder's Node.
+func (s *Scope) NodeName(holder capi.Holder) string {
+	r, _ := s.Record(holder)
+	return capi.NodeName(holder, &r)
 }
 
 // inheritedRequests asks both templates, since a change reaches the MachineSet's a moment later.
-func (s *Scope) inheritedRequests(ctx context.Context, machine *clusterv1.Machine, n *schedule.Node) (inherited []record.Request, err error) {
+func (s *Scope) inheritedRequests(ctx context.Context, holder capi.Holder, n *schedule.Node) (inherited []record.Request, err error) {
 	if !slices.ContainsFunc(n.Requests, func(request record.Request) bool { return !record.CarriedOut(&n.Record, request) }) {
 		return nil, nil
 	}
-	if deployment := s.Deployments[n.Group]; deployment != nil {
+	if deployment, ok := s.Groups[n.Group].(*clusterv1.MachineDeployment); ok {
 		inherited = run.Requested(deployment.Spec.Template.Annotations, bootstrapv1.SourceMachine)
 	}
-	owner := metav1.GetControllerOfNoCopy(machine)
+	owner := metav1.GetControllerOfNoCopy(holder)
 	if owner == nil || owner.Kind != "MachineSet" {
 		return inherited, nil
 	}
-	set, err := read[clusterv1.MachineSet](ctx, s.memory, s.client.Cached, client.ObjectKey{Namespace: machine.Namespace, Name: owner.Name}, false)
+	set, err := read(ctx, s.memory, s.client.Cached, client.ObjectKey{Namespace: s.Cluster.Namespace, Name: owner.Name}, &clusterv1.MachineSet{}, false)
 	if set != nil {
 		inherited = append(inherited, run.Requested(set.Spec.Template.Annotations, bootstrapv1.SourceMachine)...)
 	}
@@ -146,12 +143,15 @@ func joinedAnUpgrade(n *schedule.Node, groups []schedule.Group) bool {
 	return false
 }
 
-func (s *Scope) driftOf(ctx context.Context, machine *clusterv1.Machine) (time.Time, error) {
-	name := capi.KopsConfigName(machine)
+func (s *Scope) driftOf(ctx context.Context, holder capi.Holder) (time.Time, error) {
+	if n, ok := holder.(*bootstrapv1.KopsNode); ok {
+		return capi.DriftedSince(n), nil
+	}
+	name := capi.KopsConfigName(holder)
 	if name == "" {
 		return time.Time{}, nil
 	}
-	config, err := read[bootstrapv1.KopsConfig](ctx, s.memory, s.client.Cached, client.ObjectKey{Namespace: machine.Namespace, Name: name}, false)
+	config, err := read(ctx, s.memory, s.client.Cached, client.ObjectKey{Namespace: s.Cluster.Namespace, Name: name}, &bootstrapv1.KopsConfig{}, false)
 	if config == nil {
 		return time.Time{}, err
 	}

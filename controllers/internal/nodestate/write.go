@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -15,6 +16,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
@@ -25,11 +27,15 @@ func LockedPatch(base client.Object) client.Patch {
 }
 
 // SetAnnotation sets an annotation, or removes it if the value is empty.
-func SetAnnotation(object *metav1.ObjectMeta, key, value string) {
-	if value == "" {
-		delete(object.Annotations, key)
+func SetAnnotation(object metav1.Object, key, value string) {
+	setAnnotation(object, key, value, value != "")
+}
+
+func setAnnotation(object metav1.Object, key, value string, wanted bool) {
+	if wanted {
+		object.SetAnnotations(labels.Merge(object.GetAnnotations(), labels.Set{key: value}))
 	} else {
-		metav1.SetMetaDataAnnotation(object, key, value)
+		delete(object.GetAnnotations(), key)
 	}
 }
 
@@ -63,17 +69,17 @@ func (s *Scope) PatchNode(ctx context.Context, updated, base *corev1.Node) error
 func (s *Scope) wrote(object client.Object, err error) error {
 	if err == nil {
 		s.memory.remember(object)
-	} else if apierrors.IsConflict(err) && !isMachineOrNode(object) {
+	} else if apierrors.IsConflict(err) && !isHolderOrNode(object) {
 		// What is remembered may be the cause, as after a restore from backup.
 		s.memory.ahead.Delete(keyOf(object))
 	}
 	return err
 }
 
-// isMachineOrNode reports that a conflict has the object read afresh.
-func isMachineOrNode(object client.Object) bool {
+// isHolderOrNode reports that a conflict has the object read afresh.
+func isHolderOrNode(object client.Object) bool {
 	switch object.(type) {
-	case *clusterv1.Machine, *corev1.Node:
+	case *clusterv1.Machine, *bootstrapv1.KopsNode, *corev1.Node:
 		return true
 	}
 	return false
@@ -89,31 +95,30 @@ func (s *Scope) Adopt(object client.Object) bool {
 	return true
 }
 
-// StoreRecord writes a Machine's record if it has changed, together with what follows from it, and
-// returns the Machine as it then is. n may be nil.
-func (s *Scope) StoreRecord(ctx context.Context, machine *clusterv1.Machine, n *corev1.Node, next record.Record) (*clusterv1.Machine, error) {
-	old, err := s.Record(machine)
+// StoreRecord writes a node's record if it has changed, together with what follows from it, and
+// returns the Holder as it then is. n may be nil.
+func (s *Scope) StoreRecord(ctx context.Context, holder capi.Holder, n *corev1.Node, next record.Record) (capi.Holder, error) {
+	old, err := s.Record(holder)
 	if err != nil || record.Equal(&old, &next) {
-		return machine, err
+		return holder, err
 	}
 	text, err := record.Encode(next)
 	if err != nil {
-		return machine, err
+		return holder, err
 	}
-	updated := machine.DeepCopy()
-	SetAnnotation(&updated.ObjectMeta, bootstrapv1.MaintenanceAnnotation, text)
-	if ours, wanted := run.SkipRemediation(&old, &next); ours && wanted {
-		metav1.SetMetaDataAnnotation(&updated.ObjectMeta, clusterv1.MachineSkipRemediationAnnotation, "")
-	} else if ours {
-		delete(updated.Annotations, clusterv1.MachineSkipRemediationAnnotation)
+	updated := holder.DeepCopyObject().(capi.Holder)
+	SetAnnotation(updated, bootstrapv1.MaintenanceAnnotation, text)
+	if ours, wanted := run.SkipRemediation(&old, &next); ours {
+		setAnnotation(updated, clusterv1.MachineSkipRemediationAnnotation, "", wanted)
 	}
 	if target, installed := run.Installed(&old, &next); installed {
-		if updated.Annotations[node.ConfigurationAnnotation] = target.Digest; target.Managed {
-			updated.Spec.Version = target.Version
+		SetAnnotation(updated, node.ConfigurationAnnotation, target.Digest)
+		if machine, ok := updated.(*clusterv1.Machine); ok && target.Managed {
+			machine.Spec.Version = target.Version
 		}
 	}
-	if err := s.Patch(ctx, updated, machine); err != nil {
-		return machine, fmt.Errorf("recording the maintenance of Machine %s: %w", machine.Name, err)
+	if err := s.Patch(ctx, updated, holder); err != nil {
+		return holder, fmt.Errorf("recording the maintenance of %s: %w", record.NameNode(capi.Key(holder)), err)
 	}
 	if event, ok := record.EventFor(&old, &next); ok {
 		s.Announce(ctx, updated, n, event)
@@ -142,10 +147,10 @@ func (s *Scope) Event(object client.Object, event record.Event) {
 	s.client.Recorder.Eventf(object, nil, eventType(event), event.Reason, "Maintain", "%s", event.Message)
 }
 
-// Announce records an event on a Machine and, unless it is nil, on its Node.
-func (s *Scope) Announce(ctx context.Context, machine *clusterv1.Machine, n *corev1.Node, event record.Event) {
-	ctrl.LoggerFrom(ctx).Info(event.Message, "Machine", machine.Name, "reason", event.Reason)
-	if s.Event(machine, event); n != nil {
+// Announce records an event on a Holder and, unless it is nil, on its Node.
+func (s *Scope) Announce(ctx context.Context, holder capi.Holder, n *corev1.Node, event record.Event) {
+	ctrl.LoggerFrom(ctx).Info(event.Message, keyOf(holder).kind.Elem().Name(), holder.GetName(), "reason", event.Reason)
+	if s.Event(holder, event); n != nil {
 		s.NodeEvent(ctx, n, event)
 	}
 }

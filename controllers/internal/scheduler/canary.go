@@ -33,7 +33,7 @@ func (ro *round) examine(ctx context.Context, examinations []schedule.Examinatio
 			*health.Peer, err = ro.readHealth(ctx, e.Peer)
 		}
 		if err != nil {
-			ro.scope.Event(ro.scope.Machines[e.Machine], record.Event{Warning: true, Reason: "CanaryUnreadable", Message: record.Truncate(err.Error())})
+			ro.scope.Event(ro.scope.Holders[e.Machine], record.Event{Warning: true, Reason: "CanaryUnreadable", Message: record.Truncate(err.Error())})
 		} else {
 			ro.health[e.Machine] = health
 		}

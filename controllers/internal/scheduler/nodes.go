@@ -8,13 +8,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
@@ -22,17 +23,17 @@ import (
 
 // update changes a node that has no run.
 func (ro *round) update(ctx context.Context, update schedule.Update) error {
-	machine := ro.scope.Machines[update.Name]
+	holder := ro.scope.Holders[update.Name]
 	if c := ro.checked[update.Name]; c != nil {
-		machine = c.machine
+		holder = c.holder
 	}
-	n := ro.scope.Nodes[ro.scope.NodeName(machine)]
-	machine, err := ro.scope.StoreRecord(ctx, machine, n, update.Record)
+	n := ro.scope.Nodes[ro.scope.NodeName(holder)]
+	holder, err := ro.scope.StoreRecord(ctx, holder, n, update.Record)
 	if err != nil || !update.Admit {
 		return err
 	}
-	if err = ro.admit(ctx, machine, n, update.WithoutPackages); err != nil && !apierrors.IsConflict(err) {
-		ro.scope.Event(machine, record.Event{Warning: true, Reason: "AdmissionFailed", Message: record.Truncate(err.Error())})
+	if err = ro.admit(ctx, holder, n, update.WithoutPackages); err != nil && !apierrors.IsConflict(err) {
+		ro.scope.Event(holder, record.Event{Warning: true, Reason: "AdmissionFailed", Message: record.Truncate(err.Error())})
 	}
 	return err
 }
@@ -54,12 +55,12 @@ func (ro *round) markNodes(ctx context.Context) []error {
 
 // admit lets workloads onto a new node. The Machine's mark goes first: a Node whose taint is gone
 // must never pass for new again.
-func (ro *round) admit(ctx context.Context, machine *clusterv1.Machine, n *corev1.Node, withoutPackages bool) error {
-	if metav1.HasAnnotation(machine.ObjectMeta, node.AwaitsPackagesAnnotation) {
-		updated := machine.DeepCopy()
-		delete(updated.Annotations, node.AwaitsPackagesAnnotation)
-		if err := ro.scope.Patch(ctx, updated, machine); err != nil {
-			return fmt.Errorf("admitting Machine %s: %w", machine.Name, err)
+func (ro *round) admit(ctx context.Context, holder capi.Holder, n *corev1.Node, withoutPackages bool) error {
+	if _, marked := holder.GetAnnotations()[node.AwaitsPackagesAnnotation]; marked {
+		updated := holder.DeepCopyObject().(capi.Holder)
+		nodestate.SetAnnotation(updated, node.AwaitsPackagesAnnotation, "")
+		if err := ro.scope.Patch(ctx, updated, holder); err != nil {
+			return fmt.Errorf("admitting %s: %w", record.NameNode(capi.Key(holder)), err)
 		}
 	}
 	if !run.AwaitsPackages(n) {
@@ -71,12 +72,12 @@ func (ro *round) admit(ctx context.Context, machine *clusterv1.Machine, n *corev
 		return client.IgnoreNotFound(err)
 	}
 	if withoutPackages {
-		ro.scope.Announce(ctx, machine, n, record.Event{Warning: true, Reason: "PackagesSkipped", Message: "the node cannot take packages, and takes workloads without them"})
+		ro.scope.Announce(ctx, holder, n, record.Event{Warning: true, Reason: "PackagesSkipped", Message: "the node cannot take packages, and takes workloads without them"})
 	}
 	return nil
 }
 
-// refuseUnmanagedNodes answers requests on Nodes that have no Machine. There is nowhere to record
+// refuseUnmanagedNodes answers requests on Nodes that have no Holder. There is nowhere to record
 // the answer, so it is given once by each process.
 func (ro *round) refuseUnmanagedNodes(ctx context.Context) {
 	if ro.snapshot.Paused {
@@ -98,7 +99,7 @@ func (ro *round) refuseUnmanagedNodes(ctx context.Context) {
 				continue
 			case !ro.answered[key]:
 				ro.scope.NodeEvent(ctx, n, record.Event{Warning: true, Reason: string(request.Kind) + string(bootstrapv1.OutcomeRefused),
-					Message: record.Describe(request) + ": the node has no Machine; those of a MachinePool, and kOps's own, change only by replacement"})
+					Message: record.Describe(request) + ": the node has no Machine and no KopsNode: add its group to the KopsManagedControlPlane's spec.enroll, and ask with a new ID"})
 			}
 			answered[key] = true
 		}
@@ -106,11 +107,14 @@ func (ro *round) refuseUnmanagedNodes(ctx context.Context) {
 	ro.answered = answered
 }
 
-// knownNodes holds the Machines' Node names and provider IDs.
+// knownNodes holds the Holders' Node names, and the Machines' provider IDs.
 func (ro *round) knownNodes() sets.Set[string] {
 	known := sets.New[string]()
-	for _, machine := range ro.scope.Machines {
-		known.Insert(ro.scope.NodeName(machine), machine.Spec.ProviderID)
+	for _, holder := range ro.scope.Holders {
+		known.Insert(ro.scope.NodeName(holder))
+		if machine, ok := holder.(*clusterv1.Machine); ok {
+			known.Insert(machine.Spec.ProviderID)
+		}
 	}
 	return known.Delete("")
 }

@@ -11,10 +11,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/conditions"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
@@ -28,8 +30,8 @@ const machineSetFieldOwner = "capi-machineset"
 // checked is a candidate with what its preflight checks have found.
 type checked struct {
 	schedule.Candidate
-	machine *clusterv1.Machine
-	// fresh says that machine and work.Node were read afresh.
+	holder capi.Holder
+	// fresh says that holder and work.Node were read afresh.
 	fresh   bool
 	work    run.Work
 	verdict schedule.Verdict
@@ -42,7 +44,7 @@ func (ro *round) preflight(ctx context.Context, candidates []schedule.Candidate,
 	}
 	all := make([]*checked, len(candidates))
 	for i, c := range candidates {
-		all[i] = &checked{Candidate: c, machine: ro.scope.Machines[c.Name], work: run.Work{
+		all[i] = &checked{Candidate: c, holder: ro.scope.Holders[c.Name], work: run.Work{
 			Node: c.Object, Packages: c.Packages, NewNode: c.NewNode, StartupTaints: ro.scope.ControlPlane.Spec.StartupTaints,
 		}}
 	}
@@ -103,6 +105,11 @@ func (ro *round) check(ctx context.Context, c *checked, fresh bool) schedule.Ver
 			return verdict
 		}
 	}
+	if c.Type == bootstrapv1.NodeTypeControlPlane {
+		if wait, err := ro.scope.ControlPlaneWait(ctx, c.NodeName); err != nil || !wait.IsZero() {
+			return schedule.Verdict{Wait: cmp.Or(wait, waitFor(err))}
+		}
+	}
 	if _, err := ro.scope.SigningKey(ctx); err != nil {
 		return schedule.Verdict{Wait: waitFor(err)}
 	}
@@ -111,9 +118,9 @@ func (ro *round) check(ctx context.Context, c *checked, fresh bool) schedule.Ver
 
 func (ro *round) checkReboot(ctx context.Context, c *checked) schedule.Verdict {
 	var why string
-	config, err := ro.readConfig(ctx, c)
+	config, err := capi.ReadConfig(ctx, ro.readerFor(c), c.holder)
 	if err == nil {
-		why, err = ro.Targets.Judge.RebootRefusal(ctx, preflight.Subject{ControlPlane: ro.scope.ControlPlane, Holder: c.machine, Node: c.work.Node}, config)
+		why, err = ro.Targets.Judge.RebootRefusal(ctx, preflight.Subject{ControlPlane: ro.scope.ControlPlane, Holder: c.holder, Node: c.work.Node}, config)
 	}
 	if why != "" {
 		return schedule.Refuse(c.Request, why)
@@ -121,37 +128,49 @@ func (ro *round) checkReboot(ctx context.Context, c *checked) schedule.Verdict {
 	return schedule.Verdict{Wait: waitFor(err)}
 }
 
-// checkAfresh makes sure that the candidate was chosen by what its Machine and its Node really are.
+// checkAfresh makes sure that the candidate was chosen by what its Holder and its Node really are.
 func (ro *round) checkAfresh(ctx context.Context, c *checked) schedule.Verdict {
-	machine, err := ro.scope.ReadMachine(ctx, c.Name, true)
+	holder, err := ro.scope.ReadHolder(ctx, c.Name, true)
 	var n *corev1.Node
-	if machine != nil && c.NodeName != "" {
+	if holder != nil && c.NodeName != "" {
 		n, err = ro.scope.ReadNode(ctx, c.NodeName, true)
 	}
 	if err != nil {
 		return schedule.Verdict{Wait: waitFor(err)}
 	}
-	if machine == nil || machineDiffers(c.machine, machine) || nodeDiffers(c.Object, n) {
+	if holder == nil || holderDiffers(c.holder, holder) || nodeDiffers(c.Object, n) {
 		return schedule.Verdict{Wait: schedule.PreflightPending}
 	}
-	c.machine, c.work.Node, c.fresh = machine, n, true
-	if slices.Contains(c.Requests, c.Request) && setByMachineSet(machine, run.KindOf(c.Request.Kind).Annotation) {
+	c.holder, c.work.Node, c.fresh = holder, n, true
+	if slices.Contains(c.Requests, c.Request) && setByMachineSet(holder, run.KindOf(c.Request.Kind).Annotation) {
 		return schedule.Verdict{Refused: schedule.InheritedRefusal}
 	}
 	return schedule.Verdict{Refused: c.Unfit}
 }
 
 // setByMachineSet catches a request that its template no longer has.
-func setByMachineSet(machine *clusterv1.Machine, annotation string) bool {
-	return slices.ContainsFunc(machine.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+func setByMachineSet(holder capi.Holder, annotation string) bool {
+	return slices.ContainsFunc(holder.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager == machineSetFieldOwner && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+annotation+`"`))
 	})
 }
 
-func machineDiffers(a, b *clusterv1.Machine) bool {
-	return a.UID != b.UID || a.Status.NodeRef != b.Status.NodeRef || a.DeletionTimestamp.IsZero() != b.DeletionTimestamp.IsZero() ||
-		!maps.Equal(a.Labels, b.Labels) || nodestate.RequestsDiffer(a, b) ||
+func holderDiffers(a, b capi.Holder) bool {
+	return a.GetUID() != b.GetUID() || a.GetDeletionTimestamp().IsZero() != b.GetDeletionTimestamp().IsZero() ||
+		capi.NodeName(a, &record.Record{}) != capi.NodeName(b, &record.Record{}) || kopsNodeDiffers(a, b) ||
+		!maps.Equal(a.GetLabels(), b.GetLabels()) || nodestate.RequestsDiffer(a, b) ||
 		nodestate.AnnotationsDiffer(a, b, bootstrapv1.MaintenanceAnnotation, bootstrapv1.InPlaceUpdateAnnotation, clusterv1.UpdateInProgressAnnotation, clusterv1.PausedAnnotation, node.PausedAnnotation)
+}
+
+// kopsNodeDiffers looks at what the rules take from a KopsNode's spec and status.
+func kopsNodeDiffers(a, b capi.Holder) bool {
+	before, ok := a.(*bootstrapv1.KopsNode)
+	if !ok {
+		return false
+	}
+	after := b.(*bootstrapv1.KopsNode)
+	return before.Generation != after.Generation || !capi.DriftedSince(before).Equal(capi.DriftedSince(after)) ||
+		conditions.GetReason(before, bootstrapv1.EnrolledCondition) != conditions.GetReason(after, bootstrapv1.EnrolledCondition)
 }
 
 func nodeDiffers(a, b *corev1.Node) bool {
@@ -160,6 +179,7 @@ func nodeDiffers(a, b *corev1.Node) bool {
 	}
 	return a.UID != b.UID || run.ReadyCondition(a).Status != run.ReadyCondition(b).Status || a.Spec.Unschedulable != b.Spec.Unschedulable ||
 		a.Status.NodeInfo.OperatingSystem != b.Status.NodeInfo.OperatingSystem || a.Status.NodeInfo.KubeletVersion != b.Status.NodeInfo.KubeletVersion ||
+		run.ScheduledReplacement(a) != run.ScheduledReplacement(b) || a.DeletionTimestamp.IsZero() != b.DeletionTimestamp.IsZero() ||
 		run.AwaitsPackages(a) != run.AwaitsPackages(b) || nodestate.RequestsDiffer(a, b) || nodestate.AnnotationsDiffer(a, b, run.AgentAnnotation)
 }
 

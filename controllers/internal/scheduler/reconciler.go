@@ -137,7 +137,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 }
 
 func (ro *round) decide(ctx context.Context) error {
-	for _, read := range []func(context.Context) error{ro.scope.ReadSettings, ro.scope.ReadMachines, ro.scope.ReadNodes, ro.watchNodes} {
+	for _, read := range []func(context.Context) error{ro.scope.ReadSettings, ro.scope.ReadHolders, ro.scope.ReadNodes, ro.watchNodes} {
 		if err := read(ctx); err != nil {
 			return err
 		}
@@ -184,12 +184,12 @@ func (ro *round) evaluate(ctx context.Context) (_ *schedule.Cluster, err error) 
 }
 
 // confirm evaluates the cluster again, with what a stale cache could get wrong read afresh.
-func (ro *round) confirm(ctx context.Context, machines []string) (*schedule.Cluster, error) {
+func (ro *round) confirm(ctx context.Context, keys []string) (*schedule.Cluster, error) {
 	if err := ro.scope.RereadSettings(ctx); err != nil {
 		return nil, err
 	}
-	for _, name := range machines {
-		if err := ro.scope.Reread(ctx, name); err != nil {
+	for _, key := range keys {
+		if err := ro.scope.Reread(ctx, key); err != nil {
 			return nil, err
 		}
 	}

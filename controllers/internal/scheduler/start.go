@@ -40,18 +40,18 @@ func (ro *round) storeTable(ctx context.Context, rollouts capi.RolloutsBackup) e
 	if err != nil {
 		return err
 	}
-	nodestate.SetAnnotation(&updated.ObjectMeta, schedule.TableAnnotation, table)
-	// In a move the Cluster is paused, and its MachineDeployments may not all be here.
+	nodestate.SetAnnotation(updated, schedule.TableAnnotation, table)
+	// In a move the Cluster is paused, and its groups may not all be here.
 	if !ro.snapshot.Paused {
 		backup, err := encodeBackup(rollouts)
 		if err != nil {
 			return err
 		}
-		nodestate.SetAnnotation(&updated.ObjectMeta, capi.RolloutsBackupAnnotation, backup)
+		nodestate.SetAnnotation(updated, capi.RolloutsBackupAnnotation, backup)
 	}
 	// Someone else's hold is theirs to lift.
 	if holder, held := updated.Annotations[blockMoveAnnotation]; !held && ro.decision.BlocksMove() {
-		nodestate.SetAnnotation(&updated.ObjectMeta, blockMoveAnnotation, nodestate.FieldOwner)
+		nodestate.SetAnnotation(updated, blockMoveAnnotation, nodestate.FieldOwner)
 	} else if holder == nodestate.FieldOwner && !ro.decision.BlocksMove() {
 		delete(updated.Annotations, blockMoveAnnotation)
 	}
@@ -95,7 +95,7 @@ func (ro *round) begin(ctx context.Context, slot schedule.Start) (err error) {
 		return err
 	}
 	ro.scope.NoteBegun(start.ID)
-	_, err = ro.scope.StoreRecord(ctx, c.machine, start.Node, next)
+	_, err = ro.scope.StoreRecord(ctx, c.holder, start.Node, next)
 	return err
 }
 

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -30,13 +29,13 @@ const (
 
 func (ro *round) nextRollouts(ctx context.Context) capi.RolloutsBackup {
 	all := capi.RolloutsBackup{}
-	for name, deployment := range ro.scope.Deployments {
-		all[name] = ro.decision.Rollouts(name, ro.rolloutTarget(ctx, deployment))
+	for name, group := range ro.scope.Groups {
+		all[name] = ro.decision.Rollouts(name, ro.rolloutTarget(ctx, group))
 	}
 	return all
 }
 
-// report writes where things stand to the control plane, the policies and the MachineDeployments.
+// report writes where things stand to the control plane, the policies and the groups.
 func (ro *round) report(ctx context.Context, rollouts capi.RolloutsBackup) (errs []error) {
 	due := ro.progressAt.Add(progressInterval)
 	withProgress := len(ro.decision.Table.Slots) < manyRuns || !ro.snapshot.Now.Before(due)
@@ -53,7 +52,7 @@ func (ro *round) report(ctx context.Context, rollouts capi.RolloutsBackup) (errs
 	}
 	for _, g := range ro.snapshot.Groups {
 		if withProgress || !equality.Semantic.DeepEqual(schedule.Backup(g.Rollouts), schedule.Backup(rollouts[g.Name])) {
-			errs = append(errs, ro.storeRollouts(ctx, ro.scope.Deployments[g.Name], g.Rollouts, rollouts[g.Name]))
+			errs = append(errs, ro.storeRollouts(ctx, ro.scope.Groups[g.Name], g.Rollouts, rollouts[g.Name]))
 		}
 	}
 	return errs
@@ -108,23 +107,23 @@ func (ro *round) writePolicyStatus(ctx context.Context, policy *bootstrapv1.Kops
 	return nil
 }
 
-func (ro *round) storeRollouts(ctx context.Context, deployment *clusterv1.MachineDeployment, before, rollouts bootstrapv1.MaintenanceRollouts) error {
-	held, spent := record.HeldVersion(rollouts), ro.decision.ApprovalSpent(deployment.Name, rollouts)
-	if ro.snapshot.Paused || (equality.Semantic.DeepEqual(rollouts, before) && held == deployment.Annotations[bootstrapv1.RolloutVersionAnnotation] && !spent) {
+func (ro *round) storeRollouts(ctx context.Context, group capi.Group, before, rollouts bootstrapv1.MaintenanceRollouts) error {
+	held, spent := record.HeldVersion(rollouts), ro.decision.ApprovalSpent(capi.Key(group), rollouts)
+	if ro.snapshot.Paused || (equality.Semantic.DeepEqual(rollouts, before) && held == group.GetAnnotations()[bootstrapv1.RolloutVersionAnnotation] && !spent) {
 		return nil
 	}
 	text, err := record.EncodeRollouts(rollouts)
 	if err != nil {
 		return err
 	}
-	updated := deployment.DeepCopy()
-	nodestate.SetAnnotation(&updated.ObjectMeta, bootstrapv1.RolloutsAnnotation, text)
-	nodestate.SetAnnotation(&updated.ObjectMeta, bootstrapv1.RolloutVersionAnnotation, held)
+	updated := group.DeepCopyObject().(capi.Group)
+	nodestate.SetAnnotation(updated, bootstrapv1.RolloutsAnnotation, text)
+	nodestate.SetAnnotation(updated, bootstrapv1.RolloutVersionAnnotation, held)
 	if spent {
-		delete(updated.Annotations, node.ApproveAnnotation)
+		nodestate.SetAnnotation(updated, node.ApproveAnnotation, "")
 	}
-	if err := ro.scope.Patch(ctx, updated, deployment); err != nil {
-		return fmt.Errorf("recording the rollout of MachineDeployment %s: %w", deployment.Name, err)
+	if err := ro.scope.Patch(ctx, updated, group); err != nil {
+		return fmt.Errorf("recording the rollout of %s: %w", record.NameGroup(capi.Key(group)), err)
 	}
 	for _, kind := range record.Kinds {
 		if was, is := before[kind], rollouts[kind]; is.ID != was.ID || is.State != was.State {

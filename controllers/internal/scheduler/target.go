@@ -18,6 +18,7 @@ import (
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/controllers/internal/workload"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
@@ -29,7 +30,7 @@ import (
 // quietWait is how long a request may wait for the store before that is worth a write.
 const quietWait = 10 * time.Second
 
-// readKey is a request together with the MachineDeployment or the Machine that has it.
+// readKey is a request together with the key of the group or the node that has it.
 type readKey struct {
 	owner   string
 	request record.Request
@@ -67,7 +68,8 @@ func (ro *round) reviewReads() {
 	heldIn := map[string]uint64{}
 	for name, wait := range ro.decision.Waits() {
 		switch wait.Reason {
-		case bootstrapv1.WaitForPreflightReason, controlplanev1.WaitingForStoreReason, bootstrapv1.WaitMaxUnavailableReason, bootstrapv1.WaitFailureDomainReason:
+		case bootstrapv1.WaitForPreflightReason, controlplanev1.WaitingForStoreReason, bootstrapv1.WaitMaxUnavailableReason, bootstrapv1.WaitFailureDomainReason,
+			bootstrapv1.WaitControlPlaneExclusiveReason:
 			// It only waits for its turn.
 			if before, ok := ro.heldIn[name]; ok {
 				heldIn[name] = before
@@ -120,7 +122,7 @@ func (ro *round) resolveTarget(ctx context.Context, c *checked) (schedule.Verdic
 	if why := run.CloudRefusal(provider); err != nil || why != "" {
 		return schedule.Verdict{Refused: why}, err
 	}
-	version, err := ro.Targets.Version(ctx, controlPlane, c.machine)
+	version, err := ro.Targets.Version(ctx, controlPlane, c.holder)
 	if err != nil {
 		return schedule.Verdict{}, err
 	}
@@ -128,7 +130,7 @@ func (ro *round) resolveTarget(ctx context.Context, c *checked) (schedule.Verdic
 	if version.Managed && c.HeldVersion != "" {
 		version.Value = c.HeldVersion
 	}
-	config, err := ro.readConfig(ctx, c)
+	config, err := capi.ReadConfig(ctx, ro.readerFor(c), c.holder)
 	if err != nil {
 		return schedule.Verdict{}, err
 	}
@@ -159,16 +161,16 @@ func (ro *round) checkChange(ctx context.Context, c *checked, work run.Work, to 
 	}
 	work.Upgrade, work.DroppedTaints, work.RemovesStaticPods, work.Cleans = found.Upgrade, found.DroppedTaints, found.RemovesStaticPods, found.Cleans
 	work.Installed, work.Action, work.SameFiles = found.Verdict.From, found.Verdict.Action, found.SameFiles()
-	work.Units, work.RebootsForUnits = found.Units, found.Reboots
+	work.Units, work.RebootsForUnits, work.NeedsUpdate = found.Units, found.Reboots, found.NeedsUpdate
 	c.work = work
 	// The node's next upgrade will start from this summary.
 	keeper := summary.Keeper{Client: ro.State.Cached, Clock: ro.State.Clock}
-	return found.Verdict, keeper.Keep(ctx, c.machine.Spec.ClusterName, ro.scope.ControlPlane, to)
+	return found.Verdict, keeper.Keep(ctx, ro.scope.Cluster.Name, ro.scope.ControlPlane, to)
 }
 
 func (ro *round) judge(ctx context.Context, c *checked, to summary.Input) (preflight.Result, error) {
 	upgrade := preflight.Upgrade{
-		ControlPlane: ro.scope.ControlPlane, Holder: c.machine, Node: c.work.Node,
+		ControlPlane: ro.scope.ControlPlane, Holder: c.holder, Node: c.work.Node,
 		Request: c.Request, Target: preflight.TargetOf(to), Minimal: c.Minimal, Now: ro.snapshot.Now, Pods: ro.nodePods,
 	}
 	found, err := ro.Targets.Judge.Upgrade(ctx, upgrade)
@@ -206,22 +208,14 @@ func (ro *round) readerFor(c *checked) client.Reader {
 	return ro.State.Cached
 }
 
-func (ro *round) readConfig(ctx context.Context, c *checked) (*bootstrapv1.KopsConfig, error) {
-	config := &bootstrapv1.KopsConfig{}
-	if err := ro.readerFor(c).Get(ctx, client.ObjectKey{Namespace: c.machine.Namespace, Name: c.machine.Spec.Bootstrap.ConfigRef.Name}, config); err != nil {
-		return nil, fmt.Errorf("reading the Machine's KopsConfig: %w", err)
-	}
-	return config, nil
-}
-
-// rolloutTarget finds the version of a MachineDeployment's rollout, if one lacks it.
-func (ro *round) rolloutTarget(ctx context.Context, deployment *clusterv1.MachineDeployment) schedule.Target {
-	name, request, needed := ro.decision.NeedsTarget(deployment.Name)
+// rolloutTarget finds the version of a group's rollout, if one lacks it.
+func (ro *round) rolloutTarget(ctx context.Context, group capi.Group) schedule.Target {
+	name, request, needed := ro.decision.NeedsTarget(capi.Key(group))
 	if !needed {
 		return schedule.Target{}
 	}
-	read := ro.storeReadFor(&schedule.Node{Name: name, Group: deployment.Name}, request, false)
-	version, err := ro.rolloutVersion(ctx, deployment, ro.scope.Machines[name], read)
+	read := ro.storeReadFor(&schedule.Node{Name: name, Group: capi.Key(group)}, request, false)
+	version, err := ro.rolloutVersion(ctx, group, ro.scope.Holders[name], read)
 	found := schedule.Target{Version: version, Wait: ro.waitForStore(err, read)}
 	if err == nil && version == "" {
 		found.Wait = schedule.PreflightPending
@@ -236,17 +230,19 @@ func (ro *round) rolloutTarget(ctx context.Context, deployment *clusterv1.Machin
 
 // rolloutVersion has none until the cache behind Targets has seen what was asked, and no longer
 // holds the last rollout's version.
-func (ro *round) rolloutVersion(ctx context.Context, deployment *clusterv1.MachineDeployment, machine *clusterv1.Machine, read storeRead) (string, error) {
+func (ro *round) rolloutVersion(ctx context.Context, group capi.Group, holder capi.Holder, read storeRead) (string, error) {
 	if err := ro.Stores.AwaitRead(ro.scope.ControlPlane, read.read); err != nil {
 		return "", err
 	}
-	cached := &clusterv1.MachineDeployment{}
-	if err := ro.State.Cached.Get(ctx, client.ObjectKeyFromObject(deployment), cached); err != nil {
-		return "", err
+	if deployment, ok := group.(*clusterv1.MachineDeployment); ok {
+		cached := &clusterv1.MachineDeployment{}
+		if err := ro.State.Cached.Get(ctx, client.ObjectKeyFromObject(deployment), cached); err != nil {
+			return "", err
+		}
+		if metav1.HasAnnotation(cached.ObjectMeta, bootstrapv1.RolloutVersionAnnotation) || cached.Annotations[node.VersionAnnotation] != deployment.Annotations[node.VersionAnnotation] {
+			return "", nil
+		}
 	}
-	if metav1.HasAnnotation(cached.ObjectMeta, bootstrapv1.RolloutVersionAnnotation) || cached.Annotations[node.VersionAnnotation] != deployment.Annotations[node.VersionAnnotation] {
-		return "", nil
-	}
-	version, err := ro.Targets.Version(ctx, ro.scope.ControlPlane, machine)
+	version, err := ro.Targets.Version(ctx, ro.scope.ControlPlane, holder)
 	return version.Value, err
 }

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,8 +48,11 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Optio
 		Watches(&bootstrapv1.KopsMaintenancePolicy{}, r.onChange(promptlyIf(nodestate.PolicyChanged))).
 		Watches(&bootstrapv1.KopsPackage{}, r.onChange(promptlyIf(nodestate.PackageChanged))).
 		Watches(&bootstrapv1.KopsPackageBundle{}, handler.EnqueueRequestsFromMapFunc(r.State.ClustersWithBundles), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Watches(&clusterv1.MachineDeployment{}, r.onChange(deploymentChanged)).
-		Watches(&clusterv1.Machine{}, r.onChange(machineChanged)).
+		Watches(&clusterv1.MachineDeployment{}, r.onChange(groupChanged)).
+		Watches(&clusterv1.MachinePool{}, r.onChange(groupChanged)).
+		Watches(&bootstrapv1.KopsNodeGroup{}, r.onChange(groupChanged)).
+		Watches(&clusterv1.Machine{}, r.onChange(holderChanged)).
+		Watches(&bootstrapv1.KopsNode{}, r.onChange(holderChanged)).
 		Watches(&bootstrapv1.KopsConfig{}, r.onChange(configChanged)).
 		WatchesRawSource(r.State.Clusters.GetClusterSource(controllerName, nodestate.Itself)).
 		Build(r)
@@ -106,6 +110,9 @@ func controlPlaneChanged(old, controlPlane client.Object) (client.ObjectKey, boo
 	if nodestate.SpecDiffers(old, controlPlane) || nodestate.AnnotationsDiffer(old, controlPlane, clusterv1.PausedAnnotation, node.PausedAnnotation) {
 		return key, true
 	}
+	if !slices.Equal(old.(*controlplanev1.KopsManagedControlPlane).Status.EtcdClusters, controlPlane.(*controlplanev1.KopsManagedControlPlane).Status.EtcdClusters) {
+		return key, true
+	}
 	if !nodestate.AnnotationsDiffer(old, controlPlane, schedule.TableAnnotation) {
 		return key, false
 	}
@@ -114,7 +121,7 @@ func controlPlaneChanged(old, controlPlane client.Object) (client.ObjectKey, boo
 	return key, err != nil || errBefore != nil || table.IsEmpty()
 }
 
-func deploymentChanged(old, d client.Object) (client.ObjectKey, urgency) {
+func groupChanged(old, d client.Object) (client.ObjectKey, urgency) {
 	switch {
 	case nodestate.RequestsDiffer(old, d) || nodestate.AnnotationsDiffer(old, d, node.ApproveAnnotation, node.PausedAnnotation):
 		return nodestate.ClusterOf(d), promptly
@@ -126,8 +133,9 @@ func deploymentChanged(old, d client.Object) (client.ObjectKey, urgency) {
 	return client.ObjectKey{}, never
 }
 
-func machineChanged(old, object client.Object) (client.ObjectKey, urgency) {
-	m, key := object.(*clusterv1.Machine), nodestate.ClusterOf(object)
+func holderChanged(old, m client.Object) (client.ObjectKey, urgency) {
+	key := nodestate.ClusterOf(m)
+	machine, isMachine := m.(*clusterv1.Machine)
 	switch {
 	case nodestate.RequestsDiffer(old, m) || nodestate.AnnotationsDiffer(old, m, bootstrapv1.InPlaceUpdateAnnotation, node.ApproveAnnotation):
 		return key, promptly
@@ -137,9 +145,9 @@ func machineChanged(old, object client.Object) (client.ObjectKey, urgency) {
 			return key, lazily
 		}
 		return key, promptly
-	case metav1.HasAnnotation(m.ObjectMeta, node.AwaitsPackagesAnnotation) && m.Status.NodeRef.IsDefined():
+	case isMachine && metav1.HasAnnotation(machine.ObjectMeta, node.AwaitsPackagesAnnotation) && machine.Status.NodeRef.IsDefined():
 		return key, promptly
-	case old == nil || machineDiffers(old.(*clusterv1.Machine), m):
+	case old == nil || holderDiffers(old, m):
 		return key, ifActive
 	}
 	return client.ObjectKey{}, never

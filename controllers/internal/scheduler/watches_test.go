@@ -19,7 +19,7 @@ import (
 func TestOnlyARequestWakesAClusterAtRest(t *testing.T) {
 	g := NewWithT(t)
 	need := func(old, machine *clusterv1.Machine) urgency {
-		_, need := machineChanged(old, machine)
+		_, need := holderChanged(old, machine)
 		return need
 	}
 	before, after := &clusterv1.Machine{}, &clusterv1.Machine{}

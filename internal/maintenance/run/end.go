@@ -43,7 +43,7 @@ func (s *step) cleanUp() {
 	want, owns := wantedMarks(&s.Record), s.Record.Owns
 	switch {
 	case s.HaltPending || s.Node == nil || metav1.HasAnnotation(s.Node.ObjectMeta, node.PlanAnnotation):
-	case owns.ScaleDownDisabled || owns.SkipRemediation:
+	case owns.ScaleDownDisabled || owns.SkipRemediation || owns.DoNotDisrupt:
 	case want.Cordon && !s.Node.Spec.Unschedulable, !want.Cordon && (owns.Cordon || excludedByManager(s.Node)):
 	case s.BodyDeleted:
 		s.Record.LastRunID = s.run.ID
@@ -60,6 +60,9 @@ func (s *step) abandon() {
 	case s.HaltPending:
 		return
 	case s.run.Phase == bootstrapv1.PhaseEnding || s.run.Outcome == bootstrapv1.OutcomeBroken:
+	case s.Type != "":
+		// Spot interruptions and scale-ins take instances all the time, and nothing protects one from them.
+		s.run.Outcome, s.run.Message = bootstrapv1.OutcomeAbandoned, "its instance or its Node was removed"
 	case !s.Deleting && slices.Contains(hostChangedPhases, s.run.Phase):
 		// The phase stays, and with it the protection, until the halt is stored: a health check would delete the Machine at once.
 		s.run.Outcome, s.run.Message = bootstrapv1.OutcomeBroken, "the Node was deleted after the host began to change"

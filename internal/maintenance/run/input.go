@@ -13,7 +13,10 @@ import (
 
 // Input is all that one step of a run depends on. It is only read.
 type Input struct {
-	Now    time.Time
+	Now time.Time
+	// Name and Type are those of the object that holds the Record. A Machine has no Type.
+	Name   string
+	Type   bootstrapv1.KopsNodeType
 	Record record.Record
 	// Node is nil if the run's Node is gone, or if it could not be read.
 	Node *corev1.Node

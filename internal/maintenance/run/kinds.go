@@ -56,6 +56,8 @@ type Work struct {
 	// Configuration, and what follows it here, are for a kind that needs a target.
 	Configuration  *node.Configuration
 	VersionManaged bool
+	// NeedsUpdate says that NeedsUpdateWarning applies.
+	NeedsUpdate bool
 	// Installed is the digest of the configuration that the node has.
 	Installed string
 	Action    bootstrapv1.MaintenanceAction
@@ -173,7 +175,9 @@ func planUpgrade(work Work) Plan {
 		},
 		removesStaticPods: work.RemovesStaticPods,
 		Body:              body,
-		target:            bootstrapv1.MaintenanceTarget{Version: work.Configuration.KubernetesVersion, Digest: work.Configuration.Digest, Managed: work.VersionManaged},
+		target: bootstrapv1.MaintenanceTarget{
+			Version: work.Configuration.KubernetesVersion, Digest: work.Configuration.Digest, Managed: work.VersionManaged, NeedsUpdate: work.NeedsUpdate,
+		},
 	}
 }
 

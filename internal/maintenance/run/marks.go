@@ -16,6 +16,14 @@ func ScaleDownDisabled(n *corev1.Node) bool {
 	return n.Annotations[ScaleDownDisabledAnnotation] == "true"
 }
 
+// protected reports whether neither autoscaler would remove the Node once it is empty.
+func protected(n *corev1.Node) bool {
+	return ScaleDownDisabled(n) && (!IsKarpenters(n) || DoNotDisrupt(n))
+}
+
+// DoNotDisrupt reports whether Karpenter leaves the Node alone.
+func DoNotDisrupt(n *corev1.Node) bool { return n.Annotations[DoNotDisruptAnnotation] == "true" }
+
 // wantedMarks returns the marks that a record calls for. An unresponsive or broken node loses its
 // protection, so that a MachineHealthCheck may replace it. Until then it stays: a node that was
 // replaced before its run had failed would halt nothing.
@@ -24,9 +32,9 @@ func wantedMarks(r *record.Record) bootstrapv1.MaintenanceMarks {
 	if run := r.Run; run != nil {
 		switch run.Phase {
 		case bootstrapv1.PhaseDraining, bootstrapv1.PhaseApplying, bootstrapv1.PhaseVerifying, bootstrapv1.PhaseRenewing:
-			return bootstrapv1.MaintenanceMarks{Cordon: marks.Cordon || Drains(run), ScaleDownDisabled: true, SkipRemediation: true}
+			return bootstrapv1.MaintenanceMarks{Cordon: marks.Cordon || Drains(run), ScaleDownDisabled: true, SkipRemediation: true, DoNotDisrupt: true}
 		case bootstrapv1.PhaseSettling:
-			marks.ScaleDownDisabled, marks.SkipRemediation = true, true
+			marks.ScaleDownDisabled, marks.SkipRemediation, marks.DoNotDisrupt = true, true, true
 		case bootstrapv1.PhaseUnresponsive:
 			marks.Cordon = marks.Cordon || Drains(run)
 		}
@@ -52,6 +60,7 @@ func (s *step) trackMarks() {
 	}
 	track(&owns.Cordon, want.Cordon, s.Node.Spec.Unschedulable)
 	track(&owns.ScaleDownDisabled, want.ScaleDownDisabled, ScaleDownDisabled(s.Node))
+	track(&owns.DoNotDisrupt, want.DoNotDisrupt && IsKarpenters(s.Node), DoNotDisrupt(s.Node))
 }
 
 // MarkNode sets and removes the manager's own marks on a Node, as the record calls for.
@@ -68,11 +77,15 @@ func MarkNode(n *corev1.Node, r *record.Record) {
 	if markChecks(n, r.Run); r.Run == nil || r.Run.Phase != bootstrapv1.PhasePreparing {
 		setScheduled(n, false)
 	}
-	if r.Owns.ScaleDownDisabled && want.ScaleDownDisabled {
-		metav1.SetMetaDataAnnotation(&n.ObjectMeta, ScaleDownDisabledAnnotation, "true")
-	} else if r.Owns.ScaleDownDisabled {
-		delete(n.Annotations, ScaleDownDisabledAnnotation)
+	protect := func(annotation string, owned, wanted bool) {
+		if owned && wanted {
+			metav1.SetMetaDataAnnotation(&n.ObjectMeta, annotation, "true")
+		} else if owned {
+			delete(n.Annotations, annotation)
+		}
 	}
+	protect(ScaleDownDisabledAnnotation, r.Owns.ScaleDownDisabled, want.ScaleDownDisabled)
+	protect(DoNotDisruptAnnotation, r.Owns.DoNotDisrupt, want.DoNotDisrupt)
 }
 
 // SkipRemediation says whether a change of record decides the skip-remediation annotation, and if so how.

@@ -23,11 +23,15 @@ const (
 )
 
 // The labels of kOps's roles that run an API server or etcd.
-var controlPlaneLabels = []string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/api-server", "node-role.kubernetes.io/etcd"}
+const (
+	controlPlaneLabel = "node-role.kubernetes.io/control-plane"
+	apiServerLabel    = "node-role.kubernetes.io/api-server"
+	etcdLabel         = "node-role.kubernetes.io/etcd"
+)
 
 // TypeRefusal says why such a node never has such a run, or nothing. A Machine has no type.
 func TypeRefusal(nodeType bootstrapv1.KopsNodeType, kind bootstrapv1.MaintenanceKind) string {
-	switch upgrade := KindOf(kind).NeedsTarget; {
+	switch upgrade := kind == bootstrapv1.MaintenanceUpgrade; {
 	case nodeType == bootstrapv1.NodeTypeControlPlane && upgrade:
 		return "capkops never runs nodeup on a control-plane node, so it can neither upgrade it nor renew its certificates: replace it with kops rolling-update cluster"
 	case nodeType == bootstrapv1.NodeTypeControlPlane && kind == bootstrapv1.MaintenancePackages:
@@ -38,9 +42,14 @@ func TypeRefusal(nodeType bootstrapv1.KopsNodeType, kind bootstrapv1.Maintenance
 	return ""
 }
 
+// IsEnrolled reports whether nodes of that type are kOps's own.
+func IsEnrolled(nodeType bootstrapv1.KopsNodeType) bool {
+	return nodeType != "" && nodeType != bootstrapv1.NodeTypeMachinePool
+}
+
 // IsControlPlane reports whether a Node's labels give it such a role.
 func IsControlPlane(n *corev1.Node) bool {
-	return n != nil && slices.ContainsFunc(controlPlaneLabels, func(key string) bool { _, has := n.Labels[key]; return has })
+	return n != nil && slices.ContainsFunc([]string{controlPlaneLabel, apiServerLabel, etcdLabel}, func(key string) bool { _, has := n.Labels[key]; return has })
 }
 
 // IsKarpenters reports whether Karpenter has launched the Node.

@@ -103,7 +103,7 @@ func (s *step) drain() {
 		}
 	}
 	switch mayEvict := MayEvict(s.run, s.Rules, s.Now); {
-	case s.ReadError == "" && s.Node.Spec.Unschedulable && ScaleDownDisabled(s.Node) && mayEvict && s.Remaining == 0:
+	case s.ReadError == "" && s.Node.Spec.Unschedulable && protected(s.Node) && mayEvict && s.Remaining == 0:
 		s.allowApply()
 	case !mayEvict && !s.run.ExcludedSince.IsZero():
 		s.wait(bootstrapv1.WaitForLoadBalancersReason, "leaving its load balancers until "+EvictionsBegin(s.run, s.Rules).UTC().Format(time.RFC3339))

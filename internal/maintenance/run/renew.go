@@ -108,7 +108,8 @@ func (in *Input) RenewNode(n *corev1.Node, stored *record.Run) {
 		drift.SetLabels(n, stored.Renewal.Labels)
 	}
 	drift.SetTaints(n, stored.Renewal.Taints, stored.Renewal.DroppedTaints)
-	if kindOfRun(stored).renews && in.sawRenewal(stored) && len(in.unrenewed(stored)) == 0 {
+	// kOps reads that mark on its own nodes, and must not be misled.
+	if kindOfRun(stored).renews && !IsEnrolled(in.Type) && in.sawRenewal(stored) && len(in.unrenewed(stored)) == 0 {
 		delete(n.Annotations, drift.NeedsUpdateAnnotation)
 	}
 }

@@ -67,5 +67,8 @@ func (s *step) soak() {
 	case before != "" && !isLive(s.run):
 		message += "; this undid what had been changed on the host in " + before
 	}
+	if s.run.Target.NeedsUpdate {
+		message += "; " + NeedsUpdateWarning
+	}
 	s.end(bootstrapv1.OutcomeSucceeded, message)
 }

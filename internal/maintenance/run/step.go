@@ -174,7 +174,7 @@ func (s *step) enter(phase bootstrapv1.MaintenancePhase) {
 }
 
 func (s *step) enterWith(phase bootstrapv1.MaintenancePhase, message string) {
-	s.run.Phase, s.run.Since, s.run.Reason, s.run.Message = phase, record.Timestamp(s.Now), phaseWait(s.run, phase).Reason, record.Truncate(message)
+	s.run.Phase, s.run.Since, s.run.Reason, s.run.Message = phase, record.Timestamp(s.Now), phaseWait(s.run, phase).Reason, record.Truncate(record.Advise(s.Name, message))
 }
 
 // wait leaves an error as the message, so that the two do not take turns.

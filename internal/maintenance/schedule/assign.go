@@ -66,7 +66,7 @@ func (c *Cluster) Assign(verdicts Verdicts, newRunID func() string) *Decision {
 	// Refusals come first, so that no node starts in a rollout that one of them halts.
 	for _, m := range c.queue {
 		verdict, _ := verdicts.of(m)
-		if why := verdict.Refused; why != "" && c.mayCheck(d.Table.Halts, m) {
+		if why := record.Advise(m.Name, verdict.Refused); why != "" && c.mayCheck(d.Table.Halts, m) {
 			d.refusals[m] = why
 			d.Table.Halts = append(d.Table.Halts, c.missingHalts(d.Table.Halts, m, *m.pending, why)...)
 		}
@@ -110,7 +110,7 @@ func (d *Decision) place(m *member, verdicts Verdicts, newRunID func() string) {
 	}
 	switch wait := cmp.Or(c.stopped(d.Table.Halts, m), unmet, d.canaries.wait(m), m.closed(), d.usage.full(m), c.gated(m, verdict)); {
 	case !wait.IsZero():
-		d.waits[m] = wait
+		d.waits[m] = m.advise(wait)
 	case d.usage.rampedUp(m):
 		d.waits[m], d.RampsUp = PreflightPending, true
 	case !verdict.Confirmed:
@@ -175,8 +175,9 @@ func (d *Decision) recordAtRest(m *member) record.Record {
 	}
 	if m.lostRun {
 		// Marks that are there are taken for the run's, so that a new run removes them.
-		r.Broken, r.Owns = lostRunMessage, bootstrapv1.MaintenanceMarks{
+		r.Broken, r.Owns = record.Advise(m.Name, lostRunMessage), bootstrapv1.MaintenanceMarks{
 			Cordon: m.Object.Spec.Unschedulable, ScaleDownDisabled: run.ScaleDownDisabled(m.Object), SkipRemediation: m.SkipRemediation,
+			DoNotDisrupt: run.DoNotDisrupt(m.Object),
 		}
 		return r
 	}

@@ -26,7 +26,7 @@ const (
 // Canary is the first few nodes of a group to get a change. It is part of the slot table, so that
 // no stale cache or restart lets one more node through. A group has at most one for each kind and source of request.
 type Canary struct {
-	// Group is the MachineDeployment. It is empty for the Machines that have none, whose approval goes on one of Nodes.
+	// Group is empty for the nodes that have none, whose approval goes on one of Nodes.
 	Group string `json:"group,omitempty"`
 	// Request has the ID that approves it. Where each node has an ID of its own, that one is made up.
 	Request record.Request `json:"request"`

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
@@ -28,7 +29,8 @@ func (c *Cluster) followSoak(k *Canary, n *CanaryNode, m *member, soak time.Dura
 	switch {
 	case m == nil || m.leaving():
 		// The cluster autoscaler likes to remove a node that was just drained. A health check removes one that has failed.
-		if n.Soaked || (m != nil && m.Object != nil && run.Ready(m.Object)) {
+		// Nothing keeps a KopsNode's cloud group from removing it at any time.
+		if n.Soaked || record.IsKopsNode(n.Machine) || (m != nil && m.Object != nil && run.Ready(m.Object)) {
 			return false, ""
 		}
 		return false, "its Machine or its Node was deleted"

@@ -45,8 +45,8 @@ func (g *canaryGate) wait(m *member) record.Wait {
 
 func (k *Canary) changedWait() record.Wait {
 	return record.Waitf(bootstrapv1.WaitTargetChangedReason,
-		"%s has stopped, because the state store, a KopsConfig or the control plane has changed since it began, and Machine %s would get a "+
-			"configuration that no canary has tried: undo that change, or ask with a new ID", record.Describe(k.Request), k.Changed)
+		"%s has stopped, because the state store, a KopsConfig or the control plane has changed since it began, and %s would get a "+
+			"configuration that no canary has tried: undo that change, or ask with a new ID", record.Describe(k.Request), record.NameNode(k.Changed))
 }
 
 func (g *canaryGate) stateOf(k *Canary) CanaryState {

@@ -58,7 +58,7 @@ func (r Room) AddTo(in *run.Input) bool {
 
 func haltedByAnother(halts []Halt, m *member, request record.Request) string {
 	if halt := haltOf(halts, m, request); halt != nil && halt.Machine != m.Name {
-		return "the rollout halted at Machine " + halt.Machine
+		return "the rollout halted at " + record.NameNode(halt.Machine)
 	}
 	return ""
 }
@@ -66,7 +66,7 @@ func haltedByAnother(halts []Halt, m *member, request record.Request) string {
 func (c *Cluster) runInput(m *member) run.Input {
 	current := m.Record.Run
 	in := run.Input{
-		Now: c.snapshot.Now, Record: m.Record, Node: m.Object, Deleting: m.Deleting, SkipRemediation: m.SkipRemediation,
+		Now: c.snapshot.Now, Name: m.Name, Type: m.Type, Record: m.Record, Node: m.Object, Deleting: m.Deleting, SkipRemediation: m.SkipRemediation,
 		Requested: m.requested, Rules: m.rules(),
 	}
 	in.Withdrawn = m.withdrawn()
@@ -74,6 +74,10 @@ func (c *Cluster) runInput(m *member) run.Input {
 	in.Postponed = haltedByAnother(c.table.Halts, m, current.Request)
 	if closed := m.closed(); in.Postponed == "" && !closed.IsZero() {
 		in.Postponed = "the window has closed; " + closed.Message
+	}
+	in.Postponed = cmp.Or(in.Postponed, run.ScheduledReplacement(m.Object))
+	if m.isControlPlane() && c.snapshot.ControlPlane.needsOptIn() {
+		in.Postponed = cmp.Or(in.Postponed, "spec.enroll.allowControlPlaneDowntime is no longer set")
 	}
 	if current.Patch != nil && current.Patch.Selection != run.Selection(m.patchSettings()) {
 		in.Postponed = cmp.Or(in.Postponed, "a policy's updates or holds have changed")

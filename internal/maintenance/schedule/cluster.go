@@ -39,6 +39,8 @@ type member struct {
 	holdsSlot bool
 	// lostRun says that its Node shows a run of which its record knows nothing.
 	lostRun bool
+	// kopsNode is set on a MachinePool's Machine. It takes the requests on their Node, and counts in place of the Machine.
+	kopsNode *member
 }
 
 // Evaluate works out where a whole cluster stands.
@@ -69,11 +71,14 @@ func index(snapshot *Snapshot) *Cluster {
 	unselected := []*policy{defaultPolicy()}
 	members := make([]member, len(snapshot.Nodes))
 	for i := range snapshot.Nodes {
+		members[i].Node = &snapshot.Nodes[i]
+	}
+	linkPoolMachines(members)
+	for i := range members {
 		m := &members[i]
-		m.Node = &snapshot.Nodes[i]
 		m.down, m.hold = m.whyDown(), c.holdOn(m)
 		for _, p := range c.policies {
-			if p.selects(m) {
+			if p.selects(m) && (m.kopsNode == nil || !p.selects(m.kopsNode)) {
 				m.policies = append(m.policies, p)
 			}
 		}

@@ -14,7 +14,7 @@ import (
 // Halt stops the other nodes of a rollout. It outlives the node that failed: otherwise a health
 // check that replaces each broken node would let a bad target through the whole cluster.
 type Halt struct {
-	// Owner is the MachineDeployment, the package or, for an automatic request, the policy.
+	// Owner is the group, the package or, for an automatic request, the policy.
 	Owner   string         `json:"owner"`
 	Request record.Request `json:"request"`
 	Machine string         `json:"machine"`
@@ -49,7 +49,7 @@ func (c *Cluster) missingHalts(halts []Halt, m *member, request record.Request, 
 	if current := m.Record.Run; current != nil && current.Phase == bootstrapv1.PhaseUnresponsive {
 		advice = "delete the Machine if its agent stays silent; then " + advice
 	}
-	halt.Message = fmt.Sprintf("%s halted at Machine %s (%s): %s", record.Describe(request), m.Name, why, advice)
+	halt.Message = fmt.Sprintf("%s halted at %s (%s): %s", record.Describe(request), record.NameNode(m.Name), why, record.Advise(m.Name, advice))
 	if c.lifted(halt) {
 		return nil
 	}
@@ -64,7 +64,7 @@ func resumeAdvice(p *policy) string {
 func (c *Cluster) missingPackageHalts(halts []Halt, m *member, blamed []bootstrapv1.PackageChange, why string) (missing []Halt) {
 	for _, change := range blamed {
 		halt := Halt{Owner: string(change.Name), Request: packagesRequest(change.Revision), Machine: m.Name}
-		halt.Message = fmt.Sprintf("package %s halted at Machine %s (%s): %s", change.Name, m.Name, why, packages.Advice)
+		halt.Message = fmt.Sprintf("package %s halted at %s (%s): %s", change.Name, record.NameNode(m.Name), why, packages.Advice)
 		if !c.lifted(halt) && haltOfChange(halts, change) == nil {
 			missing = append(missing, halt)
 		}

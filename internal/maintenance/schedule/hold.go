@@ -11,9 +11,9 @@ func (c *Cluster) holdOn(m *member) record.Wait {
 	case c.snapshot.OnHold:
 		return record.Waitf(bootstrapv1.WaitClusterPausedReason, "the cluster's maintenance is paused: lift that with capkops resume")
 	case g != nil && g.OnHold:
-		return record.Waitf(bootstrapv1.WaitDeploymentPausedReason, "maintenance is paused: lift that with capkops resume md/%s", g.Name)
+		return record.Waitf(bootstrapv1.WaitDeploymentPausedReason, "maintenance is paused: lift that with capkops resume %s", record.GroupArgument(g.Name))
 	case m.OnHold:
-		return record.Waitf(bootstrapv1.WaitMachinePausedReason, "maintenance is paused: lift that with capkops resume machine/%s", m.Name)
+		return record.Waitf(bootstrapv1.WaitMachinePausedReason, "maintenance is paused: lift that with capkops resume %s", record.NodeArgument(m.Name))
 	}
 	return record.Wait{}
 }

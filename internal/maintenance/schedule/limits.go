@@ -15,6 +15,7 @@ type usage struct {
 	tallies          map[tallyKey]*tally
 	taken            map[*member]bool
 	slots, slotLimit int
+	runs             runs
 }
 
 // tallyKey stands for all of a policy's nodes, or for those in one failure domain.
@@ -67,6 +68,7 @@ func (u *usage) count(m *member, n int) {
 			t.unavailable += n
 		}
 	}
+	u.countRun(m, n)
 	for _, p := range m.policies {
 		if add(tallyKey{policy: p}); p.Spec.MaxUnavailablePerFailureDomain != nil {
 			add(tallyKey{p, true, m.FailureDomain})
@@ -105,6 +107,9 @@ func (u *usage) rampedUp(m *member) bool {
 
 // full says which limit m would exceed.
 func (u *usage) full(m *member) record.Wait {
+	if wait := u.exclusive(m); !wait.IsZero() {
+		return wait
+	}
 	if m.firstPackages() && !u.holds(m) && u.slots >= maxFirstPackages {
 		return record.Waitf(bootstrapv1.WaitMaxUnavailableReason, "%d nodes are under maintenance already", maxFirstPackages)
 	}

@@ -122,6 +122,9 @@ func (d *Decision) PackageProgress() []packages.Progress {
 			continue
 		}
 		p := packages.Progress{Machine: m.Name, Plan: m.packages, Activity: cmp.Or(d.waits[m].Message, m.down, "its turn has not come")}
+		if m.kopsNode != nil {
+			p.KopsNodePlan = m.kopsNode.packages
+		}
 		if m.occupied() {
 			_, wait := d.nodeStatus(m)
 			p.Activity = wait.Message

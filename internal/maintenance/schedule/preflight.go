@@ -231,12 +231,20 @@ func (c *Cluster) fitness(m *member, request record.Request) Verdict {
 		return Verdict{Refused: InheritedRefusal}
 	case m.Unsupported != "":
 		return Verdict{Refused: m.Unsupported}
+	case !m.takes(request.Kind):
+		return Verdict{Refused: run.TypeRefusal(m.Type, request.Kind)}
 	case n == nil:
 		return Verdict{Wait: record.Wait{Reason: bootstrapv1.WaitForNodeReason, Message: "the Machine has no Node"}}
 	case n.Status.NodeInfo.OperatingSystem != "linux":
 		return Verdict{Refused: fmt.Sprintf("the node runs %s and the agent needs Linux: replace the Machine", record.Quote(n.Status.NodeInfo.OperatingSystem))}
 	case run.OSRefusal(n.Status.NodeInfo.OSImage) != "":
 		return Refuse(request, run.OSRefusal(n.Status.NodeInfo.OSImage))
+	}
+	return cmp.Or(c.enrollmentFitness(m, request), c.agentFitness(m, request))
+}
+
+func (c *Cluster) agentFitness(m *member, request record.Request) Verdict {
+	switch n := m.Object; {
 	case request.Source == bootstrapv1.SourcePolicy && !run.KindOf(request.Kind).NeedsTarget && !run.Ready(n):
 		// Its run would fail, and halt the others.
 		return Verdict{Wait: record.Wait{Reason: bootstrapv1.WaitNodeNotReportingReason, Message: "its Node is not Ready: fix the node or delete the Machine"}}
@@ -260,7 +268,8 @@ func (c *Cluster) suspended(halts []Halt, m *member) record.Wait {
 		return record.Wait{Reason: bootstrapv1.WaitClusterPausedReason, Message: "the Cluster is paused"}
 	case m.Paused:
 		return record.Wait{Reason: bootstrapv1.WaitMachinePausedReason, Message: "the Machine is paused"}
-	case request.Source == bootstrapv1.SourceMachineDeployment:
+	// A rollout that the node refuses never gets a version.
+	case request.Source == bootstrapv1.SourceMachineDeployment && m.takes(request.Kind):
 		return c.groups[m.Group].wait(request.Kind)
 	}
 	return record.Wait{}

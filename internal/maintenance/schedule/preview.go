@@ -159,6 +159,8 @@ func (c *Cluster) turnOf(m *member, request record.Request, check func(Candidate
 	default:
 		turn.Verdict = candidate.Conclude(check(candidate))
 	}
+	turn.Verdict.Refused, turn.Verdict.Done = record.Advise(m.Name, turn.Verdict.Refused), record.Advise(m.Name, turn.Verdict.Done)
+	turn.Verdict.Wait = m.advise(turn.Verdict.Wait)
 	return turn
 }
 
@@ -167,7 +169,7 @@ func (d *Decision) startOf(m *member, request record.Request) (bool, record.Wait
 	case m.Record.Run != nil || m.pending == nil:
 		return false, d.account(m)
 	case *m.pending != request:
-		return false, record.Waitf(bootstrapv1.WaitMaxUnavailableReason, "Machine %s has %s to do first", m.Name, record.Describe(*m.pending))
+		return false, record.Waitf(bootstrapv1.WaitMaxUnavailableReason, "%s has %s to do first", record.NameNode(m.Name), record.Describe(*m.pending))
 	}
 	return d.usage.taken[m], d.waits[m]
 }

@@ -21,7 +21,7 @@ const (
 // requestsOf returns all that is asked of the node, done or not, the most urgent first.
 func (c *Cluster) requestsOf(m *member) []record.Request {
 	requests := slices.Clone(m.Requests)
-	if m.Object != nil {
+	if m.Object != nil && m.kopsNode == nil {
 		requests = append(requests, run.Requested(m.Object.Annotations, bootstrapv1.SourceMachine)...)
 		slices.SortStableFunc(requests, byKind)
 	}
@@ -42,14 +42,14 @@ func byKind(a, b record.Request) int {
 // automaticUpgrades returns those that all of the node's policies want. Their IDs name the
 // state to be fixed, so that a failure is not tried again until that state changes.
 func (c *Cluster) automaticUpgrades(m *member) []record.Request {
-	if m.Object == nil || !run.HasAgent(m.Object) {
+	if m.Object == nil || !run.HasAgent(m.Object) || m.kopsNode != nil || !m.takes(bootstrapv1.MaintenanceUpgrade) {
 		return nil
 	}
 	var requests []record.Request
 	add := func(id string) {
 		requests = append(requests, record.Request{Kind: bootstrapv1.MaintenanceUpgrade, Source: bootstrapv1.SourcePolicy, ID: id})
 	}
-	if m.driftToFix() {
+	if m.driftToFix() && (m.Type != bootstrapv1.NodeTypeWorker || c.snapshot.ControlPlane.Enroll.AllowWorkerUpgrades) {
 		// The ID is stored, so its wording must not change.
 		add(fmt.Sprintf("%s%d-%.19s", driftPrefix, m.DriftedSince.Unix(), cmp.Or(m.Configuration, "birth")))
 	}
@@ -60,7 +60,7 @@ func (c *Cluster) automaticUpgrades(m *member) []record.Request {
 }
 
 func (m *member) driftToFix() bool {
-	return !m.DriftedSince.IsZero() && !slices.ContainsFunc(m.policies, func(p *policy) bool { return !p.Spec.Automatic.Drift })
+	return !m.DriftedSince.IsZero() && m.allPolicies(func(a bootstrapv1.MaintenanceAutomatic) bool { return a.Drift })
 }
 
 // FixesDrift reports whether a policy made the request because of drift.

@@ -40,7 +40,7 @@ func (g *Group) completed(request record.Request) bool {
 func (g *Group) wait(kind bootstrapv1.MaintenanceKind) record.Wait {
 	switch rollout := g.Rollouts[kind]; {
 	case g.Paused:
-		return record.Waitf(bootstrapv1.WaitDeploymentPausedReason, "MachineDeployment %s is paused", g.Name)
+		return record.Waitf(bootstrapv1.WaitDeploymentPausedReason, "%s is paused", record.NameGroup(g.Name))
 	case !run.KindOf(kind).NeedsTarget || rollout.Version != "":
 		return record.Wait{}
 	case rollout.Reason != "":

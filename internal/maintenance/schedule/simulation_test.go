@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -56,11 +57,13 @@ type simulation struct {
 	busiest     int
 	// target is the digest of what the store gives now.
 	target string
-	// onStep, if set, is called before each step, and onStart for each run that begins.
-	onStep  func()
-	onStart func(*host)
+	// onStep, if set, is called before each step, onStart for each run that begins, and onApply as its host may change.
+	onStep           func()
+	onStart, onApply func(*host)
 	// onReport, if set, completes each new report of an agent.
 	onReport func(*host)
+	// controlPlane, if set, is a fresh look at the hosts of that type.
+	controlPlane func() run.ControlPlane
 	// writesLeft is how many writes this reconcile makes before the manager is killed.
 	writesLeft int
 }
@@ -102,6 +105,9 @@ func (s *simulation) check(candidate Candidate) Verdict {
 		h.cached = h.record
 		return Verdict{Wait: PreflightPending}
 	}
+	if candidate.isControlPlane() {
+		return Verdict{Wait: s.controlPlane().Wait(candidate.NodeName, s.now)}
+	}
 	if run.KindOf(s.kind).NeedsTarget {
 		return Verdict{Action: bootstrapv1.ActionFull, From: candidate.Configuration, To: s.target}
 	}
@@ -120,7 +126,7 @@ func (s *simulation) mayDie(writes int) {
 
 // snapshot has the nodes named, from the cache unless they are fresh.
 func (s *simulation) snapshot(names, fresh []string) *Snapshot {
-	snapshot := &Snapshot{Now: s.now, Table: s.table, Groups: []Group{s.deployment}, Policies: s.policies}
+	snapshot := &Snapshot{Now: s.now, Table: s.table, Groups: []Group{s.deployment}, Policies: s.policies, ControlPlane: ControlPlane{Etcd: threeMembers}}
 	for _, name := range names {
 		h := s.hosts[name]
 		n := h.machine
@@ -219,6 +225,9 @@ func (s *simulation) advance(h *host) {
 	if in.Observation = seen; in.NeedsRoom() {
 		s.Expect(RoomOf(s.snapshot(s.names, self)).AddTo(&in)).To(BeTrue())
 	}
+	if in.NeedsControlPlane() {
+		in.Postponed = cmp.Or(in.Postponed, s.controlPlane().Wait(h.machine.NodeName, s.now).Message)
+	}
 	before := *h.record.Run
 	if !s.store(h, run.Advance(in)) {
 		return
@@ -233,6 +242,9 @@ func (s *simulation) advance(h *host) {
 	}
 	if current.Phase == bootstrapv1.PhaseApplying && before.Phase != current.Phase {
 		s.Expect(s.now.Sub(epoch)%day).NotTo(And(BeNumerically(">=", 2*time.Hour), BeNumerically("<", 150*time.Minute)), "outside the windows")
+		if s.onApply != nil {
+			s.onApply(h)
+		}
 	}
 	if h.node == nil || !s.alive() {
 		return

@@ -34,7 +34,7 @@ func (d *Decision) nodeStatus(m *member) (state string, wait record.Wait) {
 		return string(status.State), record.Wait{Reason: status.Reason, Message: status.Message}
 	case m.Record.Broken != "":
 		return string(status.State), record.Wait{
-			Reason: controlplanev1.MaintenanceNodeBrokenReason, Message: status.Message + "; fix and uncordon the node, ask for it again, or delete the Machine",
+			Reason: controlplanev1.MaintenanceNodeBrokenReason, Message: status.Message + record.Advise(m.Name, "; fix and uncordon the node, ask for it again, or delete the Machine"),
 		}
 	}
 	return "Down", record.Wait{Reason: bootstrapv1.WaitForNodeReason, Message: m.down}
@@ -42,10 +42,10 @@ func (d *Decision) nodeStatus(m *member) (state string, wait record.Wait) {
 
 func (d *Decision) account(m *member) record.Wait {
 	if wait, waits := d.waits[m]; waits && !m.occupied() {
-		return record.Waitf(wait.Reason, "Machine %s waits for %s: %s", m.Name, record.Describe(*m.pending), wait.Message)
+		return record.Waitf(wait.Reason, "%s waits for %s: %s", record.NameNode(m.Name), record.Describe(*m.pending), wait.Message)
 	}
 	state, wait := d.nodeStatus(m)
-	return record.Waitf(wait.Reason, "Machine %s is %s: %s", m.Name, state, wait.Message)
+	return record.Waitf(wait.Reason, "%s is %s: %s", record.NameNode(m.Name), state, wait.Message)
 }
 
 // tellingReasons begins with the least telling.
@@ -99,7 +99,7 @@ func (d *Decision) summarize(members []*member, paused bool) Summary {
 		case waits:
 			next = d.moreTelling(next, m)
 		case m.status().Failed():
-			failed = append(failed, fmt.Sprintf("Machine %s is %s: %s", m.Name, m.status().State, m.status().Message))
+			failed = append(failed, fmt.Sprintf("%s is %s: %s", record.NameNode(m.Name), m.status().State, m.status().Message))
 		}
 	}
 	var waiting record.Wait
