@@ -27,6 +27,7 @@ import (
 	"github.com/capkops/capkops/controllers/internal/infracluster"
 	"github.com/capkops/capkops/controllers/internal/inplace"
 	"github.com/capkops/capkops/controllers/internal/kopsconfig"
+	"github.com/capkops/capkops/controllers/internal/kopsnode"
 	"github.com/capkops/capkops/controllers/internal/kopspackage"
 	"github.com/capkops/capkops/controllers/internal/metrics"
 	"github.com/capkops/capkops/controllers/internal/noderun"
@@ -55,7 +56,7 @@ type Options struct {
 	RefreshInterval time.Duration
 	// KubeconfigLifetime is how long a generated kubeconfig is valid.
 	KubeconfigLifetime time.Duration
-	// ConfigConcurrency is how many KopsConfigs are reconciled at once.
+	// ConfigConcurrency is how many KopsConfigs, and how many KopsNodes, are reconciled at once.
 	ConfigConcurrency int
 	// ClusterConcurrency is how many clusters each of the other controllers works on at once.
 	ClusterConcurrency int
@@ -137,6 +138,10 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Al
 		Workload: &workload.Gate{Clusters: clusters, Limit: max(1, options.ConfigConcurrency/4)}, DaemonPods: daemonPods,
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval,
 	}
+	kopsNodes := &kopsnode.Reconciler{
+		Client: cached, Stores: stores, Targets: targets, Recorder: recorder, Clock: clock.RealClock{},
+		Workload: &workload.Gate{Clusters: clusters, Limit: max(1, options.ConfigConcurrency/4)}, DaemonPods: daemonPods, WatchFilter: options.WatchFilter,
+	}
 	nodes := &nodestate.Client{
 		Cached: cached, Live: live, Clusters: clusters, Recorder: mgr.GetEventRecorder(nodestate.FieldOwner), Clock: clock.RealClock{}, WatchFilter: options.WatchFilter,
 	}
@@ -156,6 +161,7 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Al
 		(&kopspackage.Reconciler{State: nodes}).SetupWithManager(mgr, perCluster),
 		daemonPods.SetupWithManager(mgr, perCluster),
 		controlPlanes.SetupWithManager(ctx, mgr, perCluster),
+		kopsNodes.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ConfigConcurrency}),
 		configs.SetupWithManager(mgr, controller.Options{MaxConcurrentReconciles: options.ConfigConcurrency}),
 	)
 }

@@ -45,8 +45,6 @@ rules:
   - bootstrap.cluster.x-k8s.io
   resources:
   - kopsconfigs
-  - kopsnodegroups
-  - kopsnodes
   verbs:
   - get
   - list
@@ -64,6 +62,7 @@ rules:
   - bootstrap.cluster.x-k8s.io
   resources:
   - kopsconfigs/status
+  - kopsnodes/status
   verbs:
   - patch
 - apiGroups:
@@ -81,6 +80,18 @@ rules:
   - kopsmaintenancepolicies
   - kopspackages
   verbs:
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  resources:
+  - kopsnodegroups
+  - kopsnodes
+  verbs:
+  - create
   - delete
   - get
   - list

@@ -88,7 +88,7 @@ type KopsNodeSpec struct {
 }
 
 // EnrollmentState says whether one of kOps's own nodes has the agent.
-// +kubebuilder:validation:Enum=Enrolling;Enrolled;Unenrolling
+// +kubebuilder:validation:Enum=Enrolling;Enrolled;Unenrolling;Unenrolled
 type EnrollmentState string
 
 const (
@@ -98,6 +98,8 @@ const (
 	EnrollmentEnrolled EnrollmentState = "Enrolled"
 	// EnrollmentUnenrolling means that the agent is being removed. No run starts.
 	EnrollmentUnenrolling EnrollmentState = "Unenrolling"
+	// EnrollmentUnenrolled means that the agent has been removed. The KopsNode stays only if its Node's label would have it enrolled again.
+	EnrollmentUnenrolled EnrollmentState = "Unenrolled"
 )
 
 // KopsNodeEnrollment is what the manager has put on a host, and what it found there.
@@ -127,6 +129,24 @@ type KopsNodeEnrollment struct {
 	// +kubebuilder:validation:MaxItems=16
 	// +kubebuilder:validation:items:MaxLength=64
 	TrustedCAs []string `json:"trustedCAs,omitempty"`
+
+	// pod is the one that is installing or removing the agent. No other pod's report is trusted.
+	// +optional
+	Pod KopsNodeEnrollmentPod `json:"pod,omitempty,omitzero"`
+}
+
+// KopsNodeEnrollmentPod identifies a pod that the manager has created in the workload cluster.
+type KopsNodeEnrollmentPod struct {
+	// uid is the pod's.
+	// +required
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=64
+	UID types.UID `json:"uid"`
+
+	// revision is a digest of what the pod was given.
+	// +required
+	// +kubebuilder:validation:MaxLength=64
+	Revision string `json:"revision"`
 }
 
 // KopsNodeStatus is what the manager last saw of the node.

@@ -111,6 +111,22 @@ spec:
                       its nodeup then accepted. A bare-metal host has none.
                     maxLength: 64
                     type: string
+                  pod:
+                    description: pod is the one that is installing or removing the
+                      agent. No other pod's report is trusted.
+                    properties:
+                      revision:
+                        description: revision is a digest of what the pod was given.
+                        maxLength: 64
+                        type: string
+                      uid:
+                        description: uid is the pod's.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - revision
+                    - uid
+                    type: object
                   revision:
                     description: revision is a digest of the image and the trusted
                       keys that the node was last enrolled with.
@@ -123,6 +139,7 @@ spec:
                     - Enrolling
                     - Enrolled
                     - Unenrolling
+                    - Unenrolled
                     type: string
                   trustedCAs:
                     description: trustedCAs are the SHA-256 fingerprints of the CAs
