@@ -24,6 +24,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/controlplane"
 	"github.com/capkops/capkops/controllers/internal/daemonpods"
+	"github.com/capkops/capkops/controllers/internal/enrollment"
 	"github.com/capkops/capkops/controllers/internal/infracluster"
 	"github.com/capkops/capkops/controllers/internal/inplace"
 	"github.com/capkops/capkops/controllers/internal/kopsconfig"
@@ -153,12 +154,16 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Al
 		}
 	}
 	infrastructureClusters := &infracluster.Reconciler{Client: cached, Live: live, WatchFilter: options.WatchFilter}
+	enrollments := &enrollment.Reconciler{
+		Client: cached, Live: live, Clusters: clusters, Stores: stores, Clock: clock.RealClock{}, WatchFilter: options.WatchFilter, DefaultImage: version.AgentImage,
+	}
 	return errors.Join(
 		mgr.Add(&metrics.Collector{Client: cached, Clusters: clusters, LastRead: stores.LastRead}),
 		infrastructureClusters.SetupWithManager(mgr, perCluster),
 		(&scheduler.Reconciler{State: nodes, Stores: stores, Targets: targets}).SetupWithManager(mgr, perCluster),
 		(&noderun.Reconciler{State: nodes}).SetupWithManager(mgr),
 		(&kopspackage.Reconciler{State: nodes}).SetupWithManager(mgr, perCluster),
+		enrollments.SetupWithManager(mgr, perCluster),
 		daemonPods.SetupWithManager(mgr, perCluster),
 		controlPlanes.SetupWithManager(ctx, mgr, perCluster),
 		kopsNodes.SetupWithManager(ctx, mgr, controller.Options{MaxConcurrentReconciles: options.ConfigConcurrency}),

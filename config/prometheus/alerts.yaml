@@ -46,7 +46,7 @@ groups:
         expr: capkops_certificate_expiry_days < 21
         labels: {severity: critical}
         annotations:
-          summary: A node certificate of {{ $labels.control_plane }} expires soon. Upgrade or replace the node.
+          summary: A node certificate of {{ $labels.control_plane }} expires soon. The CertificatesValid condition of its KopsConfig or KopsNode says what to do.
       - alert: CapkopsMaintenanceHalted
         expr: capkops_maintenance_state{state=~"Halted|Stalled"} > 0
         for: 15m
@@ -71,7 +71,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: A node of {{ $labels.control_plane }} still asks for a reboot after one. Its KopsConfig says why.
+          summary: A node of {{ $labels.control_plane }} still asks for a reboot after one. Its KopsConfig or KopsNode says why.
       # Long enough for monthly patching. Updates of held packages count too.
       - alert: CapkopsSecurityUpdatesPending
         expr: max by (namespace, control_plane) (last_over_time(capkops_security_updates_pending[15m])) > 0

@@ -10,10 +10,10 @@ import (
 	"github.com/capkops/capkops/api/node"
 )
 
-// These are the conventions of Cilium, the AWS CSI drivers, Istio, cloud providers, the cluster
+// These are the conventions of Cilium, the AWS CSI drivers, Istio, cloud providers, Karpenter, the cluster
 // autoscaler and the node readiness controller.
 var (
-	startupSuffixes = []string{"not-ready", "/uninitialized"}
+	startupSuffixes = []string{"not-ready", "/uninitialized", "karpenter.sh/unregistered"}
 	startupPrefixes = []string{"startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/", "readiness.k8s.io/"}
 )
 

@@ -29,7 +29,7 @@ const grace = time.Hour
 
 // Keeper writes summaries, and deletes those that nothing refers to.
 type Keeper struct {
-	// Client should read from a cache, since Keep is called for every Machine.
+	// Client should read from a cache, since Keep is called for every node.
 	Client client.Client
 	Clock  clock.PassiveClock
 }
@@ -90,7 +90,8 @@ func (k Keeper) addTexts(ctx context.Context, kept *corev1.Secret, in Input) {
 
 func (k Keeper) prune(ctx context.Context, namespace, cluster, newest string) error {
 	secrets, machines, configs := &corev1.SecretList{}, &clusterv1.MachineList{}, &bootstrapv1.KopsConfigList{}
-	for _, list := range []client.ObjectList{secrets, machines, configs} {
+	kopsNodes := &bootstrapv1.KopsNodeList{}
+	for _, list := range []client.ObjectList{secrets, machines, configs, kopsNodes} {
 		err := k.Client.List(ctx, list, client.InNamespace(namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster}, client.UnsafeDisableDeepCopy)
 		if err != nil {
 			return fmt.Errorf("looking for unused summaries: %w", err)
@@ -101,10 +102,11 @@ func (k Keeper) prune(ctx context.Context, namespace, cluster, newest string) er
 		used.Insert(secrets.Items[i].Annotations[node.ConfigurationAnnotation])
 	}
 	for i := range machines.Items {
-		used.Insert(machines.Items[i].Annotations[node.ConfigurationAnnotation])
-		if record, err := bootstrapv1.MaintenanceOf(&machines.Items[i]); err == nil && record.Run != nil {
-			used.Insert(record.Run.Target.Digest)
-		}
+		used.Insert(upgradesOf(&machines.Items[i])...)
+	}
+	for i := range kopsNodes.Items {
+		n := &kopsNodes.Items[i]
+		used.Insert(upgradesOf(n)...).Insert(n.Spec.CreatedWith, n.Status.TargetConfiguration)
 	}
 	for i := range configs.Items {
 		used.Insert(configs.Items[i].Status.TargetConfiguration)
@@ -118,4 +120,13 @@ func (k Keeper) prune(ctx context.Context, namespace, cluster, newest string) er
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// upgradesOf returns the digests of a node's last upgrade and of the one that is under way.
+func upgradesOf(holder metav1.Object) []string {
+	digests := []string{holder.GetAnnotations()[node.ConfigurationAnnotation]}
+	if record, err := bootstrapv1.MaintenanceOf(holder); err == nil && record.Run != nil {
+		digests = append(digests, record.Run.Target.Digest)
+	}
+	return digests
 }

@@ -218,8 +218,8 @@ type KopsConfigStatus struct {
 	// +optional
 	DataSecretName string `json:"dataSecretName,omitempty"`
 
-	// targetConfiguration is the digest of the configuration that an upgrade of the Machine would
-	// install now. It is empty while that is not known.
+	// targetConfiguration is the digest of the configuration that an upgrade of the Machine, or of
+	// a node of the MachinePool, would install now. It is empty while that is not known.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	TargetConfiguration string `json:"targetConfiguration,omitempty"`

@@ -475,8 +475,8 @@ spec:
                 type: boolean
               targetConfiguration:
                 description: |-
-                  targetConfiguration is the digest of the configuration that an upgrade of the Machine would
-                  install now. It is empty while that is not known.
+                  targetConfiguration is the digest of the configuration that an upgrade of the Machine, or of
+                  a node of the MachinePool, would install now. It is empty while that is not known.
                 maxLength: 64
                 type: string
             type: object

@@ -9,11 +9,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/controllers/internal/daemonpods"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/drift"
 	"github.com/capkops/capkops/internal/protocol"
 )
@@ -48,14 +51,15 @@ func (k keypairIDs) IDs(fingerprints []string) []string {
 	return ids
 }
 
-// gatherRotation reads, from caches, which CAs each of a Cluster's workers has.
+// gatherRotation reads, from caches, which CAs each of a Cluster's workers and enrolled nodes has.
 func gatherRotation(ctx context.Context, management, workload client.Reader, cluster client.ObjectKey, ca bootstrap.CA, daemonPods *daemonpods.State) (rotation, error) {
 	c := rotation{Primary: ca.Primary, Applied: ca.Applied, AppliedTrust: ca.AppliedTrust}
 	for _, keypair := range ca.Trusted {
 		c.Trusted = append(c.Trusted, keypair.ID)
 	}
 	machines, pools, secrets, nodes := &clusterv1.MachineList{}, &clusterv1.MachinePoolList{}, &corev1.SecretList{}, &corev1.NodeList{}
-	for _, list := range []client.ObjectList{machines, pools, secrets} {
+	kopsNodes := &bootstrapv1.KopsNodeList{}
+	for _, list := range []client.ObjectList{machines, pools, secrets, kopsNodes} {
 		if err := management.List(ctx, list, client.InNamespace(cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name}, client.UnsafeDisableDeepCopy); err != nil {
 			return c, fmt.Errorf("listing the Cluster's objects: %w", err)
 		}
@@ -93,7 +97,28 @@ func gatherRotation(ctx context.Context, management, workload client.Reader, clu
 			c.Workers = append(c.Workers, keypairs.worker(pool.Name+"/"+ref.Name, found[ref.Name], daemonPods.Of(ref.Name)))
 		}
 	}
+	for i := range kopsNodes.Items {
+		if n := &kopsNodes.Items[i]; countsAsEnrolled(n, found[n.Spec.NodeName] != "") {
+			worker := keypairs.worker(capi.Key(n), found[n.Spec.NodeName], daemonPods.Of(n.Spec.NodeName))
+			worker.Type = n.Spec.Type
+			c.Workers = append(c.Workers, worker)
+		}
+	}
 	return c, nil
+}
+
+// countsAsEnrolled is true of one of kOps's own nodes whose agent names its CAs, or should. A worker that
+// is still to be enrolled counts too. The API server speaks for a control plane that is.
+func countsAsEnrolled(n *bootstrapv1.KopsNode, says bool) bool {
+	switch state := n.Spec.Enrollment.State; {
+	case !capi.IsEnrolled(n):
+		return false
+	case says || state == bootstrapv1.EnrollmentEnrolled:
+		return true
+	default:
+		return state == bootstrapv1.EnrollmentEnrolling && n.Spec.Type != bootstrapv1.NodeTypeControlPlane &&
+			conditions.GetReason(n, bootstrapv1.EnrolledCondition) != bootstrapv1.NodeUnsupportedReason
+	}
 }
 
 func (k keypairIDs) worker(name, annotation string, outdated []drift.OutdatedPod) rotationWorker {

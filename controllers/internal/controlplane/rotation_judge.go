@@ -2,11 +2,13 @@ package controlplane
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 )
@@ -34,6 +36,8 @@ type rotation struct {
 // rotationWorker is a node, or data that one may yet boot from. One of which nothing is known has no Authorities, and so is never safe.
 type rotationWorker struct {
 	Name string
+	// Type is empty unless it is one of kOps's own.
+	Type bootstrapv1.KopsNodeType
 	node.Authorities
 	// OldPods says that it has DaemonSet pods from before the latest change of what is published.
 	OldPods bool
@@ -46,12 +50,10 @@ func judgeRotation(c rotation) metav1.Condition {
 	unapplied := !slices.Equal(c.Trusted, c.AppliedTrust) || c.Applied != c.Primary
 
 	var obstacles []string
-	note := func(format string, is func(rotationWorker) bool) {
-		if names := c.names(is); names != "" {
-			obstacles = append(obstacles, fmt.Sprintf(format, names))
-		}
+	note := func(fault string, remedy remedy, is func(rotationWorker) bool) {
+		obstacles = append(obstacles, c.findings(fault, remedy, is)...)
 	}
-	note("these hold certificates from a distrusted CA, so run kops trust keypair again or replace them: %s", func(w rotationWorker) bool {
+	note("these hold certificates from a distrusted CA", remedy{"run kops trust keypair again or replace them", ownRemedy}, func(w rotationWorker) bool {
 		return w.Issuer != "" && !slices.Contains(c.Trusted, w.Issuer)
 	})
 	rotating := len(c.Trusted) > 1
@@ -66,49 +68,91 @@ func judgeRotation(c rotation) metav1.Condition {
 
 	switch {
 	case len(staged) > 0:
-		note("these lack the staged CA, so upgrade or replace them: %s", func(w rotationWorker) bool { return !subset(staged, w.Trusted) })
-		note("these have DaemonSet pods that started before they could trust it, so upgrade or replace them: %s", hasOldPods)
+		note("these lack the staged CA", renew, func(w rotationWorker) bool { return !subset(staged, w.Trusted) })
+		note("these have DaemonSet pods that started before they could trust it", restartPods, hasOldPods)
 		return verdict(controlplanev1.CAStagedReason, "CA "+strings.Join(staged, ", ")+" is staged", "promote it", obstacles)
 	case len(old) > 0:
-		note("these lack the promoted CA, so upgrade them before the control plane is rolled, or replace them: %s", func(w rotationWorker) bool {
+		note("these lack the promoted CA", remedy{"upgrade them before the control plane is rolled, or replace them", ownRemedy}, func(w rotationWorker) bool {
 			return !slices.Contains(w.Trusted, c.Primary)
 		})
-		note("these still hold certificates from the old CA, so upgrade or replace them: %s", func(w rotationWorker) bool { return slices.Contains(old, w.Issuer) })
-		note("these have DaemonSet pods that may trust only the old CA, so upgrade or replace them: %s", hasOldPods)
+		note("these still hold certificates from the old CA", renew, func(w rotationWorker) bool { return slices.Contains(old, w.Issuer) })
+		note("these have DaemonSet pods that may trust only the old CA", restartPods, hasOldPods)
 		return verdict(controlplanev1.CAPromotedReason, "CA "+c.Primary+" is promoted", "distrust the old one", obstacles)
 	}
 	if len(obstacles) > 0 {
 		return verdict(controlplanev1.CADistrustedReason, "the old CA is distrusted", "roll the control plane", obstacles)
 	}
 	condition := metav1.Condition{Type: controlplanev1.CARotationSafeCondition, Status: metav1.ConditionTrue, Reason: controlplanev1.CADistrustedReason}
-	switch lingering := c.names(func(w rotationWorker) bool { return !subset(w.Trusted, c.Trusted) || w.OldPods }); {
+	switch lingering := c.lingering(); {
 	case unapplied:
 		condition.Message = "the old CA is distrusted: run kops update cluster --yes and roll the control plane"
-	case lingering != "":
-		condition.Message = "the old CA is distrusted; these still trust it, so upgrade or replace them: " + lingering
+	case len(lingering) > 0:
+		condition.Message = "the old CA is distrusted; " + strings.Join(lingering, "; ")
 	default:
 		condition.Reason, condition.Message = controlplanev1.CASteadyReason, "no rotation is under way"
 	}
 	return condition
 }
 
+// lingering names those that still trust a distrusted CA.
+func (c rotation) lingering() []string {
+	trusts := func(w rotationWorker) bool { return !subset(w.Trusted, c.Trusted) || w.OldPods && w.Type == "" }
+	return slices.Concat(
+		c.findings("these still trust it", renew, trusts),
+		c.findings("these have DaemonSet pods that may still trust it", restartPods, func(w rotationWorker) bool { return w.OldPods && !trusts(w) }))
+}
+
+// remedy says what to do with nodes that are behind: those of Cluster API, and kOps's own by their type.
+type remedy struct {
+	managed string
+	own     func(bootstrapv1.KopsNodeType) string
+}
+
+var (
+	renew = remedy{"upgrade or replace them", ownRemedy}
+	// kops rolling-update would find nothing to replace such a node for.
+	restartPods = remedy{"upgrade or replace them", func(bootstrapv1.KopsNodeType) string { return "delete those pods" }}
+)
+
+func ownRemedy(nodeType bootstrapv1.KopsNodeType) string {
+	if nodeType == bootstrapv1.NodeTypeKarpenter {
+		return "let Karpenter replace them, or delete their Nodes"
+	}
+	return "replace them with kops rolling-update cluster"
+}
+
+func (r remedy) of(w rotationWorker) string {
+	if w.Type == "" {
+		return r.managed
+	}
+	return r.own(w.Type)
+}
+
+// findings gives a sentence for each remedy that the nodes with a fault need.
+func (c rotation) findings(fault string, remedy remedy, has func(rotationWorker) bool) (found []string) {
+	names := map[string][]string{}
+	for _, worker := range c.Workers {
+		if has(worker) {
+			names[remedy.of(worker)] = append(names[remedy.of(worker)], worker.Name)
+		}
+	}
+	for _, advice := range slices.Sorted(maps.Keys(names)) {
+		found = append(found, fmt.Sprintf("%s, so %s: %s", fault, advice, listed(names[advice])))
+	}
+	return found
+}
+
 func verdict(reason, stage, next string, obstacles []string) metav1.Condition {
 	condition := metav1.Condition{Type: controlplanev1.CARotationSafeCondition, Reason: reason}
 	if len(obstacles) == 0 {
-		condition.Status, condition.Message = metav1.ConditionTrue, fmt.Sprintf("%s and no Machine is behind: it is safe to %s", stage, next)
+		condition.Status, condition.Message = metav1.ConditionTrue, fmt.Sprintf("%s and no Machine or enrolled node is behind: it is safe to %s", stage, next)
 	} else {
 		condition.Status, condition.Message = metav1.ConditionFalse, fmt.Sprintf("%s; do not %s yet: %s", stage, next, strings.Join(obstacles, "; "))
 	}
 	return condition
 }
 
-func (c rotation) names(is func(rotationWorker) bool) string {
-	var names []string
-	for _, worker := range c.Workers {
-		if is(worker) {
-			names = append(names, worker.Name)
-		}
-	}
+func listed(names []string) string {
 	slices.Sort(names)
 	if len(names) > namesShown {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:namesShown], ", "), len(names)-namesShown)

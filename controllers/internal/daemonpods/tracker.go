@@ -55,9 +55,16 @@ type Tracker struct {
 	Clusters clustercache.ClusterCache
 	// ClusterNews names each Cluster whose State has come, failed or recovered, and MachineNews each Machine whose outdated pods have changed.
 	ClusterNews, MachineNews poll.Changes
+	// NodeNews holds the NodeKey of each Node whose outdated pods have changed.
+	NodeNews poll.Changes
 
 	controller controller.Controller
 	states     sync.Map
+}
+
+// NodeKey names a Node of a Cluster.
+func NodeKey(cluster client.ObjectKey, nodeName string) client.ObjectKey {
+	return client.ObjectKey{Namespace: cluster.Namespace, Name: cluster.Name + "/" + nodeName}
 }
 
 // SetupWithManager adds the Tracker to a manager.
@@ -92,7 +99,7 @@ func (t *Tracker) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 		state, result.RequeueAfter = &State{Err: nodestate.Explain(err)}, errorRetry
 	}
 	t.states.Store(cluster, state)
-	if before == nil || fmt.Sprint(before.Err) != fmt.Sprint(state.Err) || t.announceMachines(ctx, cluster, before, state) != nil {
+	if before == nil || fmt.Sprint(before.Err) != fmt.Sprint(state.Err) || t.announceNodes(ctx, cluster, before, state) != nil {
 		t.ClusterNews.Announce(cluster)
 	}
 	return result, nil
@@ -153,7 +160,7 @@ func matters(old, object client.Object) bool {
 	return true
 }
 
-func (t *Tracker) announceMachines(ctx context.Context, cluster client.ObjectKey, before, now *State) error {
+func (t *Tracker) announceNodes(ctx context.Context, cluster client.ObjectKey, before, now *State) error {
 	changed := map[string]bool{}
 	for _, state := range []*State{before, now} {
 		for name := range state.outdated {
@@ -167,6 +174,7 @@ func (t *Tracker) announceMachines(ctx context.Context, cluster client.ObjectKey
 		return err
 	}
 	for name := range changed {
+		t.NodeNews.Announce(NodeKey(cluster, name))
 		n := &corev1.Node{}
 		if err := nodes.Get(ctx, client.ObjectKey{Name: name}, n, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 			return err

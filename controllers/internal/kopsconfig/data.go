@@ -85,14 +85,13 @@ func (r *Reconciler) keepCurrent(ctx context.Context, s *scope) error {
 		return err
 	}
 	markReady(s, s.secret.Name)
-	if behind.isZero() {
+	if s.pool == nil {
 		markUpToDate(s, rendered)
-		r.judgePoolNodes(ctx, s)
 	} else {
-		markPoolBehind(s, behind)
+		err = reportProblem(s, r.judgePool(ctx, s, rendered, behind))
 	}
 	r.publishTarget(ctx, s, rendered)
-	return r.wakePool(ctx, s, rendered.UserData)
+	return errors.Join(err, r.wakePool(ctx, s, rendered.UserData))
 }
 
 // claimSecret finds the Secret and fixes its owner reference, or reports that it is another's.

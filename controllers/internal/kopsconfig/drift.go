@@ -11,6 +11,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/nodestatus"
 	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/preflight"
@@ -65,8 +66,7 @@ func (r *Reconciler) compare(ctx context.Context, s *scope) error {
 	reportAgent(s, blueprint.HasAgent())
 	if judgment.Unfinished {
 		s.current = described
-		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason,
-			"an earlier upgrade could not make all of its change, and "+upgradeAdvice(s))
+		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, nodestatus.UnfinishedUpgrade+upgradeAdvice(s))
 	} else if err := r.judgeNode(ctx, s, described, judgment.Leftovers); err != nil {
 		return err
 	}

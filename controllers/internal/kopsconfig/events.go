@@ -3,7 +3,6 @@ package kopsconfig
 import (
 	"context"
 	"maps"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -16,10 +15,9 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/nodestate"
+	"github.com/capkops/capkops/controllers/internal/nodestatus"
 	"github.com/capkops/capkops/internal/capi"
-	"github.com/capkops/capkops/internal/drift"
-	"github.com/capkops/capkops/internal/maintenance/record"
-	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
 // effect is what an update asks of the reconciler. The zero value asks nothing.
@@ -35,41 +33,20 @@ func machineEffect(before, after *clusterv1.Machine) effect {
 		return effect{full: before.Generation != after.Generation || capi.HasBooted(before) ||
 			!maps.Equal(before.Annotations, after.Annotations) || !equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences)}
 	}
-	changed := annotationChanged(before, after, node.ConfigurationAnnotation, node.VersionManagedAnnotation) || historyOf(before) != historyOf(after)
+	changed := nodestate.AnnotationsDiffer(before, after, node.ConfigurationAnnotation, node.VersionManagedAnnotation) || nodestatus.HistoryChanged(before, after)
 	return effect{
 		full: changed || before.Generation != after.Generation || !capi.HasBooted(before) || before.Status.NodeRef != after.Status.NodeRef ||
 			!equality.Semantic.DeepEqual(before.OwnerReferences, after.OwnerReferences),
-		delayed: changed || annotationChanged(before, after, bootstrapv1.MaintenanceAnnotation),
+		delayed: changed || nodestate.AnnotationsDiffer(before, after, bootstrapv1.MaintenanceAnnotation),
 	}
 }
 
 func nodeEffect(before, after *corev1.Node) effect {
-	changed := before.Status.NodeInfo.KubeletVersion != after.Status.NodeInfo.KubeletVersion ||
-		annotationChanged(before, after, node.CertificatesExpireAnnotation, node.HostAnnotation, run.AgentAnnotation, drift.NeedsUpdateAnnotation, node.FirstBootFailedAnnotation) ||
-		!slices.Equal(othersTaints(before), othersTaints(after)) ||
-		before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID && record.OSOf(after, &record.Record{}).Reported()
+	changed := nodestatus.NodeChanged(before, after)
 	return effect{
-		full:    changed || run.HasAgent(before) != run.HasAgent(after) || annotationChanged(before, after, clusterv1.MachineAnnotation, node.LabelsAnnotation),
+		full:    changed || nodestate.AnnotationsDiffer(before, after, clusterv1.MachineAnnotation, node.LabelsAnnotation),
 		delayed: changed,
 	}
-}
-
-// othersTaints leaves out those that come and go with each run.
-func othersTaints(n *corev1.Node) (taints []string) {
-	for _, taint := range n.Spec.Taints {
-		if taint.Key != run.ScheduledTaint.Key && !drift.IsConditionTaint(taint) {
-			taints = append(taints, taint.ToString())
-		}
-	}
-	return taints
-}
-
-func annotationChanged(before, after client.Object, keys ...string) bool {
-	return slices.ContainsFunc(keys, func(key string) bool {
-		was, had := before.GetAnnotations()[key]
-		is, has := after.GetAnnotations()[key]
-		return was != is || had != has
-	})
 }
 
 // inFull makes each request that toRequests gives a full reconcile.

@@ -86,7 +86,7 @@ func newFixture(t *testing.T) *fixture {
 	f.r = &Reconciler{
 		Client: cached, Secrets: secrets.Client{Client: cached}, Stores: stores, Targets: target.NewResolver(cached, nil, stores, nil),
 		Workload: &workload.Gate{Clusters: oneCluster{remote: f.api}, Limit: 1}, Recorder: &events.FakeRecorder{}, Clock: f.clock,
-		summarized: cache.NewExpiring(), unpaused: cache.NewExpiring(),
+		unpaused: cache.NewExpiring(),
 	}
 	f.r.DaemonPods = &daemonpods.Tracker{Clusters: f.r.Workload.Clusters}
 	f.Expect(f.r.DaemonPods.Reconcile(f.ctx, ctrl.Request{NamespacedName: client.ObjectKey{Namespace: "default", Name: "c"}})).To(BeZero())

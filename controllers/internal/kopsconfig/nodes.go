@@ -60,8 +60,13 @@ func (r *Reconciler) reconcileNode(ctx context.Context, s *scope, name string) e
 	if drift.SetLabels(after, wantedLabels(s, drift.RecordedLabels(before.Annotations))); maps.Equal(after.Annotations, before.Annotations) {
 		return nil
 	}
+	var options []client.MergeFromOption
+	if s.pool != nil {
+		// An upgrade may have labeled the Node since the cache saw it, and nothing would put those labels back.
+		options = append(options, client.MergeFromWithOptimisticLock{})
+	}
 	if err := r.Workload.Do(ctx, s.clusterKey(), func(ctx context.Context, remote client.Client) error {
-		return remote.Patch(ctx, after, client.MergeFrom(before))
+		return remote.Patch(ctx, after, client.MergeFromWithOptions(before, options...))
 	}); err != nil {
 		return fmt.Errorf("labeling Node %s: %w", name, err)
 	}

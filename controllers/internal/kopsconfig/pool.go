@@ -7,10 +7,11 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/infracluster"
 	"github.com/capkops/capkops/controllers/internal/secrets"
@@ -94,17 +95,13 @@ func (r *Reconciler) trackPool(ctx context.Context, s *scope, content secrets.Co
 	return behind, nil
 }
 
-func markPoolBehind(s *scope, behind outdated) {
-	if behind.Revision != "" {
-		s.requeueIn(launchTemplatePoll)
-		mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.WaitingForLaunchTemplateReason, fmt.Sprintf(
-			"the bootstrap data has changed, and the pool still launches instances from version %s of its launch template: if that lasts, see that its provider runs, and what InfrastructureValid says",
-			behind.Revision))
-		return
+// LaunchedWith reports whether an instance is known to have been launched with the data that its pool's Secret now holds.
+func LaunchedWith(secret *corev1.Secret, pool *clusterv1.MachinePool, providerID string) bool {
+	var behind outdated
+	if noted, found := secret.Annotations[outdatedAnnotation]; found && json.Unmarshal([]byte(noted), &behind) != nil {
+		return false
 	}
-	mark(s, bootstrapv1.UpToDateCondition, metav1.ConditionFalse, bootstrapv1.DriftedReason, fmt.Sprintf(
-		"instances of the pool (%d, such as %s) were launched with an earlier configuration: replace them, on AWS with an instance refresh",
-		len(behind.Instances), behind.Instances[0]))
+	return behind.Revision == "" && !slices.Contains(behind.Instances, providerID) && slices.Contains(pool.Spec.ProviderIDList, providerID)
 }
 
 // wakePool has the pool's provider read the Secret again.

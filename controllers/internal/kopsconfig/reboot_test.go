@@ -96,7 +96,7 @@ func TestRebootRequiredIsUnknownWithoutItsNode(t *testing.T) {
 	f.r.Workload.Clusters = disconnected{}
 	announce()
 	f.expectReboot(metav1.ConditionFalse, bootstrapv1.RebootNotRequiredReason)
-	f.r.Workload.Clusters = disconnected{failures: toleratedFailures + 1}
+	f.r.Workload.Clusters = disconnected{failures: 3}
 	f.expectReboot(metav1.ConditionUnknown, bootstrapv1.NodeUnknownReason, "cannot be reached")
 	f.r.Workload.Clusters = connected
 	f.expectReboot(metav1.ConditionFalse, bootstrapv1.RebootNotRequiredReason)

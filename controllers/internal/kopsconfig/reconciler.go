@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -25,6 +24,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/daemonpods"
+	"github.com/capkops/capkops/controllers/internal/nodestatus"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
@@ -34,6 +34,7 @@ import (
 // +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopsconfigs,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopsconfigs/status,verbs=patch
 // +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopsconfigs/finalizers,verbs=update
+// +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopsnodes,verbs=get;list;watch
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters;machinedeployments;machinesets;machinepools,verbs=get;list;watch
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machines,verbs=get;list;watch;patch
 
@@ -67,8 +68,7 @@ type Reconciler struct {
 	// a third of all writes.
 	creationEvents flowcontrol.PassiveRateLimiter
 
-	summarizing sync.Mutex
-	summarized  *cache.Expiring
+	summaries nodestatus.Summaries
 	// unpaused holds when each Cluster was first seen to be no longer paused.
 	unpaused *cache.Expiring
 	memos    memos
@@ -157,7 +157,7 @@ func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
 	if !deleting && (s.owner == nil || s.cluster == nil) {
 		return nil
 	}
-	if reportPause(s) {
+	if nodestatus.ReportPause(s.config, kind.Kind, s.cluster) {
 		return nil
 	}
 	if deleting {
@@ -195,6 +195,6 @@ func (r *Reconciler) writeStatus(ctx context.Context, s *scope, before *bootstra
 	}); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	r.warnOfChanges(s.config, before.Conditions)
+	nodestatus.WarnOfChanges(r.Recorder, s.config, "Render", before.Conditions)
 	return nil
 }

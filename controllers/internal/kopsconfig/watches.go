@@ -3,7 +3,6 @@ package kopsconfig
 import (
 	"context"
 	"errors"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,6 +22,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/nodestatus"
 	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/capi"
 )
@@ -30,7 +30,7 @@ import (
 // SetupWithManager starts the controller.
 func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Options) (err error) {
 	r.creationEvents = flowcontrol.NewTokenBucketPassiveRateLimiter(2, 50)
-	r.summarized, r.unpaused = cache.NewExpiring(), cache.NewExpiring()
+	r.unpaused = cache.NewExpiring()
 	full := func(toRequests handler.MapFunc) handler.EventHandler {
 		return handler.EnqueueRequestsFromMapFunc(inFull(r, toRequests))
 	}
@@ -43,8 +43,9 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Optio
 		Watches(&clusterv1.Machine{}, byEffect(r, configOfOwner, machineEffect)).
 		Watches(&bootstrapv1.KopsConfigTemplate{}, full(r.configsOfTemplate), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&clusterv1.MachinePool{}, full(configOfOwner)).
+		Watches(&bootstrapv1.KopsNode{}, full(configOfKopsNode), onChange(poolNodeChanged)).
 		Watches(&clusterv1.Cluster{}, full(r.configsOfCluster), onChange(clusterChanged)).
-		Watches(&controlplanev1.KopsManagedControlPlane{}, full(r.configsOfControlPlane), onChange(controlPlaneChanged)).
+		Watches(&controlplanev1.KopsManagedControlPlane{}, full(r.configsOfControlPlane), onChange(nodestatus.ControlPlaneChanged)).
 		WatchesRawSource(r.Stores.Changes.Source(inFull(r, r.configsOfStore))).
 		WatchesRawSource(r.DaemonPods.ClusterNews.Source(inFull(r, r.configsIn))).
 		WatchesRawSource(r.DaemonPods.MachineNews.Source(inFull(r, r.configOfMachine))).
@@ -73,14 +74,16 @@ func clusterChanged(before, after *clusterv1.Cluster) bool {
 		!ptr.Equal(before.Status.Initialization.InfrastructureProvisioned, after.Status.Initialization.InfrastructureProvisioned)
 }
 
-func controlPlaneChanged(before, after *controlplanev1.KopsManagedControlPlane) bool {
-	inputs := []string{controlplanev1.AvailableCondition, controlplanev1.KubeconfigReadyCondition, controlplanev1.SigningKeyReadyCondition}
-	return before.Generation != after.Generation || before.Status.Version != after.Status.Version ||
-		before.Status.CloudProvider != after.Status.CloudProvider ||
-		before.Annotations[controlplanev1.TrustedKeysAnnotation] != after.Annotations[controlplanev1.TrustedKeysAnnotation] ||
-		slices.ContainsFunc(inputs, func(conditionType string) bool {
-			return conditions.GetReason(before, conditionType) != conditions.GetReason(after, conditionType)
-		})
+func poolNodeChanged(before, after *bootstrapv1.KopsNode) bool {
+	return installedOn(before) != installedOn(after) ||
+		conditions.GetReason(before, bootstrapv1.UpToDateCondition) != conditions.GetReason(after, bootstrapv1.UpToDateCondition)
+}
+
+func configOfKopsNode(_ context.Context, n client.Object) []ctrl.Request {
+	if name := capi.KopsConfigName(n); name != "" {
+		return request(n.GetNamespace(), name)
+	}
+	return nil
 }
 
 func request(namespace, name string) []ctrl.Request {

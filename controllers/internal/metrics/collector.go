@@ -16,7 +16,6 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/internal/capi"
-	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/protocol"
 )
 
@@ -28,12 +27,12 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	snapshotAge = gauge("capkops_store_snapshot_age_seconds", "Time since the state store was last read whole.")
-	maintenance = gauge("capkops_nodes", "Machines by the state of their maintenance.", "state")
+	maintenance = gauge("capkops_nodes", "Machines and KopsNodes by the state of their maintenance.", "state")
 	waiting     = gauge("capkops_configs_waiting", "KopsConfigs that are refused or waiting for their Secret.")
-	drifted     = gauge("capkops_nodes_drifted", "Machines that differ from what a new one would be.")
+	drifted     = gauge("capkops_nodes_drifted", "Machines and KopsNodes that differ from what a new one would be.")
 	expiry      = gauge("capkops_certificate_expiry_days", "Days until the first node certificate of the cluster expires.")
 	overall     = gauge("capkops_maintenance_state", "1 for the reason of the control plane's Maintaining condition.", "state")
-	waits       = gauge("capkops_maintenance_waiting", "1 for each reason for which a Machine or a policy waits.", "reason")
+	waits       = gauge("capkops_maintenance_waiting", "1 for each reason for which a node or a policy waits.", "reason")
 )
 
 // emitter exports a sample of one control plane.
@@ -69,13 +68,13 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	controlPlanes, machines, configs := &controlplanev1.KopsManagedControlPlaneList{}, &clusterv1.MachineList{}, &bootstrapv1.KopsConfigList{}
-	policies := &bootstrapv1.KopsMaintenancePolicyList{}
-	if err := errors.Join(c.Client.List(ctx, controlPlanes), c.Client.List(ctx, policies, client.UnsafeDisableDeepCopy),
+	policies, kopsNodes := &bootstrapv1.KopsMaintenancePolicyList{}, &bootstrapv1.KopsNodeList{}
+	if err := errors.Join(c.Client.List(ctx, controlPlanes), c.Client.List(ctx, policies, client.UnsafeDisableDeepCopy), c.Client.List(ctx, kopsNodes, client.UnsafeDisableDeepCopy),
 		c.Client.List(ctx, machines, client.UnsafeDisableDeepCopy), c.Client.List(ctx, configs, client.UnsafeDisableDeepCopy)); err != nil {
 		out <- prometheus.NewInvalidMetric(maintenance, err)
 		return
 	}
-	tallies := count(machines.Items, configs.Items, policies.Items)
+	tallies := count(machines.Items, kopsNodes.Items, configs.Items, policies.Items)
 	for _, controlPlane := range controlPlanes.Items {
 		cluster, _ := capi.ClusterKey(&controlPlane)
 		readAt, tracked := c.LastRead(&controlPlane)
@@ -106,55 +105,6 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 		}
 		emitOS(emit, tally.joined, nodes)
 	}
-}
-
-type tally struct {
-	waiting, drifted    float64
-	states, waitReasons counts
-	joined              []joinedMachine
-}
-
-type tallies map[client.ObjectKey]*tally
-
-func (t tallies) of(cluster client.ObjectKey) *tally {
-	if t[cluster] == nil {
-		t[cluster] = &tally{states: counts{}, waitReasons: counts{}}
-	}
-	return t[cluster]
-}
-
-func count(machines []clusterv1.Machine, configs []bootstrapv1.KopsConfig, policies []bootstrapv1.KopsMaintenancePolicy) tallies {
-	all := tallies{}
-	for i := range machines {
-		machine := &machines[i]
-		tally := all.of(client.ObjectKey{Namespace: machine.Namespace, Name: machine.Spec.ClusterName})
-		stored, damage := record.Read(machine)
-		status := record.StatusFrom(&stored, damage)
-		tally.states[string(status.Coarse())]++
-		if status.Reason != "" {
-			tally.waitReasons[status.Reason]++
-		}
-		if machine.Status.NodeRef.IsDefined() {
-			tally.joined = append(tally.joined, joinedMachine{nodeName: machine.Status.NodeRef.Name, record: &stored})
-		}
-	}
-	// What a rollout or an automatic request waits for is on no Machine.
-	for i := range policies {
-		if policy := &policies[i]; policy.Status.WaitingReason != "" {
-			all.of(client.ObjectKey{Namespace: policy.Namespace, Name: policy.Spec.ClusterName}).waitReasons[policy.Status.WaitingReason]++
-		}
-	}
-	for i := range configs {
-		config := &configs[i]
-		tally := all.of(client.ObjectKey{Namespace: config.Namespace, Name: config.Labels[clusterv1.ClusterNameLabel]})
-		if conditions.IsFalse(config, bootstrapv1.ReadyCondition) {
-			tally.waiting++
-		}
-		if conditions.IsFalse(config, bootstrapv1.UpToDateCondition) {
-			tally.drifted++
-		}
-	}
-	return all
 }
 
 // nodes returns them by name, or none if the cluster is out of reach.

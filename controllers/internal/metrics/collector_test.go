@@ -27,7 +27,7 @@ func TestNodeStates(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			machine := clusterv1.Machine{}
 			machine.Annotations = map[string]string{bootstrapv1.MaintenanceAnnotation: c.record}
-			NewWithT(t).Expect(count([]clusterv1.Machine{machine}, nil, nil).of(client.ObjectKey{}).states).To(Equal(counts{c.state: 1}))
+			NewWithT(t).Expect(count([]clusterv1.Machine{machine}, nil, nil, nil).of(client.ObjectKey{}).states).To(Equal(counts{c.state: 1}))
 		})
 	}
 }
@@ -38,5 +38,5 @@ func TestWaitsComeFromMachinesAndPolicies(t *testing.T) {
 		bootstrapv1.MaintenanceAnnotation: `{"waiting":{"request":{"kind":"Reboot","source":"Machine","id":"a"},"reason":"AlertsFiring"}}`,
 	}
 	policies := []bootstrapv1.KopsMaintenancePolicy{{}, {Status: bootstrapv1.KopsMaintenancePolicyStatus{WaitingReason: "GateUnreadable"}}}
-	NewWithT(t).Expect(count([]clusterv1.Machine{machine, {}}, nil, policies).of(client.ObjectKey{}).waitReasons).To(Equal(counts{"AlertsFiring": 1, "GateUnreadable": 1}))
+	NewWithT(t).Expect(count([]clusterv1.Machine{machine, {}}, nil, nil, policies).of(client.ObjectKey{}).waitReasons).To(Equal(counts{"AlertsFiring": 1, "GateUnreadable": 1}))
 }

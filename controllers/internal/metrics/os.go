@@ -19,19 +19,19 @@ var (
 
 const rebootUnknown = string(node.RebootUnknown)
 
-// joinedMachine is a Machine that has had a Node.
-type joinedMachine struct {
+// joinedNode is a Machine or a KopsNode that has had a Node.
+type joinedNode struct {
 	nodeName string
 	record   *record.Record
 }
 
 // emitOS counts a node that cannot be read as unknown. It gives no zero that rests on no node's word.
-func emitOS(emit emitter, machines []joinedMachine, nodes map[string]*corev1.Node) {
+func emitOS(emit emitter, joined []joinedNode, nodes map[string]*corev1.Node) {
 	byNeed, byKernel := counts{}, counts{}
 	var pending, known float64
-	for _, machine := range machines {
-		n := nodes[machine.nodeName]
-		os := record.OSOf(n, machine.record)
+	for _, one := range joined {
+		n := nodes[one.nodeName]
+		os := record.OSOf(n, one.record)
 		byNeed[rebootState(os)]++
 		if n != nil {
 			byKernel[cmp.Or(os.Kernel, n.Status.NodeInfo.KernelVersion, "unknown")]++
@@ -40,7 +40,7 @@ func emitOS(emit emitter, machines []joinedMachine, nodes map[string]*corev1.Nod
 			pending, known = pending+float64(*os.SecurityUpdates), known+1
 		}
 	}
-	all := float64(len(machines))
+	all := float64(len(joined))
 	emit(reboots, byNeed[rebootUnknown], rebootUnknown)
 	if byNeed[rebootUnknown] < all {
 		for _, state := range []string{bootstrapv1.RebootRequiredReason, bootstrapv1.RebootStillRequiredReason, bootstrapv1.RebootNotRequiredReason} {

@@ -19,10 +19,10 @@ type samples map[*prometheus.Desc]counts
 
 // osSamples gives each Node a Machine that was rebooted for the cause "old". A nil Node cannot be read.
 func osSamples(all ...*corev1.Node) samples {
-	var machines []joinedMachine
+	var machines []joinedNode
 	nodes, got := map[string]*corev1.Node{}, samples{}
 	for i, n := range all {
-		machines = append(machines, joinedMachine{fmt.Sprint(i), &record.Record{Rebooted: bootstrapv1.RequiredReboot{Cause: "old"}}})
+		machines = append(machines, joinedNode{fmt.Sprint(i), &record.Record{Rebooted: bootstrapv1.RequiredReboot{Cause: "old"}}})
 		nodes[fmt.Sprint(i)] = n
 	}
 	emitOS(func(desc *prometheus.Desc, value float64, labels ...string) {
