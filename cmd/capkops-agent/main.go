@@ -21,6 +21,11 @@ const usage = `Usage: capkops-agent COMMAND
   install   Write, enable and start the agent's systemd units.
   version   Print the version.
 
+The manager's pods use these, on kOps's own nodes:
+
+  enroll    Install this agent on the pod's host, with the keys in $CAPKOPS_ENROLL.
+  unenroll  Remove the agent and its files from the pod's host.
+
 Its units use these:
 
   run       Carry out the plans for this node.
@@ -47,6 +52,10 @@ func run(ctx context.Context, args []string) int {
 	switch args[0] {
 	case "install":
 		err = agent.Install(ctx, h)
+	case "enroll":
+		err = inPod(ctx, h, enroll)
+	case "unenroll":
+		err = inPod(ctx, h, unenroll)
 	case "run":
 		err = agent.Run(ctx, agent.Options{Host: h, Timing: agent.DefaultTiming(), Started: notifySystemd})
 	case "recover":

@@ -91,6 +91,9 @@ func Run(ctx context.Context, options Options) (err error) {
 }
 
 func newEnv(h host.Host, timing job.Timing) *job.Env {
+	if h.IsControlPlane() {
+		timing = timing.OnControlPlane()
+	}
 	env := &job.Env{Host: h, Timing: timing, API: &kube.Client{Kubeconfig: h.Path(host.Kubeconfig)}, Baseline: &baseline.Store{Disk: h.Disk}}
 	env.OS = osstatus.New(h, env.ProxyEnvironment)
 	return env

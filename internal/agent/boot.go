@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
-	"sigs.k8s.io/yaml"
 
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/job"
@@ -27,7 +26,8 @@ const (
 	nodeupStarts = 3
 )
 
-// holdNodeup acts once in a boot, and not on a host that has yet to join.
+// holdNodeup acts once in a boot, and not on a host that has yet to join. On a control-plane host it only
+// notes what will tell whether nodeup has run.
 func holdNodeup(h host.Host) error {
 	if h.Exists(bootedPath) {
 		return nil
@@ -38,7 +38,7 @@ func holdNodeup(h host.Host) error {
 	if err := h.ExpectNodeup(); err != nil {
 		return err
 	}
-	if err := markBooted(h); err != nil || h.Exists(holdPath) {
+	if err := markBooted(h); err != nil || h.Exists(holdPath) || h.IsControlPlane() {
 		return err
 	}
 	return h.Write(holdPath, nil, host.Mode(0o600))
@@ -48,9 +48,7 @@ func markBooted(h host.Host) error { return h.Write(bootedPath, nil, host.Mode(0
 
 // isPinned reports whether nodeup reads a configuration that came with the host's own files.
 func isPinned(env *job.Env) bool {
-	var boot struct{ ConfigBase string }
-	content, _ := env.Host.Read(env.Host.BootConfig())
-	_ = yaml.Unmarshal(content, &boot) // What cannot be read is not known to be pinned.
+	boot, _ := env.Host.ReadBootConfig() // What cannot be read is not known to be pinned.
 	settings, _ := env.Settings()
 	dir, local := strings.CutPrefix(boot.ConfigBase, "file://")
 	return local && slices.ContainsFunc(settings.Files, func(file string) bool { return strings.HasPrefix(file, dir+"/") })
@@ -118,6 +116,26 @@ func awaitNodeup(ctx context.Context, env *job.Env, since time.Time) error {
 		}
 		if !unit.Busy {
 			return fmt.Errorf("it failed: %s", said)
+		}
+	}
+}
+
+// awaitOwnNodeup waits for the run that kOps's unit makes at each boot of a control-plane host, and leaves it alone.
+func awaitOwnNodeup(ctx context.Context, env *job.Env, since time.Time) error {
+	for said := ""; ; job.Sleep(ctx, env.Timing.Retry/2) {
+		unit, err := env.Host.Status(ctx, host.NodeupUnit)
+		if !env.Host.NodeupPending(ctx) {
+			return nil
+		}
+		said = cmp.Or(env.Host.UnitError(ctx, host.NodeupUnit, since), said)
+		switch logged := cmp.Or(said, "it has logged no error"); {
+		case ctx.Err() != nil:
+			return fmt.Errorf("it is still trying: %s", logged)
+		case err != nil, unit.Busy:
+		case unit.Failed:
+			return fmt.Errorf("it failed: %s", logged)
+		default:
+			return fmt.Errorf("it stopped early, or %s is disabled: %s", host.NodeupUnit, logged)
 		}
 	}
 }

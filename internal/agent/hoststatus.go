@@ -26,6 +26,7 @@ func (a *agent) hostStatus(ctx context.Context) (string, error) {
 		Modified:      modified[:named], MoreModified: len(modified) - named,
 		Customized:       customized[:min(len(customized), namedFiles)],
 		NodeupUnfinished: a.Host.NodeupPending(ctx),
+		Enrolled:         settings.Enrolled,
 		OS:               a.OS.Status(ctx),
 	})
 	return string(status), err
@@ -35,8 +36,13 @@ func (a *agent) hostStatus(ctx context.Context) (string, error) {
 // first release may have been edited since, and gets none.
 func (a *agent) recordFirstBoot(ctx context.Context) (done bool, err error) {
 	settings, err := a.Settings()
-	if err != nil || settings.Configuration == "" || a.Baseline.HasConfiguration() {
+	switch {
+	case err != nil, a.Baseline.HasConfiguration():
 		return true, err
+	case settings.Enrolled:
+		return a.recordWhenSetUp(ctx)
+	case settings.Configuration == "":
+		return true, nil
 	}
 	if a.Host.Exists(host.FinishScript) {
 		return false, nil
@@ -50,6 +56,26 @@ func (a *agent) recordFirstBoot(ctx context.Context) (done bool, err error) {
 		}
 	}
 	return true, a.Baseline.RecordFirstBoot(settings)
+}
+
+// recordWhenSetUp waits for a while only, since on one of kOps's own hosts nodeup too may never end.
+func (a *agent) recordWhenSetUp(ctx context.Context) (done bool, err error) {
+	for _, unit := range append(kopsHooks(a.Host.Disk), host.NodeupUnit) {
+		if status, err := a.Host.Status(ctx, unit); err != nil || status.Busy && time.Since(a.started) < a.Timing.Reboot {
+			return false, err
+		}
+	}
+	return true, a.recordEnrollment()
+}
+
+// recordEnrollment takes the baseline of an enrolled host that has none. No run may come before it.
+func (a *agent) recordEnrollment() error {
+	settings, _ := a.Settings() // A run reports damaged ones.
+	if !settings.Enrolled || a.Baseline.HasConfiguration() {
+		return nil
+	}
+	defer a.wakePublish.send()
+	return a.Baseline.RecordEnrollment(settings)
 }
 
 // recordTaints waits for nodeup, which writes the taints of a live change into the kubelet's files at the next boot.

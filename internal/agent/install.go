@@ -2,12 +2,13 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/job"
 )
+
+var agentUnits = []string{host.AgentUnit, host.RecoveryUnit, host.BootUnit}
 
 // The agent is ordered after neither the network nor the kubelet: a rollback needs neither.
 // What it runs may be a package manager, so systemd kills only the agent, and the next one ends the rest.
@@ -33,8 +34,7 @@ WantedBy=multi-user.target
 
 const recoveryUnitText = `[Unit]
 Description=Undo a capkops upgrade that a power cut interrupted
-Wants=` + host.BootUnit + `
-Before=` + host.KubeletUnit + ` ` + host.ContainerdUnit + ` ` + host.NodeupUnit + `
+%[2]sBefore=` + host.KubeletUnit + ` ` + host.ContainerdUnit + ` ` + host.NodeupUnit + `
 RequiresMountsFor=%[1]s ` + host.StateDir + ` ` + host.NodeupCache + ` ` + host.Kubeconfig + `
 
 [Service]
@@ -60,6 +60,8 @@ ExecStart=-%[1]s boot
 TimeoutStartSec=150
 `
 
+const nodeupDropInName = host.NodeupUnit + ".d/10-capkops.conf"
+
 const nodeupDropIn = `# At boot, capkops-agent starts nodeup once kops-controller will answer it.
 [Unit]
 ConditionPathExists=!` + holdPath + `
@@ -74,16 +76,40 @@ func Install(ctx context.Context, h host.Host) error {
 	if !h.Exists(h.Agent()) {
 		return fmt.Errorf("the agent must be at %s before it is installed", h.Agent())
 	}
-	if err := errors.Join(forgetEarlierLife(ctx, h), markBooted(h)); err != nil {
+	if err := forgetEarlierLife(ctx, h); err != nil {
+		return err
+	}
+	if err := enableUnits(ctx, h); err != nil {
+		return err
+	}
+	return h.Systemctl(ctx, "start", "--no-block", host.RecoveryUnit, host.AgentUnit)
+}
+
+// enableUnits leaves nodeup alone for the rest of this boot.
+func enableUnits(ctx context.Context, h host.Host) error {
+	if err := markBooted(h); err != nil {
 		return err
 	}
 	if err := ensureInstalled(ctx, h); err != nil {
 		return err
 	}
-	if err := h.Systemctl(ctx, "enable", host.RecoveryUnit, host.AgentUnit); err != nil {
-		return err
+	return h.Systemctl(ctx, "enable", host.RecoveryUnit, host.AgentUnit)
+}
+
+type unitFile struct{ name, text string }
+
+// unitFiles leave nodeup to kOps's own unit on a control-plane host.
+func unitFiles(disk host.Disk) []unitFile {
+	agent := unitFile{host.AgentUnit, fmt.Sprintf(agentUnitText, disk.Agent(), disk.FallbackAgent())}
+	if disk.IsControlPlane() {
+		return []unitFile{agent, {host.RecoveryUnit, fmt.Sprintf(recoveryUnitText, disk.FallbackAgent(), "")}}
 	}
-	return h.Systemctl(ctx, "start", "--no-block", host.RecoveryUnit, host.AgentUnit)
+	return []unitFile{
+		agent,
+		{host.RecoveryUnit, fmt.Sprintf(recoveryUnitText, disk.FallbackAgent(), "Wants="+host.BootUnit+"\n")},
+		{host.BootUnit, fmt.Sprintf(bootUnitText, disk.FallbackAgent())},
+		{nodeupDropInName, nodeupDropIn},
+	}
 }
 
 // ensureInstalled makes this agent the fallback, and its units the ones in force.
@@ -92,12 +118,7 @@ func ensureInstalled(ctx context.Context, h host.Host) error {
 		return err
 	}
 	reload := false
-	for _, unit := range []struct{ name, text string }{
-		{host.AgentUnit, fmt.Sprintf(agentUnitText, h.Agent(), h.FallbackAgent())},
-		{host.RecoveryUnit, fmt.Sprintf(recoveryUnitText, h.FallbackAgent())},
-		{host.BootUnit, fmt.Sprintf(bootUnitText, h.FallbackAgent())},
-		{host.NodeupUnit + ".d/10-capkops.conf", nodeupDropIn},
-	} {
+	for _, unit := range unitFiles(h.Disk) {
 		wrote, err := h.Ensure(host.UnitDir+unit.name, []byte(unit.text), host.Mode(0o644))
 		if err != nil {
 			return err

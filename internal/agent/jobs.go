@@ -12,8 +12,13 @@ import (
 )
 
 func jobFor(env *job.Env, body node.Body) job.Job {
+	controlPlane := env.Host.IsControlPlane()
+	if controlPlane && (body.Configuration != nil || body.Live != nil || body.Packages != nil) {
+		return refusal("this is a control-plane host, which capkops only reboots and patches: change it with kops rolling-update")
+	}
 	j := kindOf(env.Allowing(body.ApplyTimeoutSeconds), body)
-	if j.Reboot || j.MayReboot {
+	// A control-plane host issues its own certificates.
+	if (j.Reboot || j.MayReboot) && !controlPlane {
 		j.Prepare = append(j.Prepare, upgrade.CheckBoot(env))
 	}
 	return j

@@ -47,7 +47,12 @@ func (a *agent) reboot(ctx context.Context, r journal.Record) {
 func (a *agent) comeUp(ctx context.Context, r journal.Record) error {
 	limited, cancel := context.WithTimeout(ctx, a.Timing.Reboot)
 	defer cancel()
-	unfinished := a.finishNodeup(limited)
+	var unfinished error
+	if !a.Host.IsControlPlane() {
+		unfinished = a.finishNodeup(limited)
+	} else if err := cmp.Or(holdNodeup(a.Host), awaitOwnNodeup(limited, a.Env, r.Began)); err != nil {
+		return fmt.Errorf("nodeup has not run to its end: %w: fix that, or replace the node with kops rolling-update", err)
+	}
 	if err := a.AwaitHealth(limited, job.Expectation{Since: r.Began, Settle: a.Timing.Settle, AtBoot: true}); err != nil {
 		return errors.Join(err, unfinished)
 	}

@@ -140,6 +140,9 @@ func (a *agent) prepare(ctx context.Context, r journal.Record, j job.Job) error 
 			return err
 		}
 	}
+	if err := a.recordEnrollment(); err != nil {
+		return fmt.Errorf("recording the managed files: %w", err)
+	}
 	return job.Run(ctx, j.Prepare)
 }
 

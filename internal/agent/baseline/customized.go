@@ -67,7 +67,7 @@ func readFirstBoot(disk host.Disk, settings node.AgentSettings) firstBoot {
 	if removed := f.changed(path.Dir(host.FinishScript)); removed > f.credential {
 		f.services, f.registered = removed, removed
 	}
-	for _, unit := range host.InUnitDirs(host.KubeletUnit, "kubernetes-iptables-setup.service") {
+	for _, unit := range host.InUnitDirs(host.KubeletUnit, iptablesUnit) {
 		// nodeup leaves a unit alone that the host had already, and a file asset is written early.
 		if written := f.changed(unit); written > f.kopsScript && !slices.Contains(settings.NodeupPaths, unit) {
 			f.services = min(f.services, written)
@@ -104,9 +104,13 @@ func (f firstBoot) changed(file string) moment {
 	if unix.Stat(f.disk.Path(file), &stat) != nil {
 		return never
 	}
-	// With SELinux, containerd's unit relabels these when it starts.
-	if file == "/usr/sbin/runc" || strings.HasPrefix(file, "/usr/bin/containerd") {
+	if isRelabeled(file) {
 		return moment(stat.Mtim.Nano())
 	}
 	return moment(stat.Ctim.Nano())
+}
+
+// isRelabeled reports whether, with SELinux, containerd's unit relabels a file when it starts.
+func isRelabeled(file string) bool {
+	return file == "/usr/sbin/runc" || strings.HasPrefix(file, "/usr/bin/containerd")
 }

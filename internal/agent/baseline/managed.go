@@ -15,6 +15,7 @@ import (
 const (
 	credentialProviders = "/var/lib/kubelet/credential-provider.conf"
 	kubeletFlags        = "/etc/sysconfig/kubelet"
+	iptablesUnit        = "kubernetes-iptables-setup.service"
 )
 
 // configurationFiles are those that an upgrade writes, that stay the same at each boot, and that
@@ -23,7 +24,7 @@ func configurationFiles(disk host.Disk, settings node.AgentSettings) []string {
 	paths := slices.Concat(
 		settings.Files, settings.NodeupPaths, containerdFiles(disk),
 		host.InBinDirs("kubelet", "ecr-credential-provider", "gcp-credential-provider"),
-		host.InUnitDirs(host.KubeletUnit, "kubernetes-iptables-setup.service", "cni-iptables-setup.service"),
+		host.InUnitDirs(host.KubeletUnit, iptablesUnit, "cni-iptables-setup.service"),
 		[]string{
 			node.AgentSettingsPath, disk.Nodeup(), disk.BootConfig(), host.NodeupEnvironment,
 			kubeletFlags, host.KubeletConfig, credentialProviders,

@@ -26,6 +26,9 @@ const (
 	// StagingDir holds a run's downloads, by digest. It is inside nodeup's cache so that hard links can reach there.
 	StagingDir = NodeupCache + "/.capkops"
 	UnitDir    = "/etc/systemd/system/"
+	// A hook is held by a drop-in of this name, after the unit's, in the RuntimeUnitDir.
+	RuntimeUnitDir = "/run/systemd/system/"
+	HookHold       = ".d/zz-capkops-hold.conf"
 )
 
 // The agent's own units.
@@ -68,6 +71,12 @@ func (d Disk) StagedNodeup() string { return d.Nodeup() + ".staged" }
 
 // StagedAgent is where a new agent waits.
 func (d Disk) StagedAgent() string { return d.Agent() + ".staged" }
+
+// ArrivingAgent is where an enrollment's agent waits, out of the way of a running one that discards what is staged.
+func (d Disk) ArrivingAgent() string { return d.Agent() + ".arriving" }
+
+// PreviousAgent is the one that an enrollment puts back if its own does not start.
+func (d Disk) PreviousAgent() string { return d.Agent() + ".previous" }
 
 // DiscardStaged removes a run's downloads.
 func (d Disk) DiscardStaged() error { return d.Remove(StagingDir, d.StagedNodeup(), d.StagedAgent()) }

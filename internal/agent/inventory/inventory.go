@@ -21,6 +21,9 @@ import (
 // unknown is the version of a binary that is there but will not say.
 const unknown = "unknown"
 
+// nodeup has no version flag, but prints its version before it reads its flags.
+const nodeupFlag = "--help"
+
 var versionPattern = regexp.MustCompile(`\s(v?\d+\.\d+\S*)`)
 
 // Inventory asks each binary for its version once, and again when its file changes.
@@ -44,8 +47,7 @@ func (i *Inventory) Annotations(ctx context.Context) map[string]string {
 		{"kubelet", "--version", host.InBinDirs("kubelet")},
 		{"containerd", "--version", []string{"/usr/bin/containerd", "/usr/local/bin/containerd"}},
 		{"runc", "--version", []string{"/usr/sbin/runc", "/usr/bin/runc", "/usr/local/sbin/runc"}},
-		// nodeup has no version flag, but prints its version before it reads its flags.
-		{"nodeup", "--help", []string{i.Host.Nodeup()}},
+		{"nodeup", nodeupFlag, []string{i.Host.Nodeup()}},
 	} {
 		if paths := i.Host.Glob(component.paths...); len(paths) > 0 {
 			annotations[node.ComponentAnnotationPrefix+component.name] = i.version(ctx, paths[0], component.flag)
@@ -62,6 +64,12 @@ func (i *Inventory) Annotations(ctx context.Context) map[string]string {
 		annotations[node.CertificatesExpireAnnotation] = slices.MinFunc(expiries, time.Time.Compare).UTC().Format(time.RFC3339)
 	}
 	return annotations
+}
+
+// KopsVersion returns that of the host's nodeup.
+func (i *Inventory) KopsVersion(ctx context.Context) (version string, known bool) {
+	version = i.version(ctx, i.Host.Nodeup(), nodeupFlag)
+	return version, version != unknown
 }
 
 func (i *Inventory) version(ctx context.Context, path, flag string) string {
@@ -86,18 +94,38 @@ func (i *Inventory) version(ctx context.Context, path, flag string) string {
 	return match[1]
 }
 
-// expiries covers the certificates that kops-controller issues to a node.
+// The certificates that kops-controller issues to a worker, and then those that nodeup issues on a control-plane host.
+// etcd-manager issues and renews etcd's own.
+var (
+	kubeconfigs = []string{
+		host.Kubeconfig, "/var/lib/kube-proxy/kubeconfig", "/var/lib/kube-router/kubeconfig",
+		"/var/lib/kube-controller-manager/kubeconfig", "/var/lib/kube-scheduler/kubeconfig", "/var/lib/kops/kubeconfig",
+	}
+	certificateFiles = append(
+		inSrvKubernetes("kubelet-server.crt", "kube-apiserver/server.crt", "kube-apiserver/etcd-client.crt", "kube-apiserver/kubelet-api.crt",
+			"kube-apiserver/apiserver-aggregator.crt", "kube-controller-manager/server.crt", "kube-scheduler/server.crt"),
+		"/etc/kubernetes/pki/cilium/etcd-client-cilium.crt",
+		"/etc/kubernetes/kops-controller/kops-controller.crt", "/etc/kubernetes/kube-apiserver-healthcheck/secrets/client.crt",
+	)
+)
+
+func inSrvKubernetes(names ...string) (paths []string) {
+	for _, name := range names {
+		paths = append(paths, "/srv/kubernetes/"+name, "/etc/srv/kubernetes/"+name)
+	}
+	return paths
+}
+
 func (i *Inventory) expiries() []time.Time {
 	var bundles [][]byte
-	for _, path := range i.Host.Glob(host.Kubeconfig, "/var/lib/kube-proxy/kubeconfig", "/var/lib/kube-router/kubeconfig") {
+	for _, path := range i.Host.Glob(kubeconfigs...) {
 		if config, err := clientcmd.LoadFromFile(i.Host.Path(path)); err == nil {
 			for _, user := range config.AuthInfos {
 				bundles = append(bundles, user.ClientCertificateData)
 			}
 		}
 	}
-	for _, path := range i.Host.Glob("/srv/kubernetes/kubelet-server.crt", "/etc/srv/kubernetes/kubelet-server.crt",
-		"/etc/kubernetes/pki/cilium/etcd-client-cilium.crt") {
+	for _, path := range i.Host.Glob(certificateFiles...) {
 		if bundle, err := i.Host.Read(path); err == nil {
 			bundles = append(bundles, bundle)
 		}

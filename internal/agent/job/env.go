@@ -77,6 +77,16 @@ func (e *Env) ProxyEnvironment() []string {
 	return environment
 }
 
+// WriteSettings replaces the agent's settings, if they differ.
+func (e *Env) WriteSettings(settings node.AgentSettings) error {
+	content, err := json.Marshal(settings)
+	if err != nil {
+		return err
+	}
+	_, err = e.Host.Ensure(node.AgentSettingsPath, append(content, '\n'), host.Mode(0o600))
+	return err
+}
+
 // Settings reads the agent's settings.
 func (e *Env) Settings() (node.AgentSettings, error) {
 	var settings node.AgentSettings

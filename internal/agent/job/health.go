@@ -54,7 +54,7 @@ func (e *Env) AwaitHealth(ctx context.Context, want Expectation) error {
 	var healthySince time.Time
 	var unhealthyPod error
 	starts, pods := map[string]bool{}, e.watchStaticPods(want)
-	for ; want.AtBoot || len(starts) <= crashLoop; Sleep(ctx, e.Timing.Poll) {
+	for ; pods.patient() || len(starts) <= crashLoop; Sleep(ctx, e.Timing.Poll) {
 		now := e.sample(ctx, want)
 		steady := now.problem == nil && last.problem == nil && now.kubelet == last.kubelet && now.containerd == last.containerd
 		podProblem := pods.check(ctx, steady)

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -23,6 +24,9 @@ import (
 
 // podCrashLoop is how many restarts of a pod's containers show that waiting is of no use.
 const podCrashLoop = 3
+
+// controlPlanePod matches the static pods that make a host part of the control plane.
+var controlPlanePod = regexp.MustCompile(`^kube-system/(etcd-manager-.+|kube-apiserver|kube-controller-manager|kube-scheduler)$`)
 
 // podSettle is longer than a node's, since a pod with no readiness probe is ready until it crashes.
 func podSettle(settle time.Duration) time.Duration { return 2 * settle }
@@ -55,6 +59,8 @@ type podSample struct {
 	restarts   int
 	// restarted is when the last container that had run before was started, in Unix time.
 	restarted int64
+	// oldest is when the first of the running containers was started, in Unix time, or 0.
+	oldest int64
 	// problem is empty if the pod is ready. lastExit says how a container last ended.
 	problem, lastExit string
 }
@@ -76,6 +82,9 @@ func judgePod(pod *kube.Pod) podSample {
 	s := podSample{mirror: pod.Metadata.UID}
 	for _, c := range slices.Concat(pod.Status.Init, pod.Status.Containers) {
 		s.containers, s.restarts = s.containers+" "+c.ID, s.restarts+c.Restarts
+		if started := c.State.Running.StartedAt; !started.IsZero() {
+			s.oldest = min(cmp.Or(s.oldest, started.Unix()), started.Unix())
+		}
 		if c.Restarts > 0 {
 			s.restarted = max(s.restarted, c.State.Running.StartedAt.Unix())
 		}
@@ -97,10 +106,13 @@ func judgePod(pod *kube.Pod) podSample {
 
 // NoteStaticPods finds out which static pods are healthy before a run.
 func (e *Env) NoteStaticPods(ctx context.Context) (journal.StaticPods, error) {
-	pods := manifests(e.Host.Disk)
+	pods, outage := manifests(e.Host.Disk), e.Timing.Outage
+	if e.Host.IsControlPlane() {
+		outage = max(outage, e.Timing.Reboot)
+	}
 	look := func() (map[string]podSample, error) {
 		samples := map[string]podSample{}
-		return samples, Retry(ctx, e.Timing.Outage, e.Timing.Retry, func(ctx context.Context) (err error) {
+		return samples, Retry(ctx, outage, e.Timing.Retry, func(ctx context.Context) (err error) {
 			for file, pod := range pods {
 				if samples[file], err = e.samplePod(ctx, pod.Name); err != nil {
 					break
@@ -131,6 +143,8 @@ type podWatch struct {
 	want   Expectation
 	before journal.StaticPods
 	seen   map[string]podHistory
+	// controlPlane is the host's role.
+	controlPlane bool
 	// hopeless is set once a pod is in a crash loop.
 	hopeless bool
 }
@@ -143,7 +157,15 @@ type podHistory struct {
 }
 
 func (e *Env) watchStaticPods(want Expectation) *podWatch {
-	return &podWatch{Env: e, want: want, before: e.Journal.Get().StaticPods, seen: map[string]podHistory{}}
+	return &podWatch{Env: e, want: want, before: e.Journal.Get().StaticPods, seen: map[string]podHistory{}, controlPlane: e.Host.IsControlPlane()}
+}
+
+// patient says that restarts prove nothing: the network may be late, and the control plane's pods exit until etcd and the API server answer.
+func (w *podWatch) patient() bool { return w.want.AtBoot || w.controlPlane }
+
+// fromEarlierBoot reports a status that the kubelet has had no API server to replace.
+func (w *podWatch) fromEarlierBoot(s podSample) bool {
+	return w.controlPlane && w.want.AtBoot && s.oldest != 0 && s.oldest < w.want.Since.Unix()
 }
 
 // check says why a static pod is not yet healthy. Only a steady kubelet's reports count.
@@ -165,11 +187,13 @@ func (w *podWatch) check(ctx context.Context, steady bool) error {
 		}
 		h, name := w.follow(file, s), cmp.Or(pod.Name, file)
 		switch {
-		case s.restarts-h.restarts >= podCrashLoop && !w.want.AtBoot:
+		case s.restarts-h.restarts >= podCrashLoop && !w.patient():
 			w.hopeless = true
 			return fmt.Errorf("the static pod %s keeps restarting%s", name, s.lastExit)
 		case s.problem != "":
 			unready = errors.Join(unready, fmt.Errorf("the static pod %s is not ready: %s%s", name, s.problem, s.lastExit))
+		case w.fromEarlierBoot(s):
+			unready = errors.Join(unready, fmt.Errorf("the kubelet has not reported the static pod %s since the host booted", name))
 		case time.Since(h.since) < w.settle(file, pod, s):
 			unsettled = fmt.Errorf("the static pod %s did not stay ready for long enough%s", name, s.lastExit)
 		}
@@ -178,6 +202,9 @@ func (w *podWatch) check(ctx context.Context, steady bool) error {
 }
 
 func (w *podWatch) wasUnhealthy(file string, pod journal.StaticPod) bool {
+	if w.controlPlane && controlPlanePod.MatchString(pod.Name) {
+		return false // The next control-plane node relies on it.
+	}
 	for oldFile, old := range w.before {
 		// Another pod in the same file is a new one.
 		if !old.Healthy && old.Name == pod.Name && (pod.Name != "" || oldFile == file) {

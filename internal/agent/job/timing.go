@@ -33,6 +33,12 @@ type Timing struct {
 	Reboot time.Duration
 }
 
+// OnControlPlane gives the host's own API server as long to come back, in any run, as it has after a boot.
+func (t Timing) OnControlPlane() Timing {
+	t.Body, t.Apply = max(t.Body, t.Reboot), max(t.Apply, t.Reboot)
+	return t
+}
+
 // Limits are the part that the manager knows too.
 func (t Timing) Limits() protocol.TimeLimits {
 	return protocol.TimeLimits{Apply: t.Apply, Rollback: t.Rollback}

@@ -3,6 +3,7 @@ package upgrade
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/capkops/capkops/internal/agent/host"
@@ -15,7 +16,12 @@ func (u *upgrade) checkCustomized(ctx context.Context) error {
 	if err := u.recordFirstBoot(ctx); err != nil {
 		return err
 	}
-	return refuseCustomized(u.Baseline.Customized())
+	customized := u.Baseline.Customized()
+	if u.from.Enrolled && u.from.Configuration == "" {
+		// Only a plan tells an enrolled host which files are its hooks and file assets.
+		customized = append(customized, u.Baseline.CustomizedAmong(slices.Concat(u.to.NodeupPaths, u.change.RemovePaths))...)
+	}
+	return refuseCustomized(customized)
 }
 
 func refuseCustomized(files []string) error {

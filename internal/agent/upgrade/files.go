@@ -3,7 +3,6 @@ package upgrade
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -34,20 +33,15 @@ func (u *upgrade) settings() node.AgentSettings {
 
 func (u *upgrade) writeSettings(context.Context) error {
 	settings := u.settings()
-	// With none, the node could never be reached again.
-	if len(settings.TrustedKeys) == 0 {
-		old, err := u.Settings()
+	old, err := u.Settings()
+	// With no key, the node could never be reached again. Those of an enrolled host are its pod's to change.
+	if old.Enrolled || len(settings.TrustedKeys) == 0 {
 		if err != nil {
 			return err
 		}
-		settings.TrustedKeys = old.TrustedKeys
+		settings.TrustedKeys, settings.Enrolled = old.TrustedKeys, old.Enrolled
 	}
-	content, err := json.Marshal(settings)
-	if err != nil {
-		return err
-	}
-	_, err = u.Host.Ensure(node.AgentSettingsPath, append(content, '\n'), host.Mode(0o600))
-	return err
+	return u.WriteSettings(settings)
 }
 
 func (u *upgrade) recordFiles(context.Context) error {

@@ -22,9 +22,6 @@ import (
 // installs and enables it, and it passes through the same states as on a new node. The drop-ins are
 // in /run, so none outlasts the boot.
 const (
-	runtimeUnitDir = "/run/systemd/system/"
-	holdName       = ".d/zz-capkops-hold.conf"
-
 	holdService = `[Service]
 Type=oneshot
 Restart=no
@@ -131,7 +128,7 @@ func (u *upgrade) hold(ctx context.Context, held []string) error {
 		if path.Ext(unit) == ".service" {
 			text = holdService
 		}
-		errs = append(errs, u.Host.Write(runtimeUnitDir+unit+holdName, []byte(text), host.Mode(0o644)))
+		errs = append(errs, u.Host.Write(host.RuntimeUnitDir+unit+host.HookHold, []byte(text), host.Mode(0o644)))
 	}
 	return errors.Join(append(errs, u.Host.Systemctl(ctx, "daemon-reload"))...)
 }
@@ -218,7 +215,7 @@ func (u *upgrade) resumeHooks(ctx context.Context, units []string) error {
 
 // unhold first waits for what systemd has queued for the units, which would otherwise run for real.
 func (u *upgrade) unhold(ctx context.Context, units []string) error {
-	units = slices.DeleteFunc(slices.Clone(units), func(unit string) bool { return !u.Host.Exists(runtimeUnitDir + unit + holdName) })
+	units = slices.DeleteFunc(slices.Clone(units), func(unit string) bool { return !u.Host.Exists(host.RuntimeUnitDir + unit + host.HookHold) })
 	if len(units) == 0 {
 		return nil
 	}
@@ -228,7 +225,7 @@ func (u *upgrade) unhold(ctx context.Context, units []string) error {
 		}
 	}
 	for _, unit := range units {
-		file := runtimeUnitDir + unit + holdName
+		file := host.RuntimeUnitDir + unit + host.HookHold
 		if err := errors.Join(u.Host.RemoveFiles(file), u.Host.RemoveEmptyDirs(path.Dir(file))); err != nil {
 			return err
 		}

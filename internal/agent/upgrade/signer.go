@@ -12,7 +12,6 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/cert"
-	"sigs.k8s.io/yaml"
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
@@ -39,11 +38,10 @@ func CheckBoot(env *job.Env) job.Step {
 
 // ownSigner is the one that gave the host its certificates, or zero if its files do not tell.
 func ownSigner(disk host.Disk) node.Signer {
-	var boot struct{ ClusterName string }
-	bootConfig, _ := disk.Read(disk.BootConfig())
+	boot, _ := disk.ReadBootConfig()
 	kubeconfig, _ := disk.Read(host.Kubeconfig)
 	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
-	if err != nil || yaml.Unmarshal(bootConfig, &boot) != nil || boot.ClusterName == "" {
+	if err != nil || boot.ClusterName == "" {
 		return node.Signer{}
 	}
 	own, _ := cert.ParseCertsPEM(config.CertData)

@@ -60,7 +60,7 @@ func (u *upgrade) stageNodeup(ctx context.Context) error {
 
 func (u *upgrade) stageAgent(ctx context.Context) error {
 	agents := forThisHost(u.to.Agent)
-	if len(agents) == 0 || agents[0].SHA256 == u.Self {
+	if u.from.Enrolled || len(agents) == 0 || agents[0].SHA256 == u.Self {
 		return nil
 	}
 	if err := u.stageBinary(ctx, agents[0], u.Host.StagedAgent(), "version", "capkops-agent"); err != nil {

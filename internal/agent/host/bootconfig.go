@@ -1,0 +1,40 @@
+package host
+
+import (
+	"fmt"
+
+	"sigs.k8s.io/yaml"
+)
+
+// BootConfiguration is what the agent reads of nodeup's boot configuration.
+type BootConfiguration struct {
+	ClusterName       string
+	ConfigBase        string
+	ConfigServer      struct{ CACertificates string }
+	InstanceGroupName string
+	InstanceGroupRole string
+	NodeupConfigHash  string
+}
+
+// ReadBootConfig reads the file at BootConfig.
+func (d Disk) ReadBootConfig() (BootConfiguration, error) {
+	var boot BootConfiguration
+	content, err := d.Read(d.BootConfig())
+	if err != nil {
+		return boot, err
+	}
+	// The parser's error may quote the file.
+	if yaml.Unmarshal(content, &boot) != nil {
+		return BootConfiguration{}, fmt.Errorf("%s is not a boot configuration of nodeup", d.BootConfig())
+	}
+	return boot, nil
+}
+
+// IsControlPlane reports whether the host has any role but a worker's. capkops never runs nodeup there.
+func (d Disk) IsControlPlane() bool {
+	if boot, _ := d.ReadBootConfig(); boot.InstanceGroupRole != "" {
+		return boot.InstanceGroupRole != "Node"
+	}
+	// A damaged file must not turn the host into a worker.
+	return d.Exists(d.ManifestDir() + "/kube-apiserver.manifest")
+}
