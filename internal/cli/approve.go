@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/term"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
@@ -21,9 +21,9 @@ import (
 func approveCommand() *cobra.Command {
 	var id string
 	command := &cobra.Command{
-		Use:   "approve (machinedeployment/NAME | MACHINE | node/NAME)",
+		Use:   "approve " + requestArguments,
 		Short: "Let a change go on from its canary to the other nodes",
-		Long: `Let a change go on from its canary to the other nodes. For Machines without a MachineDeployment, name one of the canary's.
+		Long: `Let a change go on from its canary to the other nodes. For nodes without a group, name one of the canary's.
 
 A rollout may be approved early. Its canary must still succeed and stay healthy for its soak.`,
 		Example: `  capkops approve md/workers
@@ -33,17 +33,20 @@ A rollout may be approved early. Its canary must still succeed and stay healthy 
 		Args: cobra.RangeArgs(1, 2),
 	}
 	command.Flags().StringVar(&id, "id", "", "`ID` to approve, as capkops status shows it (default that of the canary that awaits approval)")
-	takes := kinds{kindMachine, kindNode, kindDeployment}
-	return connected(command, takes.complete, func(ctx context.Context, s *session, args []string) error {
+	return connected(command, requestTakes.complete, func(ctx context.Context, s *session, args []string) error {
 		if command.Flags().Changed("id") && id == "" {
 			return errors.New("--id is empty: give an ID, or leave the flag out")
 		}
-		t, err := s.subject(ctx, takes, args)
+		t, err := s.subject(ctx, requestTakes, args)
 		if err != nil {
 			return err
 		}
-		if group := t.object.GetLabels()[clusterv1.MachineDeploymentNameLabel]; t.kind == kindMachine && group != "" {
-			return fmt.Errorf("%s is part of a MachineDeployment, which is approved as a whole: run capkops approve md/%s", t, group)
+		if group := capi.GroupKey(t.object); t.isNode() && group != "" {
+			whole := "a MachineDeployment"
+			if t.kind == kindKopsNode {
+				whole = record.NameGroup(group)
+			}
+			return fmt.Errorf("%s is part of %s, which is approved as a whole: run capkops approve %s", t, whole, record.GroupArgument(group))
 		}
 		return s.approve(ctx, t, record.RequestID(id))
 	})
@@ -105,7 +108,7 @@ func (s *session) unapproved(ctx context.Context, t subject) ([]gatedChange, err
 			return nil, err
 		}
 	}
-	if t.kind == kindDeployment {
+	if t.isGroup() {
 		rollouts, err := record.ReadRollouts(t.object)
 		if err != nil {
 			return nil, err
@@ -117,16 +120,14 @@ func (s *session) unapproved(ctx context.Context, t subject) ([]gatedChange, err
 
 // checkNeedsApproval asks the policies of the subject's whole group, since that shares one canary.
 func (s *session) checkNeedsApproval(ctx context.Context, t subject) error {
-	machines, err := s.machinesIn(ctx, subject{kind: kindCluster, cluster: t.cluster})
+	holders, err := s.holdersIn(ctx, subject{kind: kindCluster, cluster: t.cluster})
 	if err != nil {
 		return err
 	}
-	group := slices.DeleteFunc(machines, func(m clusterv1.Machine) bool {
-		return m.Labels[clusterv1.MachineDeploymentNameLabel] != t.scope().Deployment
-	})
+	group := slices.DeleteFunc(holders, func(h capi.Holder) bool { return capi.GroupKey(h) != t.scope().Group })
 	policies, err := s.policiesSelecting(ctx, t.cluster, group)
 	if err == nil && !slices.ContainsFunc(policies, func(p bootstrapv1.KopsMaintenancePolicy) bool { return p.Spec.Canary.RequireApproval }) {
-		return fmt.Errorf("%s: there is nothing to approve, because no KopsMaintenancePolicy of its Machines sets canary.requireApproval", t)
+		return fmt.Errorf("%s: there is nothing to approve, because no KopsMaintenancePolicy of its %ss sets canary.requireApproval", t, t.scope().Noun())
 	}
 	return err
 }
@@ -135,12 +136,12 @@ func (s *session) checkNeedsApproval(ctx context.Context, t subject) error {
 func rolloutChanges(table schedule.Table, t subject, rollouts bootstrapv1.MaintenanceRollouts) (changes []gatedChange) {
 	for _, request := range run.Requested(t.object.GetAnnotations(), bootstrapv1.SourceMachineDeployment) {
 		var canary schedule.Canary
-		if i := slices.IndexFunc(table.Canaries, func(k schedule.Canary) bool { return k.Group == t.object.GetName() && k.Request == request }); i >= 0 {
+		if i := slices.IndexFunc(table.Canaries, func(k schedule.Canary) bool { return k.Group == capi.Key(t.object) && k.Request == request }); i >= 0 {
 			canary = table.Canaries[i]
 		}
 		c := gatedChange{request: request, awaiting: canary.State == schedule.CanaryAwaitingApproval}
 		rollout := rollouts[request.Kind]
-		switch halt := slices.IndexFunc(table.Halts, func(h schedule.Halt) bool { return h.Owner == t.object.GetName() && h.Request == request }); {
+		switch halt := slices.IndexFunc(table.Halts, func(h schedule.Halt) bool { return h.Owner == capi.Key(t.object) && h.Request == request }); {
 		case halt >= 0:
 			c.obstacle = table.Halts[halt].Message
 		case rollout.ID == request.ID && rollout.State == bootstrapv1.RolloutHalted:
@@ -161,15 +162,15 @@ func automaticChanges(table schedule.Table, t subject) (changes []gatedChange) {
 		tries := func(machine string) bool {
 			return slices.ContainsFunc(k.Nodes, func(n schedule.CanaryNode) bool { return n.Machine == machine })
 		}
-		ours := k.Group == t.scope().Deployment
+		ours := k.Group == t.scope().Group
 		if !ours || k.Request.Source == bootstrapv1.SourceMachineDeployment || !k.Underway() {
 			continue
 		}
 		c := gatedChange{request: k.Request, awaiting: k.State == schedule.CanaryAwaitingApproval}
 		if !c.awaiting {
 			c.obstacle = fmt.Sprintf("its canary is still %s, and only a rollout can be approved early: wait until capkops status shows %s", k.State, schedule.CanaryAwaitingApproval)
-		} else if t.kind == kindMachine && !tries(t.object.GetName()) {
-			c.obstacle = "this Machine is not its canary: run capkops approve " + k.ApprovedOn()
+		} else if t.isNode() && !tries(capi.Key(t.object)) {
+			c.obstacle = "this " + t.scope().Noun() + " is not its canary: run capkops approve " + k.ApprovedOn()
 		}
 		changes = append(changes, c)
 	}

@@ -14,10 +14,10 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
 	"github.com/capkops/capkops/internal/maintenance/record"
@@ -35,9 +35,9 @@ type cancellation struct {
 func cancelCommand() *cobra.Command {
 	var id string
 	command := &cobra.Command{
-		Use:   "cancel (MACHINE | node/NAME | machinedeployment/NAME)",
+		Use:   "cancel " + requestArguments,
 		Short: "Withdraw the requests for upgrades, reboots and patches, and say what finishes anyway",
-		Long: `Withdraw the requests for upgrades, reboots and patches on a MachineDeployment, or on a Machine and its Node.
+		Long: `Withdraw the requests for upgrades, reboots and patches on a group, or on a Machine or a KopsNode and its Node.
 
 A run whose agent has not begun to change the host is undone. Any other finishes, and no node is taken back to an earlier configuration or to earlier OS packages.`,
 		Example: `  capkops cancel md/workers
@@ -45,12 +45,11 @@ A run whose agent has not begun to change the host is undone. Any other finishes
 		Args: cobra.RangeArgs(1, 2),
 	}
 	command.Flags().StringVar(&id, "id", "", "withdraw only the request with this `ID`")
-	takes := kinds{kindMachine, kindNode, kindDeployment}
-	return connected(command, takes.complete, func(ctx context.Context, s *session, args []string) error {
+	return connected(command, requestTakes.complete, func(ctx context.Context, s *session, args []string) error {
 		if command.Flags().Changed("id") && id == "" {
 			return errors.New("--id is empty: give an ID, or leave the flag out")
 		}
-		t, err := s.subject(ctx, takes, args)
+		t, err := s.subject(ctx, requestTakes, args)
 		if err != nil {
 			return err
 		}
@@ -68,7 +67,7 @@ func (c *cancellation) run(ctx context.Context, s *session) error {
 		}
 		// It would approve whatever is next asked for under the same ID.
 		isApproved := func(r record.Request) bool { return r.ID == record.RequestID(annotations[node.ApproveAnnotation]) }
-		if c.kind == kindDeployment && slices.ContainsFunc(requests, isApproved) {
+		if c.isGroup() && slices.ContainsFunc(requests, isApproved) {
 			delete(annotations, node.ApproveAnnotation)
 		}
 		return nil
@@ -77,8 +76,8 @@ func (c *cancellation) run(ctx context.Context, s *session) error {
 		return err
 	}
 	c.note(s, c.String(), requests)
-	if machine, ok := c.object.(*clusterv1.Machine); ok && machine.Status.NodeRef.IsDefined() {
-		if err := c.withdrawOnNode(ctx, s, machine); err != nil {
+	if w := (snapshot.Worker{Holder: c.object}); c.isNode() && w.NodeName() != "" {
+		if err := c.withdrawOnNode(ctx, s, w.NodeName()); err != nil {
 			return err
 		}
 	}
@@ -96,7 +95,7 @@ func (c *cancellation) run(ctx context.Context, s *session) error {
 // open returns the requests to withdraw. One that has succeeded stays, since a manifest may keep it there.
 func (c *cancellation) open(annotations map[string]string) []record.Request {
 	source := bootstrapv1.SourceMachine
-	if c.kind == kindDeployment {
+	if c.isGroup() {
 		source = bootstrapv1.SourceMachineDeployment
 	}
 	// Of an object that has none, or a damaged one, every request is open.
@@ -117,19 +116,18 @@ func (c *cancellation) note(s *session, where string, requests []record.Request)
 }
 
 // withdrawOnNode fails only if the record shows a request that must be on the Node.
-func (c *cancellation) withdrawOnNode(ctx context.Context, s *session, machine *clusterv1.Machine) error {
-	name := machine.Status.NodeRef.Name
+func (c *cancellation) withdrawOnNode(ctx context.Context, s *session, name string) error {
 	requests, err := c.patchNode(ctx, s, name)
 	if err == nil {
 		c.note(s, "node/"+name, requests)
 		return nil
 	}
-	rec, _ := record.Read(machine)
+	rec, _ := record.Read(c.object)
 	for _, kind := range record.Kinds {
 		pending, found := record.PendingRequest(&rec, kind, bootstrapv1.SourceMachine)
 		if found && !slices.Contains(c.withdrawn, pending) && cmp.Or(c.id, pending.ID) == pending.ID {
-			return fmt.Errorf("%s is not on the Machine, and its Node cannot be changed (%w): in the workload cluster, run kubectl annotate node %s %s-",
-				record.Describe(pending), err, name, run.KindOf(kind).Annotation)
+			return fmt.Errorf("%s is not on the %s, and its Node cannot be changed (%w): in the workload cluster, run kubectl annotate node %s %s-",
+				record.Describe(pending), c.scope().Noun(), err, name, run.KindOf(kind).Annotation)
 		}
 	}
 	s.errOut.Line(term.Yellow, "Warning: if Node %s has a request too, that stays: %v", name, err)
@@ -171,13 +169,13 @@ func (c *cancellation) patchNode(ctx context.Context, s *session, name string) (
 }
 
 func (c *cancellation) sayWhatRemains(ctx context.Context, s *session) error {
-	machines, err := s.machinesIn(ctx, c.subject)
+	holders, err := s.holdersIn(ctx, c.subject)
 	if err != nil {
 		return err
 	}
 	var lines []string
-	for i := range machines {
-		if line := c.remainder(&machines[i]); line != "" && !slices.Contains(lines, line) {
+	for _, holder := range holders {
+		if line := c.remainder(holder); line != "" && !slices.Contains(lines, line) {
 			lines = append(lines, line)
 			s.out.Line(term.Yellow, "%s", line)
 		}
@@ -188,7 +186,7 @@ func (c *cancellation) sayWhatRemains(ctx context.Context, s *session) error {
 	if len(c.withdrawn) == 0 {
 		return nil
 	}
-	policies, err := s.policiesSelecting(ctx, c.cluster, machines)
+	policies, err := s.policiesSelecting(ctx, c.cluster, holders)
 	for _, policy := range policies {
 		for _, kind := range record.Kinds {
 			withdrawn := slices.ContainsFunc(c.withdrawn, func(r record.Request) bool { return r.Kind == kind })
@@ -213,44 +211,45 @@ func automaticWork(automatic bootstrapv1.MaintenanceAutomatic, kind bootstrapv1.
 	return ""
 }
 
-// sayRollouts names the rollouts that have yet to reach a Machine, of which its own record says nothing.
+// sayRollouts names the rollouts that have yet to reach a node, of which its own record says nothing.
 func (c *cancellation) sayRollouts(ctx context.Context, s *session) error {
-	deployment, name := &clusterv1.MachineDeployment{}, c.object.GetLabels()[clusterv1.MachineDeploymentNameLabel]
-	if c.kind != kindMachine || name == "" {
+	if !c.isNode() {
 		return nil
 	}
-	if err := s.get(ctx, name, deployment); err != nil {
-		return client.IgnoreNotFound(err)
+	object, err := s.groupOf(ctx, c.object)
+	if object == nil {
+		return err
 	}
 	rec, _ := record.Read(c.object)
-	group := cancellation{subject: subject{kind: kindDeployment, object: deployment}}
-	for _, request := range group.open(deployment.Annotations) {
+	group := cancellation{subject: subject{kind: kindDeployment, object: object}}
+	for _, request := range group.open(object.GetAnnotations()) {
 		if !record.CarriedOut(&rec, request) {
-			s.out.Line(term.Yellow, "The rollout of %s includes this Machine: run capkops cancel md/%s, or capkops pause %s", record.Describe(request), name, c)
+			s.out.Line(term.Yellow, "The rollout of %s includes this %s: run capkops cancel %s, or capkops pause %s",
+				record.Describe(request), c.scope().Noun(), record.GroupArgument(capi.Key(object)), c)
 		}
 	}
 	return nil
 }
 
-// remainder says what becomes of a Machine's maintenance, or nothing if it has none left.
-func (c *cancellation) remainder(machine *clusterv1.Machine) string {
-	status := record.StatusOf(machine)
+// remainder says what becomes of a node's maintenance, or nothing if it has none left.
+func (c *cancellation) remainder(holder capi.Holder) string {
+	status, name := record.StatusOf(holder), record.NameNode(capi.Key(holder))
 	what, withdrawn := record.Describe(status.Request), slices.Contains(c.withdrawn, status.Request)
 	switch phase := bootstrapv1.MaintenancePhase(status.State); {
 	case status.State == record.StateBroken || phase == bootstrapv1.PhaseUnresponsive:
-		return fmt.Sprintf("Machine %s stays %s: %s", machine.Name, status.State, status.Message)
+		return fmt.Sprintf("%s stays %s: %s", name, status.State, status.Message)
 	case withdrawn && (phase == bootstrapv1.PhasePreparing || phase == bootstrapv1.PhaseDraining || phase == bootstrapv1.PhaseCancelling):
-		return fmt.Sprintf("Machine %s: %s is %s, and is undone unless its agent has just begun to change the host", machine.Name, what, phase)
+		return fmt.Sprintf("%s: %s is %s, and is undone unless its agent has just begun to change the host", name, what, phase)
 	case withdrawn && status.InProgress():
-		return fmt.Sprintf("Machine %s: %s is %s, and finishes anyway", machine.Name, what, phase)
+		return fmt.Sprintf("%s: %s is %s, and finishes anyway", name, what, phase)
 	case withdrawn || (status.State != record.StateWaiting && !status.InProgress()):
 		return ""
 	}
 	switch status.Request.Source {
 	case bootstrapv1.SourceMachine:
-		return fmt.Sprintf("Machine %[1]s: %[2]s goes on; to withdraw it, run capkops cancel machine/%[1]s", machine.Name, what)
+		return fmt.Sprintf("%s: %s goes on; to withdraw it, run capkops cancel %s", name, what, record.NodeArgument(capi.Key(holder)))
 	case bootstrapv1.SourceMachineDeployment:
-		return fmt.Sprintf("Machine %s: %s is %s, and goes on as part of its rollout", machine.Name, what, status.State)
+		return fmt.Sprintf("%s: %s is %s, and goes on as part of its rollout", name, what, status.State)
 	}
 	return fmt.Sprintf("Maintenance that comes from a policy, a package or Cluster API goes on; to start no more of it, run capkops pause %s", c)
 }

@@ -7,10 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
 )
 
@@ -55,36 +58,39 @@ func (k kinds) complete(ctx context.Context, s *session, args []string, word str
 }
 
 func (s *session) names(ctx context.Context, k kind, prefix string) (names []string) {
-	machines, deployments := &clusterv1.MachineList{}, &clusterv1.MachineDeploymentList{}
-	var clusters []clusterv1.Cluster
-	policies := &bootstrapv1.KopsMaintenancePolicyList{}
-	switch k {
-	case kindPolicy:
-		_ = s.List(ctx, policies, client.InNamespace(s.namespace))
-	case kindCluster:
-		clusters, _ = s.clusters(ctx, "")
-	case kindDeployment:
-		_ = s.List(ctx, deployments, client.InNamespace(s.namespace))
-	default:
-		_ = s.List(ctx, machines, client.InNamespace(s.namespace))
-	}
-	for _, cluster := range clusters {
-		names = append(names, prefix+cluster.Name)
-	}
-	for _, policy := range policies.Items {
-		names = append(names, prefix+policy.Name)
-	}
-	for _, deployment := range deployments.Items {
-		names = append(names, prefix+deployment.Name)
-	}
-	for _, machine := range machines.Items {
-		if k == kindMachine {
-			names = append(names, prefix+machine.Name)
-		} else if machine.Status.NodeRef.IsDefined() {
-			names = append(names, prefix+machine.Status.NodeRef.Name)
+	add := func(name string) {
+		if name != "" {
+			names = append(names, prefix+name)
 		}
 	}
-	return names
+	switch k {
+	case kindCluster:
+		clusters, _ := s.clusters(ctx, "")
+		for _, cluster := range clusters {
+			add(cluster.Name)
+		}
+	case kindNode:
+		holders, _ := snapshot.ListHolders(ctx, s, s.namespace, snapshot.Scope{})
+		for _, holder := range holders.Items {
+			add(snapshot.Worker{Holder: holder}.NodeName())
+		}
+	default:
+		list := map[kind]client.ObjectList{
+			kindPolicy: &bootstrapv1.KopsMaintenancePolicyList{}, kindDeployment: &clusterv1.MachineDeploymentList{}, kindMachine: &clusterv1.MachineList{},
+			kindKopsNode: &bootstrapv1.KopsNodeList{}, kindPool: &clusterv1.MachinePoolList{},
+			kindInstanceGroup: &bootstrapv1.KopsNodeGroupList{}, kindNodeGroup: &bootstrapv1.KopsNodeGroupList{},
+		}[k]
+		_ = s.List(ctx, list, client.InNamespace(s.namespace))
+		_ = meta.EachListItem(list, func(item runtime.Object) error {
+			if k == kindInstanceGroup {
+				add(item.(*bootstrapv1.KopsNodeGroup).Spec.InstanceGroup)
+			} else {
+				add(item.(client.Object).GetName())
+			}
+			return nil
+		})
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
 func namespaceNames(ctx context.Context, s *session, _ []string, _ string) (names []string) {

@@ -15,7 +15,7 @@ import (
 func doctorCommand() *cobra.Command {
 	var output string
 	command := &cobra.Command{
-		Use:   "doctor [CLUSTER | machinedeployment/NAME | machine/NAME | node/NAME]",
+		Use:   "doctor " + scopeArguments,
 		Short: "Check each step from the state store to joined nodes, and name the first failure and its fix",
 		Long: `Check each step from the state store to joined nodes, and name the first failure and its fix. Nothing is changed.
 
@@ -30,12 +30,11 @@ The exit status is 0 if all checks passed, 2 if one failed, and 3 if one is stil
 		Args: cobra.MaximumNArgs(2),
 	}
 	bindOutputFlag(command, &output)
-	takes := kinds{kindCluster, kindDeployment, kindMachine, kindNode}
-	return connected(command, takes.complete, func(ctx context.Context, s *session, args []string) error {
+	return connected(command, scopeTakes.complete, func(ctx context.Context, s *session, args []string) error {
 		if err := checkOutputFlag(output); err != nil {
 			return err
 		}
-		clusters, scope, err := s.scoped(ctx, takes, args)
+		clusters, scope, err := s.scoped(ctx, scopeTakes, args)
 		if err != nil {
 			return err
 		}

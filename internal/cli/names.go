@@ -22,9 +22,28 @@ const (
 	kindNode       kind = "node"
 	kindDeployment kind = "machinedeployment"
 	kindPolicy     kind = "policy"
+	kindKopsNode   kind = "kopsnode"
+	kindPool       kind = "machinepool"
+	// A KopsNodeGroup has its name in kOps as an instance group, and its own as a node group.
+	kindInstanceGroup kind = "instancegroup"
+	kindNodeGroup     kind = "kopsnodegroup"
 )
 
-var shortNames = map[kind]string{kindCluster: "cl", kindMachine: "ma", kindNode: "no", kindDeployment: "md", kindPolicy: "kopsmaintenancepolicy"}
+var shortNames = map[kind]string{
+	kindCluster: "cl", kindMachine: "ma", kindNode: "no", kindDeployment: "md", kindPolicy: "kopsmaintenancepolicy", kindInstanceGroup: "ig", kindPool: "mp",
+}
+
+// What the commands take: those that ask something of nodes, and those that show a cluster or a part of it.
+var (
+	requestTakes = kinds{kindMachine, kindNode, kindDeployment, kindKopsNode, kindInstanceGroup, kindPool, kindNodeGroup}
+	scopeTakes   = kinds{kindCluster, kindDeployment, kindMachine, kindNode, kindKopsNode, kindInstanceGroup, kindPool, kindNodeGroup}
+)
+
+const (
+	kopsNodeArguments = "kopsnode/NAME | ig/NAME | mp/NAME"
+	requestArguments  = "(MACHINE | node/NAME | machinedeployment/NAME | " + kopsNodeArguments + ")"
+	scopeArguments    = "[CLUSTER | machinedeployment/NAME | machine/NAME | node/NAME | " + kopsNodeArguments + "]"
+)
 
 // kinds are those that a command takes. The first is that of a bare name.
 type kinds []kind
@@ -32,7 +51,7 @@ type kinds []kind
 func (k kinds) find(word string) (kind, bool) {
 	word, _, _ = strings.Cut(strings.ToLower(word), ".")
 	singular := strings.TrimSuffix(strings.Replace(word, "policies", "policy", 1), "s")
-	i := slices.IndexFunc(k, func(one kind) bool { return kind(singular) == one || singular == shortNames[one] })
+	i := slices.IndexFunc(k, func(one kind) bool { return kind(singular) == one || (singular != "" && singular == shortNames[one]) })
 	return k[max(i, 0)], i >= 0
 }
 
@@ -61,26 +80,6 @@ func (s *session) named(ctx context.Context, k kind, name string, object client.
 		return fmt.Errorf("namespace %s has no %s %q: check the name and --namespace, or write another kind as KIND/NAME (%w)", s.namespace, k, name, err)
 	}
 	return err
-}
-
-// machine finds a Machine by its own name or by its Node's.
-func (s *session) machine(ctx context.Context, k kind, name string) (*clusterv1.Machine, error) {
-	if k == kindMachine {
-		machine := &clusterv1.Machine{}
-		return machine, s.named(ctx, k, name, machine)
-	}
-	machines := &clusterv1.MachineList{}
-	if err := s.List(ctx, machines, client.InNamespace(s.namespace)); err != nil {
-		return nil, err
-	}
-	switch found := slices.DeleteFunc(machines.Items, func(m clusterv1.Machine) bool { return m.Status.NodeRef.Name != name }); len(found) {
-	case 0:
-		return nil, fmt.Errorf("no Machine in namespace %s has Node %q: check the name and --namespace; kOps's own nodes have no Machine", s.namespace, name)
-	case 1:
-		return &found[0], nil
-	default:
-		return nil, fmt.Errorf("both Machine %s and Machine %s have a Node %q: name the Machine", found[0].Name, found[1].Name, name)
-	}
 }
 
 // clusters returns the named Cluster or, with no name, those of the namespace that capkops manages.

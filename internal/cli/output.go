@@ -52,3 +52,16 @@ func headingCells(headings ...string) (cells []term.Cell) {
 	}
 	return cells
 }
+
+// partition returns a first list that is never nil, since its key is always printed.
+func partition[T any](items []T, second func(T) bool) (others, those []T) {
+	others = []T{}
+	for _, item := range items {
+		if second(item) {
+			those = append(those, item)
+		} else {
+			others = append(others, item)
+		}
+	}
+	return others, those
+}

@@ -3,9 +3,9 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -16,9 +16,9 @@ import (
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
 
-const pauseArguments = "(CLUSTER | machinedeployment/NAME | MACHINE | node/NAME | policy/NAME)"
+const pauseArguments = "(CLUSTER | machinedeployment/NAME | MACHINE | node/NAME | " + kopsNodeArguments + " | policy/NAME)"
 
-var pauseTakes = kinds{kindCluster, kindDeployment, kindMachine, kindNode, kindPolicy}
+var pauseTakes = slices.Concat(scopeTakes, kinds{kindPolicy})
 
 func pauseCommand() *cobra.Command {
 	return connected(&cobra.Command{
@@ -62,24 +62,24 @@ func (s *session) pause(ctx context.Context, t subject) error {
 		table, _ := schedule.ReadTable(controlPlane.Annotations)
 		for _, halt := range table.Halts {
 			if halt.LiftedByPausing(t.object.GetName()) {
-				s.out.Line(term.Yellow, "This lifts the halt at Machine %s, of %s: after capkops resume the other nodes go on", halt.Machine, record.Describe(halt.Request))
+				s.out.Line(term.Yellow, "This lifts the halt at %s, of %s: after capkops resume the other nodes go on", record.NameNode(halt.Machine), record.Describe(halt.Request))
 			}
 		}
 	case controlPlane.Status.ManagerVersion == "":
 		s.errOut.Line(term.Yellow, "Warning: the manager has not reported its version, and one that is too old for that ignores this pause: upgrade it, or pause a policy")
 	}
-	machines, err := s.machinesIn(ctx, t)
+	holders, err := s.holdersIn(ctx, t)
 	if err != nil {
 		s.errOut.Line(term.Yellow, "Warning: runs in progress finish, and they cannot be listed: %v", err)
 	}
-	s.sayWhatFinishes(machines)
+	s.sayWhatFinishes(holders)
 	return nil
 }
 
-func (s *session) sayWhatFinishes(machines []clusterv1.Machine) {
-	for i := range machines {
-		if status := record.StatusOf(&machines[i]); status.InProgress() {
-			s.out.Line(term.Yellow, "Machine %s: %s is %s, and finishes anyway", machines[i].Name, record.Describe(status.Request), status.State)
+func (s *session) sayWhatFinishes(holders []capi.Holder) {
+	for _, holder := range holders {
+		if status := record.StatusOf(holder); status.InProgress() {
+			s.out.Line(term.Yellow, "%s: %s is %s, and finishes anyway", record.NameNode(capi.Key(holder)), record.Describe(status.Request), status.State)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"time"
 
@@ -30,7 +31,7 @@ type request struct {
 	wait, dryRun, verbose bool
 	timeout               time.Duration
 
-	// subject is a Machine or a MachineDeployment.
+	// subject is a node or a group.
 	subject
 }
 
@@ -44,13 +45,13 @@ var requestHelp = map[bootstrapv1.MaintenanceKind]struct{ short, more string }{
 	bootstrapv1.MaintenancePatch: {short: "Install updates of the operating system, and reboot the nodes that then require it", more: `
 
 It installs security updates, unless a KopsMaintenancePolicy's spec.patch says otherwise. A node with nothing to install is not drained.
-OS packages are not rolled back, so a MachineDeployment tries them on its first nodes before the rest.`},
+OS packages are not rolled back, so a group tries them on its first nodes before the rest.`},
 }
 
 func requestCommand(work bootstrapv1.MaintenanceKind) *cobra.Command {
 	r, help := newRequest(work), requestHelp[work]
 	command := &cobra.Command{
-		Use:   r.verb + " (MACHINE | node/NAME | machinedeployment/NAME)",
+		Use:   r.verb + " " + requestArguments,
 		Short: help.short,
 		Long: help.short + ". The manager does the work, so it goes on if this command ends." + help.more + `
 
@@ -59,6 +60,9 @@ With --dry-run it is 0 if there is nothing to do, 2 if a node would have a run o
 		Example: fmt.Sprintf(`  capkops %[1]s workers-7x2kq-b4m9s --wait
   capkops %[1]s node/i-0abc123def4567890
   capkops %[1]s md/workers --dry-run
+
+  # The nodes of an enrolled instance group.
+  capkops %[1]s ig/nodes-us-east-1a --wait
 
   # A whole MachineDeployment, once, however often the script runs.
   capkops %[1]s md/workers --id 2026-03 --wait --timeout 2h`, r.verb),
@@ -73,13 +77,12 @@ With --dry-run it is 0 if there is nothing to do, 2 if a node would have a run o
 		command.Flags().StringVar(&r.version, "to", "", "give a MachineDeployment this Kubernetes `VERSION`, which its new Machines get too")
 		command.Example += "\n  capkops upgrade md/workers --to v1.34.3"
 	}
-	takes := kinds{kindMachine, kindNode, kindDeployment}
-	return connected(command, takes.complete, func(ctx context.Context, s *session, args []string) (err error) {
+	return connected(command, requestTakes.complete, func(ctx context.Context, s *session, args []string) (err error) {
 		if err := r.checkFlags(command.Flags().Changed); err != nil {
 			return err
 		}
 		// The manager treats a Node and its Machine alike, and the Machine needs no access to the workload cluster.
-		if r.subject, err = s.subject(ctx, takes, args); err != nil {
+		if r.subject, err = s.subject(ctx, requestTakes, args); err != nil {
 			return err
 		}
 		if !r.object.GetDeletionTimestamp().IsZero() {
@@ -90,6 +93,9 @@ With --dry-run it is 0 if there is nothing to do, 2 if a node would have a run o
 		}
 		if r.dryRun {
 			return r.preview(ctx, s, (*preview.Preview).Acts)
+		}
+		if err := r.checkTypes(ctx, s); err != nil {
+			return err
 		}
 		if err := r.ask(ctx, s); err != nil || !r.wait {
 			return err
@@ -121,10 +127,7 @@ func (r *request) checkCluster(ctx context.Context, s *session) error {
 }
 
 func (r *request) reread(ctx context.Context, s *session) error {
-	fresh := client.Object(&clusterv1.Machine{})
-	if r.kind == kindDeployment {
-		fresh = &clusterv1.MachineDeployment{}
-	}
+	fresh := reflect.New(reflect.TypeOf(r.object).Elem()).Interface().(client.Object)
 	if err := s.get(ctx, r.object.GetName(), fresh); err != nil {
 		return err
 	}
@@ -142,9 +145,9 @@ func (r *request) annotatedID() (string, bool) {
 	return "", false
 }
 
-// unfinishedOnNode is the ID of a request that the manager has taken up and the Machine's annotation does not name.
+// unfinishedOnNode is the ID of a request that the manager has taken up and the object's annotation does not name.
 func (r *request) unfinishedOnNode() string {
-	if r.kind != kindMachine {
+	if !r.isNode() {
 		return ""
 	}
 	rec, _ := record.Read(r.object) // A damaged record reads as empty here, and --wait reports it.
@@ -199,5 +202,6 @@ func (r *request) ask(ctx context.Context, s *session) error {
 	} else {
 		s.out.Line(term.None, "%s asked for", what)
 	}
+	r.warnOfNeedsUpdate(ctx, s)
 	return nil
 }

@@ -33,7 +33,7 @@ func (r *request) checkVersion(ctx context.Context, s *session, id string) error
 	}
 	deployment, ok := r.object.(*clusterv1.MachineDeployment)
 	if !ok {
-		return fmt.Errorf("--to is for a MachineDeployment, and %s is none: give md/NAME, or set spec.version on a Machine that has no MachineDeployment", r.subject)
+		return fmt.Errorf("--to is for a MachineDeployment, and %s is none: %s", r.subject, r.versionAdvice())
 	}
 	if pinned := deployment.Spec.Template.Spec.Version; pinned != "" {
 		return fmt.Errorf("the template of %s pins its version to %s, so --to would have no effect: change or remove spec.template.spec.version", r.subject, pinned)
@@ -86,14 +86,14 @@ func versionRefusal(read *snapshot.Snapshot, scope snapshot.Scope, version strin
 	}
 	for _, w := range read.Workers {
 		has := preview.KubeletVersion(w)
-		if !scope.Has(w.Machine) || !w.DeletionTimestamp.IsZero() || has == "" {
+		if !scope.Has(w.Holder) || w.Deleting() || has == "" {
 			continue
 		}
 		if why := run.VersionRefusal(has, version); why != "" {
-			return fmt.Sprintf("on Machine %s, %s", w.Name, why)
+			return fmt.Sprintf("on Machine %s, %s", w.Key(), why)
 		}
 		if w.Config != nil && w.Config.Spec.ConfigSource == bootstrapv1.ConfigSourceServed && version != has && version != status.StoreVersion {
-			return fmt.Sprintf("Machine %s has configSource Served, so it can only get the state store's version, %s: ask for that", w.Name, status.StoreVersion)
+			return fmt.Sprintf("Machine %s has configSource Served, so it can only get the state store's version, %s: ask for that", w.Key(), status.StoreVersion)
 		}
 	}
 	return run.CloudRefusal(status.CloudProvider)

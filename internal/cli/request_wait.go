@@ -5,10 +5,9 @@ import (
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/term"
 	"github.com/capkops/capkops/internal/maintenance/record"
 )
@@ -23,13 +22,13 @@ type progress struct {
 
 func (r *request) progress(id string) progress {
 	var p progress
-	if machine, ok := r.object.(*clusterv1.Machine); ok {
-		p = machineProgress(machine, record.Request{Kind: r.work, Source: bootstrapv1.SourceMachine, ID: id})
+	if r.isNode() {
+		p = nodeProgress(r.object, record.Request{Kind: r.work, Source: bootstrapv1.SourceMachine, ID: id})
 	} else {
 		p = rolloutProgress(r.object, r.work, id)
 	}
 	switch annotated, asked := r.annotatedID(); {
-	case p.line.Text != "" && (p.ended || r.kind == kindMachine):
+	case p.line.Text != "" && (p.ended || r.isNode()):
 		// A run goes on to a result, whatever becomes of its annotation.
 	case !asked:
 		p = progress{ended: true, failure: "the request was withdrawn"}
@@ -39,16 +38,16 @@ func (r *request) progress(id string) progress {
 	return p
 }
 
-func machineProgress(machine *clusterv1.Machine, asked record.Request) progress {
-	rec, err := record.Read(machine)
+func nodeProgress(holder capi.Holder, asked record.Request) progress {
+	rec, err := record.Read(holder)
 	if err != nil {
-		return progress{line: machineLine(machine.Name, record.StatusFrom(&rec, err)), failure: err.Error()}
+		return progress{line: nodeLine(capi.Key(holder), record.StatusFrom(&rec, err)), failure: err.Error()}
 	}
 	at := record.ProgressOf(&rec, asked)
 	if at.State == "" {
 		return progress{}
 	}
-	p := progress{line: machineLine(machine.Name, at.Status), ended: at.Ended}
+	p := progress{line: nodeLine(capi.Key(holder), at.Status), ended: at.Ended}
 	switch {
 	case at.Ended && record.Outcome(at.State) != bootstrapv1.OutcomeSucceeded:
 		p.failure = string(at.State) + ": " + at.Message
@@ -58,8 +57,8 @@ func machineProgress(machine *clusterv1.Machine, asked record.Request) progress 
 	return p
 }
 
-func rolloutProgress(deployment client.Object, work bootstrapv1.MaintenanceKind, id string) progress {
-	rollouts, err := record.ReadRollouts(deployment)
+func rolloutProgress(group capi.Group, work bootstrapv1.MaintenanceKind, id string) progress {
+	rollouts, err := record.ReadRollouts(group)
 	if err != nil {
 		// The manager may yet repair the annotation, so this does not end the wait.
 		return progress{line: term.Cell{Text: "Warning: " + err.Error(), Color: term.Yellow}}
@@ -68,7 +67,7 @@ func rolloutProgress(deployment client.Object, work bootstrapv1.MaintenanceKind,
 	if !known || rollout.ID != id || rollout.State == bootstrapv1.RolloutWithdrawn {
 		return progress{}
 	}
-	p := progress{line: reportRollout(deployment.GetName(), work, rollout).line(), ended: rollout.State != bootstrapv1.RolloutRunning}
+	p := progress{line: reportRollout(capi.Key(group), work, rollout).line(), ended: rollout.State != bootstrapv1.RolloutRunning}
 	if rollout.State == bootstrapv1.RolloutHalted {
 		p.failure = rollout.Message
 	}
@@ -104,7 +103,7 @@ func (r *request) follow(ctx context.Context, s *session) error {
 			s.errOut.Line(term.Yellow, "Warning: the manager has not taken up the request; capkops doctor may tell why")
 		}
 		return undecided(`stopped waiting, but %s "%s" is still pending: run this again to follow it, or withdraw it with capkops cancel or kubectl annotate -n %s %s %s-`,
-			r.verb, r.id, s.namespace, r.subject, r.annotation)
+			r.verb, r.id, s.namespace, r.resource(), r.annotation)
 	case err != nil:
 		return err
 	case p.failure != "":
@@ -120,18 +119,17 @@ func (r *request) look(ctx context.Context, s *session, say func(about string, l
 		return progress{}, err
 	}
 	p := r.progress(r.id)
-	if r.kind == kindDeployment {
-		machines := &clusterv1.MachineList{}
-		if err := s.List(ctx, machines, client.InNamespace(s.namespace), client.MatchingLabels{clusterv1.MachineDeploymentNameLabel: r.object.GetName()}); err != nil {
+	if r.isGroup() {
+		holders, err := s.holdersIn(ctx, r.subject)
+		if err != nil {
 			return progress{}, err
 		}
 		asked := record.Request{Kind: r.work, Source: bootstrapv1.SourceMachineDeployment, ID: r.id}
-		for i := range machines.Items {
-			machine := &machines.Items[i]
-			say(machine.Name, machineProgress(machine, asked).line)
-			// A rollout that was told to go on past a failure completes with that Machine undone.
-			if rec, err := record.Read(machine); err == nil && p.ended && p.failure == "" && record.LeftUndone(&rec, asked) {
-				p.failure = fmt.Sprintf("the rollout went on past Machine %s, where it had failed", machine.Name)
+		for _, holder := range holders {
+			say(capi.Key(holder), nodeProgress(holder, asked).line)
+			// A rollout that was told to go on past a failure completes with that node undone.
+			if rec, err := record.Read(holder); err == nil && p.ended && p.failure == "" && record.LeftUndone(&rec, asked) {
+				p.failure = fmt.Sprintf("the rollout went on past %s, where it had failed", record.NameNode(capi.Key(holder)))
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"sigs.k8s.io/cluster-api/util/annotations"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
 	"github.com/capkops/capkops/internal/maintenance/record"
@@ -100,13 +102,13 @@ func (s *session) awaitLift(ctx context.Context, t subject, timeout time.Duratio
 }
 
 func (s *session) policyHalted(ctx context.Context, t subject) (bool, error) {
-	machines, err := s.machinesIn(ctx, t)
+	holders, err := s.holdersIn(ctx, t)
 	if err != nil {
 		return false, err
 	}
 	// A failed run would halt the policy anew for as long as it is ending. An unresponsive one does not end.
-	if slices.ContainsFunc(machines, func(m clusterv1.Machine) bool {
-		r, _ := record.Read(&m)
+	if slices.ContainsFunc(holders, func(h capi.Holder) bool {
+		r, _ := record.Read(h)
 		return r.Run != nil && r.Run.Request.Source == bootstrapv1.SourcePolicy && run.Halts(r.Run) && r.Run.Phase != bootstrapv1.PhaseUnresponsive
 	}) {
 		return true, nil
@@ -129,39 +131,43 @@ func (s *session) obstacles(ctx context.Context, t subject) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	machines, err := s.machinesIn(ctx, t)
+	holders, err := s.holdersIn(ctx, t)
 	if err != nil {
 		return nil, err
 	}
 	snap = snap.Within(t.scope())
 	found := slices.Concat(snap.Holds(), clusterAPIPauses(snap), haltsOf(snap))
-	policies, err := s.policiesSelecting(ctx, t.cluster, machines)
+	policies, err := s.policiesSelecting(ctx, t.cluster, holders)
 	for _, policy := range policies {
 		if policy.Spec.Paused {
 			found = append(found, fmt.Sprintf("policy/%[1]s is paused: lift that with capkops resume policy/%[1]s", policy.Name))
 		}
 	}
-	return found, err
+	return found, cmp.Or(err, snap.Unseen())
 }
 
 func clusterAPIPauses(s *snapshot.Snapshot) (pauses []string) {
-	add := func(kind, name string, annotated bool, field *bool) {
+	add := func(name string, annotated bool, field *bool) {
 		if annotated {
-			pauses = append(pauses, fmt.Sprintf("%s %s is paused for Cluster API: remove its annotation %s", kind, name, clusterv1.PausedAnnotation))
+			pauses = append(pauses, fmt.Sprintf("%s is paused for Cluster API: remove its annotation %s", name, clusterv1.PausedAnnotation))
 		}
 		if ptr.Deref(field, false) {
-			pauses = append(pauses, fmt.Sprintf("%s %s is paused for Cluster API: set its spec.paused to false", kind, name))
+			pauses = append(pauses, fmt.Sprintf("%s is paused for Cluster API: set its spec.paused to false", name))
 		}
 	}
-	add("Cluster", s.Cluster.Name, false, s.Cluster.Spec.Paused)
+	add("Cluster "+s.Cluster.Name, false, s.Cluster.Spec.Paused)
 	if s.ControlPlane != nil {
-		add("KopsManagedControlPlane", s.ControlPlane.Name, annotations.HasPaused(s.ControlPlane), nil)
+		add("KopsManagedControlPlane "+s.ControlPlane.Name, annotations.HasPaused(s.ControlPlane), nil)
 	}
-	for _, d := range s.Deployments {
-		add("MachineDeployment", d.Name, annotations.HasPaused(&d), d.Spec.Paused)
+	for _, group := range s.Groups {
+		var field *bool
+		if deployment, ok := group.(*clusterv1.MachineDeployment); ok {
+			field = deployment.Spec.Paused
+		}
+		add(record.NameGroup(capi.Key(group)), annotations.HasPaused(group), field)
 	}
 	for _, w := range s.Workers {
-		add("Machine", w.Name, annotations.HasPaused(w.Machine), nil)
+		add(w.Title(), annotations.HasPaused(w.Holder), nil)
 	}
 	return pauses
 }
@@ -180,8 +186,8 @@ func haltsOf(s *snapshot.Snapshot) (halts []string) {
 		}
 	}
 	// A rollout whose target has changed is halted without a failure.
-	for i := range s.Deployments {
-		rollouts, _ := record.ReadRollouts(&s.Deployments[i])
+	for _, group := range s.Groups {
+		rollouts, _ := record.ReadRollouts(group)
 		for _, kind := range slices.Sorted(maps.Keys(rollouts)) {
 			if rollout := rollouts[kind]; rollout.State == bootstrapv1.RolloutHalted && rollout.Reason == bootstrapv1.WaitTargetChangedReason {
 				halts = append(halts, rollout.Message)
@@ -194,8 +200,12 @@ func haltsOf(s *snapshot.Snapshot) (halts []string) {
 		}
 	}
 	for _, w := range s.Workers {
-		if record.StatusOf(w.Machine).State == record.State(bootstrapv1.PhaseUnresponsive) {
-			halts = append(halts, "Machine "+w.Name+" is Unresponsive, which keeps its rollout halted: delete it if its agent stays silent")
+		if record.StatusOf(w.Holder).State == record.State(bootstrapv1.PhaseUnresponsive) {
+			fix := "delete it"
+			if w.KopsNode() != nil {
+				fix = "replace its instance"
+			}
+			halts = append(halts, w.Title()+" is Unresponsive, which keeps its rollout halted: "+fix+" if its agent stays silent")
 		}
 	}
 	return halts

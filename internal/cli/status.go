@@ -15,8 +15,6 @@ import (
 	"github.com/capkops/capkops/internal/cli/term"
 )
 
-var statusTakes = kinds{kindCluster, kindDeployment, kindMachine, kindNode}
-
 type status struct {
 	args       []string
 	output     string
@@ -26,8 +24,8 @@ type status struct {
 func statusCommand() *cobra.Command {
 	var st status
 	command := &cobra.Command{
-		Use:   "status [CLUSTER | machinedeployment/NAME | machine/NAME | node/NAME]",
-		Short: "Show each Machine's version, drift, maintenance, packages, certificate expiry and OS updates",
+		Use:   "status " + scopeArguments,
+		Short: "Show each node's version, drift, maintenance, packages, certificate expiry and OS updates",
 		Example: `  # Every kOps cluster in a namespace.
   capkops status -n team-a
 
@@ -41,13 +39,16 @@ func statusCommand() *cobra.Command {
   capkops status prod -o json | jq -r '.clusters[].machines[] | select(.drift.state == "Drifted") | .name'
 
   # Name those that require a reboot.
-  capkops status prod -o json | jq -r '.clusters[].machines[] | select(.os.reboot == "Required") | .name'`,
+  capkops status prod -o json | jq -r '.clusters[].machines[] | select(.os.reboot == "Required") | .name'
+
+  # When do the certificates of the enrolled nodes expire?
+  capkops status prod -o json | jq -r '.clusters[].kopsNodes[]? | "\(.node) \(.certificates.expire)"'`,
 		Args: cobra.MaximumNArgs(2),
 	}
 	bindOutputFlag(command, &st.output)
 	command.Flags().BoolVarP(&st.watch, "watch", "w", false, "print again whenever something changes, until interrupted; into a pipe, one timed line for each change")
 	command.Flags().BoolVarP(&st.all, "all-namespaces", "A", false, "show the clusters of all namespaces")
-	return connected(command, statusTakes.complete, func(ctx context.Context, s *session, args []string) error {
+	return connected(command, scopeTakes.complete, func(ctx context.Context, s *session, args []string) error {
 		if err := checkOutputFlag(st.output); err != nil {
 			return err
 		}
@@ -106,7 +107,7 @@ func (st status) separator(first bool) string {
 
 func (st status) report(ctx context.Context, s *session) (report, error) {
 	r := report{Format: reportFormat, Clusters: []clusterReport{}}
-	clusters, scope, err := s.scoped(ctx, statusTakes, st.args)
+	clusters, scope, err := s.scoped(ctx, scopeTakes, st.args)
 	if err != nil {
 		return r, err
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,17 +25,17 @@ func (r report) facts(ifEmpty string) (facts []fact) {
 		for _, warning := range c.Warnings {
 			add("warning "+warning, "Warning: "+warning, "No longer so: "+warning)
 		}
-		for _, rollout := range c.Rollouts {
-			add("rollout "+rollout.MachineDeployment+" "+rollout.Kind, rollout.line().Text,
-				fmt.Sprintf(`MachineDeployment %s: %s "%s" is gone`, rollout.MachineDeployment, strings.ToLower(rollout.Kind), rollout.ID))
+		for _, rollout := range slices.Concat(c.Rollouts, c.GroupRollouts) {
+			add("rollout "+rollout.groupKey()+" "+rollout.Kind, rollout.line().Text,
+				fmt.Sprintf(`%s: %s "%s" is gone`, rollout.title(), strings.ToLower(rollout.Kind), rollout.ID))
 		}
-		for _, canary := range c.Canaries {
-			add("canary "+canary.MachineDeployment+" "+canary.Kind+" "+canary.ID, canary.line.Text, fmt.Sprintf(`The canary of "%s" is over`, canary.ID))
+		for _, canary := range slices.Concat(c.Canaries, c.GroupCanaries) {
+			add("canary "+canary.groupKey()+" "+canary.Kind+" "+canary.ID, canary.line.Text, fmt.Sprintf(`The canary of "%s" is over`, canary.ID))
 		}
-		for _, m := range c.Machines {
-			add("machine "+m.Name, m.fact(), "Machine "+m.Name+" is gone")
-			for _, note := range m.osNotes() {
-				add("os "+m.Name+" "+note.Text, "Machine "+m.Name+": "+note.Text, "No longer so: Machine "+m.Name+": "+note.Text)
+		for _, m := range slices.Concat(c.Machines, c.KopsNodes) {
+			add("machine "+m.key, m.fact(), m.title()+" is gone")
+			for _, note := range append(m.enrollmentNotes(), m.osNotes()...) {
+				add("os "+m.key+" "+note.Text, m.title()+": "+note.Text, "No longer so: "+m.title()+": "+note.Text)
 			}
 		}
 	}
@@ -42,9 +43,9 @@ func (r report) facts(ifEmpty string) (facts []fact) {
 }
 
 func (m machineReport) fact() string {
-	text := "Machine " + m.Name + ":"
+	text := m.title() + ":"
 	for i, cell := range m.row()[1:] {
-		text += " " + strings.ToLower(machineColumns[i+1]) + "=" + cell.Text
+		text += " " + strings.ToLower(m.columns()[i+1]) + "=" + cell.Text
 	}
 	if m.reportsOS() {
 		for i, cell := range m.osRow() {

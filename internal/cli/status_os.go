@@ -9,7 +9,6 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
-	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
 // osColumns follow machineColumns, in a cluster where any agent reports on the operating system.
@@ -87,35 +86,35 @@ func (m machineReport) osNotes() (notes []term.Cell) {
 	return notes
 }
 
-// sharedOSNotes gives Machines that are alike one line, and puts what is red first so that it is not left off.
-func sharedOSNotes(machines []machineReport) []term.Cell {
+// osTableNotes also speaks of an agent that is too old. An enrolled node gets a current one by itself.
+func (m machineReport) osTableNotes() []term.Cell {
+	if nodeWasRead := m.Components != nil; nodeWasRead && !m.reportsOS() && m.Enrollment.State == "" {
+		return []term.Cell{{Text: "no agent reports on the operating system: upgrade the node to get a current one", Color: term.Yellow}}
+	}
+	return m.osNotes()
+}
+
+// sharedNotes gives nodes that are alike one line, and puts what is red first so that it is not left off.
+func sharedNotes(machines []machineReport, of func(machineReport) []term.Cell) []term.Cell {
 	var red, others []term.Cell
 	names := map[term.Cell][]string{}
 	for _, m := range machines {
-		notes := m.osNotes()
-		if nodeWasRead := m.Components != nil; nodeWasRead && !m.reportsOS() {
-			notes = []term.Cell{{Text: "no agent reports on the operating system: upgrade the node to get a current one", Color: term.Yellow}}
-		}
-		for _, note := range notes {
+		for _, note := range of(m) {
 			if names[note] == nil && note.Color == term.Red {
 				red = append(red, note)
 			} else if names[note] == nil {
 				others = append(others, note)
 			}
-			names[note] = append(names[note], m.Name)
+			names[note] = append(names[note], m.key)
 		}
 	}
 	lines := slices.Concat(red, others)
 	for i, note := range lines {
-		who := "Machine "
-		if len(names[note]) > 1 {
-			who = "Machines "
-		}
-		lines[i].Text = who + record.Summarize(names[note]) + ": " + note.Text
+		lines[i].Text = nameNodes(names[note]) + ": " + note.Text
 	}
 	const shown = 8
 	if left := len(lines) - shown; left > 1 {
-		return append(lines[:shown], term.Cell{Text: fmt.Sprintf("and %d more such lines: name a Machine, or use -o yaml", left), Color: term.Yellow})
+		return append(lines[:shown], term.Cell{Text: fmt.Sprintf("and %d more such lines: name a %s, or use -o yaml", left, snapshot.Noun(machines[0].key)), Color: term.Yellow})
 	}
 	return lines
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
 	"github.com/capkops/capkops/internal/maintenance/record"
@@ -39,47 +41,76 @@ type clusterReport struct {
 	Rollouts     []rolloutReport `json:"rollouts"`
 	Canaries     []canaryReport  `json:"canaries,omitempty"`
 	Machines     []machineReport `json:"machines"`
+	// Programs take the keys above to hold only Machines and MachineDeployments.
+	GroupRollouts []rolloutReport `json:"groupRollouts,omitempty"`
+	GroupCanaries []canaryReport  `json:"groupCanaries,omitempty"`
+	KopsNodes     []machineReport `json:"kopsNodes,omitempty"`
+
+	ifEmpty string
 }
 
+// groupReport names a MachineDeployment, or else another group as the commands take it.
+type groupReport struct {
+	MachineDeployment string `json:"machineDeployment,omitempty"`
+	Group             string `json:"group,omitempty"`
+}
+
+func reportGroup(key string) groupReport {
+	if snapshot.HasKopsNodes(key) {
+		return groupReport{Group: term.Plain(key)}
+	}
+	return groupReport{MachineDeployment: term.Plain(key)}
+}
+
+func (r groupReport) groupKey() string { return r.MachineDeployment + r.Group }
+
+func (r groupReport) hasKopsNodes() bool { return r.Group != "" }
+
 type canaryReport struct {
-	MachineDeployment string   `json:"machineDeployment,omitempty"`
-	Kind              string   `json:"kind"`
-	ID                string   `json:"id"`
-	State             string   `json:"state"`
-	Machines          []string `json:"machines"`
+	groupReport
+	Kind      string   `json:"kind"`
+	ID        string   `json:"id"`
+	State     string   `json:"state"`
+	Machines  []string `json:"machines,omitzero"`
+	KopsNodes []string `json:"kopsNodes,omitempty"`
 
 	line term.Cell
 }
 
 type rolloutReport struct {
-	MachineDeployment string `json:"machineDeployment"`
-	Kind              string `json:"kind"`
-	ID                string `json:"id"`
-	State             string `json:"state"`
-	Version           string `json:"version,omitempty"`
-	Done              int32  `json:"done"`
-	Total             int32  `json:"total"`
-	Reason            string `json:"reason,omitempty"`
-	Message           string `json:"message,omitempty"`
+	groupReport
+	Kind    string `json:"kind"`
+	ID      string `json:"id"`
+	State   string `json:"state"`
+	Version string `json:"version,omitempty"`
+	Done    int32  `json:"done"`
+	Total   int32  `json:"total"`
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
 }
 
+// machineReport is of a Machine or a KopsNode.
 type machineReport struct {
-	Name              string            `json:"name"`
-	MachineDeployment string            `json:"machineDeployment,omitempty"`
-	Node              string            `json:"node,omitempty"`
-	State             string            `json:"state"`
-	Cordoned          bool              `json:"cordoned,omitempty"`
-	Version           string            `json:"version,omitempty"`
-	Drift             driftReport       `json:"drift"`
-	Maintenance       maintenanceReport `json:"maintenance"`
+	Name string `json:"name"`
+	groupReport
+	Type        string            `json:"type,omitempty"`
+	Enrollment  stateReport       `json:"enrollment,omitzero"`
+	Node        string            `json:"node,omitempty"`
+	State       string            `json:"state"`
+	Cordoned    bool              `json:"cordoned,omitempty"`
+	Version     string            `json:"version,omitempty"`
+	Drift       stateReport       `json:"drift"`
+	Maintenance maintenanceReport `json:"maintenance"`
 	// Components and Packages are nil if the Node was not read.
 	Components   map[string]string `json:"components,omitzero"`
 	Packages     map[string]string `json:"packages,omitzero"`
 	Certificates certificateReport `json:"certificates"`
 	OS           osReport          `json:"os,omitzero"`
+
+	key string
 }
 
-type driftReport struct {
+type stateReport struct {
 	State   string `json:"state"`
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
@@ -104,7 +135,7 @@ type certificateReport struct {
 const maxNodeText = 64
 
 func reportCluster(s *snapshot.Snapshot, now time.Time) clusterReport {
-	r := clusterReport{Namespace: s.Cluster.Namespace, Name: s.Cluster.Name, Warnings: []string{}, Rollouts: []rolloutReport{}, Machines: []machineReport{}}
+	r := clusterReport{Namespace: s.Cluster.Namespace, Name: s.Cluster.Name, Warnings: []string{}, ifEmpty: ifEmpty(s)}
 	warn := func(text string) { r.Warnings = append(r.Warnings, term.Plain(text)) }
 	if ptr.Deref(s.Cluster.Spec.Paused, false) {
 		warn("the Cluster is paused, so drift is as it was before")
@@ -120,7 +151,7 @@ func reportCluster(s *snapshot.Snapshot, now time.Time) clusterReport {
 		}
 	}
 	if i := slices.IndexFunc(s.Workers, mayNotJoin); i >= 0 {
-		warn("the instance of Machine " + s.Workers[i].Name + " is not as kOps would launch it: capkops doctor has the fix")
+		warn("the instance of Machine " + s.Workers[i].Key() + " is not as kOps would launch it: capkops doctor has the fix")
 	}
 	for _, pause := range s.Holds() {
 		warn(pause)
@@ -133,26 +164,45 @@ func reportCluster(s *snapshot.Snapshot, now time.Time) clusterReport {
 	for _, canary := range s.Canaries() {
 		r.Canaries = append(r.Canaries, reportCanary(canary))
 	}
-	if s.NodesErr != nil {
-		warn(s.NodesErr.Error())
+	for _, err := range []error{s.NodesErr, s.Unseen(), unreportedEnrollment(s)} {
+		if err != nil {
+			warn(err.Error())
+		}
 	}
-	for i := range s.Deployments {
-		rollouts, err := record.ReadRollouts(&s.Deployments[i])
+	for _, group := range s.Groups {
+		rollouts, err := record.ReadRollouts(group)
 		if err != nil {
 			warn(err.Error())
 		}
 		for _, work := range slices.Sorted(maps.Keys(rollouts)) {
-			r.Rollouts = append(r.Rollouts, reportRollout(s.Deployments[i].Name, work, rollouts[work]))
+			r.Rollouts = append(r.Rollouts, reportRollout(capi.Key(group), work, rollouts[work]))
 		}
 	}
 	for _, w := range s.Workers {
 		r.Machines = append(r.Machines, reportMachine(w, now))
 	}
+	r.Rollouts, r.GroupRollouts = partition(r.Rollouts, rolloutReport.hasKopsNodes)
+	r.Canaries, r.GroupCanaries = partition(r.Canaries, canaryReport.hasKopsNodes)
+	r.Machines, r.KopsNodes = partition(r.Machines, func(m machineReport) bool { return record.IsKopsNode(m.key) })
 	return r
 }
 
+func ifEmpty(s *snapshot.Snapshot) string {
+	if s.ExpectsKopsNodes() {
+		return "No nodes to show."
+	}
+	return "No Machines."
+}
+
+func unreportedEnrollment(s *snapshot.Snapshot) error {
+	if c := snapshot.Condition(s.ControlPlane, controlplanev1.NodesEnrolledCondition); s.Enrolls() && c.Status == metav1.ConditionUnknown {
+		return errors.New("whether the groups in spec.enroll are enrolled is not known: " + cmp.Or(c.Message, "the manager has not said yet; capkops doctor may tell why"))
+	}
+	return nil
+}
+
 func mayNotJoin(w snapshot.Worker) bool {
-	return !w.Status.NodeRef.IsDefined() && snapshot.Condition(w.Config, bootstrapv1.InfrastructureValidCondition).Status == metav1.ConditionFalse
+	return w.NodeName() == "" && snapshot.Condition(w.Config, bootstrapv1.InfrastructureValidCondition).Status == metav1.ConditionFalse
 }
 
 func needsWarning(c metav1.Condition) bool {
@@ -165,20 +215,27 @@ func needsWarning(c metav1.Condition) bool {
 	return c.Status == metav1.ConditionFalse
 }
 
-func reportRollout(deployment string, work bootstrapv1.MaintenanceKind, rollout bootstrapv1.MaintenanceRollout) rolloutReport {
+func reportRollout(group string, work bootstrapv1.MaintenanceKind, rollout bootstrapv1.MaintenanceRollout) rolloutReport {
 	return rolloutReport{
-		MachineDeployment: deployment, Kind: term.Plain(string(work)), ID: term.Plain(rollout.ID), State: term.Plain(string(rollout.State)),
+		groupReport: reportGroup(group), Kind: term.Plain(string(work)), ID: term.Plain(rollout.ID), State: term.Plain(string(rollout.State)),
 		Version: term.Plain(rollout.Version), Done: rollout.Done, Total: rollout.Total, Reason: term.Plain(rollout.Reason), Message: term.Plain(rollout.Message),
 	}
 }
 
 func reportCanary(canary snapshot.Canary) canaryReport {
 	r := canaryReport{
-		MachineDeployment: term.Plain(canary.Group), Kind: term.Plain(string(canary.Request.Kind)), ID: term.Plain(canary.Request.ID),
-		State: string(canary.State), Machines: []string{}, line: term.Cell{Text: canary.Describe(), Color: term.Cyan},
+		groupReport: reportGroup(canary.Group), Kind: term.Plain(string(canary.Request.Kind)), ID: term.Plain(canary.Request.ID),
+		State: string(canary.State), line: term.Cell{Text: canary.Describe(), Color: term.Cyan},
+	}
+	if !r.hasKopsNodes() {
+		r.Machines = []string{}
 	}
 	for _, n := range canary.Nodes {
-		r.Machines = append(r.Machines, term.Plain(n.Machine))
+		if name, isKopsNode := strings.CutPrefix(term.Plain(n.Machine), record.KopsNodePrefix); isKopsNode {
+			r.KopsNodes = append(r.KopsNodes, name)
+		} else {
+			r.Machines = append(r.Machines, name)
+		}
 	}
 	if command := canary.ApproveCommand(); command != "" {
 		r.line.Text += ": run " + command
@@ -190,16 +247,14 @@ func reportMachine(w snapshot.Worker, now time.Time) machineReport {
 	drift, reason, message := w.Drift()
 	certificates, expiry := w.Certificates(now)
 	r := machineReport{
-		Name: w.Name, MachineDeployment: w.Labels[clusterv1.MachineDeploymentNameLabel], Node: term.Plain(w.Status.NodeRef.Name),
-		State: w.State(), Drift: driftReport{State: drift, Reason: reason, Message: term.Plain(message)},
-		Maintenance: reportMaintenance(record.StatusOf(w.Machine)), Certificates: certificateReport{State: string(certificates), Expire: expiry},
+		Name: w.Holder.GetName(), key: w.Key(), groupReport: reportGroup(capi.GroupKey(w.Holder)), Node: term.Plain(w.NodeName()),
+		Type: string(capi.TypeOf(w.Holder)), Enrollment: stateReport{State: w.Enrollment().Reason, Message: term.Plain(w.Enrollment().Message)},
+		State: w.State(), Drift: stateReport{State: drift, Reason: reason, Message: term.Plain(message)},
+		Maintenance: reportMaintenance(record.StatusOf(w.Holder)), Certificates: certificateReport{State: string(certificates), Expire: expiry},
 		OS: reportOS(w),
 	}
-	if info := w.Status.NodeInfo; info != nil {
-		r.Version = info.KubeletVersion
-	}
 	if w.Node != nil {
-		r.Version, r.Cordoned = w.Node.Status.NodeInfo.KubeletVersion, w.Node.Spec.Unschedulable
+		r.Cordoned = w.Node.Spec.Unschedulable
 		r.Components, r.Packages = map[string]string{}, map[string]string{}
 		for key, version := range w.Node.Annotations {
 			name, isComponent := strings.CutPrefix(key, node.ComponentAnnotationPrefix)
@@ -210,7 +265,7 @@ func reportMachine(w snapshot.Worker, now time.Time) machineReport {
 			}
 		}
 	}
-	r.Version = term.Shorten(term.Plain(cmp.Or(r.Version, w.Spec.Version)), maxNodeText)
+	r.Version = term.Shorten(term.Plain(cmp.Or(w.NodeInfo().KubeletVersion, w.WantedVersion())), maxNodeText)
 	return r
 }
 

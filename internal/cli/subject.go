@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,22 +23,42 @@ import (
 
 const cliFieldOwner = "capkops-cli"
 
-// subject is what a command's arguments name. A Node stands for its Machine.
+// subject is what a command's arguments name. A Node stands for its Machine or its KopsNode.
 type subject struct {
 	kind    kind
 	object  client.Object
 	cluster string
 }
 
-func (t subject) String() string { return string(t.kind) + "/" + t.object.GetName() }
+// String is how the commands take it.
+func (t subject) String() string {
+	if t.kind == kindInstanceGroup {
+		return capi.Key(t.object)
+	}
+	return t.resource()
+}
 
-// scope is the Machines that the subject stands for, unless it is a policy.
+// resource is how kubectl takes it.
+func (t subject) resource() string {
+	if t.kind == kindInstanceGroup {
+		t.kind = kindNodeGroup
+	}
+	return string(t.kind) + "/" + t.object.GetName()
+}
+
+func (t subject) isNode() bool { return t.kind == kindMachine || t.kind == kindKopsNode }
+
+func (t subject) isGroup() bool {
+	return slices.Contains(kinds{kindDeployment, kindPool, kindInstanceGroup, kindNodeGroup}, t.kind)
+}
+
+// scope is the nodes that the subject stands for, unless it is a policy.
 func (t subject) scope() snapshot.Scope {
-	switch t.kind {
-	case kindMachine:
-		return snapshot.Scope{Machine: t.object.GetName()}
-	case kindDeployment:
-		return snapshot.Scope{Deployment: t.object.GetName()}
+	switch {
+	case t.isNode():
+		return snapshot.Scope{Node: capi.Key(t.object)}
+	case t.isGroup():
+		return snapshot.Scope{Group: capi.Key(t.object)}
 	}
 	return snapshot.Scope{}
 }
@@ -49,24 +68,39 @@ func (s *session) subject(ctx context.Context, takes kinds, args []string) (subj
 	if err != nil {
 		return subject{}, err
 	}
-	switch k {
-	case kindCluster:
-		cluster := &clusterv1.Cluster{}
-		return subject{k, cluster, name}, s.named(ctx, k, name, cluster)
-	case kindDeployment:
-		deployment := &clusterv1.MachineDeployment{}
-		err := s.named(ctx, k, name, deployment)
-		return subject{k, deployment, deployment.Spec.ClusterName}, err
-	case kindPolicy:
-		policy := &bootstrapv1.KopsMaintenancePolicy{}
-		err := s.named(ctx, k, name, policy)
-		return subject{k, policy, policy.Spec.ClusterName}, err
-	}
-	machine, err := s.machine(ctx, k, name)
+	object, err := s.find(ctx, k, name, name == args[0] && len(args) == 1)
 	if err != nil {
 		return subject{}, err
 	}
-	return subject{kindMachine, machine, machine.Spec.ClusterName}, nil
+	switch typed := object.(type) {
+	case *clusterv1.Cluster:
+		return subject{k, object, name}, nil
+	case *bootstrapv1.KopsMaintenancePolicy:
+		return subject{k, object, typed.Spec.ClusterName}, nil
+	case *clusterv1.Machine:
+		k = kindMachine
+	case *bootstrapv1.KopsNode:
+		k = kindKopsNode
+	}
+	return subject{k, object, capi.ClusterName(object)}, nil
+}
+
+func (s *session) find(ctx context.Context, k kind, name string, bare bool) (client.Object, error) {
+	switch k {
+	case kindMachine:
+		return s.machine(ctx, name, bare)
+	case kindNode:
+		return s.holderOfNode(ctx, name)
+	case kindInstanceGroup:
+		return s.instanceGroup(ctx, name)
+	case kindPool:
+		return s.pool(ctx, name)
+	}
+	object := map[kind]client.Object{
+		kindCluster: &clusterv1.Cluster{}, kindDeployment: &clusterv1.MachineDeployment{}, kindPolicy: &bootstrapv1.KopsMaintenancePolicy{},
+		kindKopsNode: &bootstrapv1.KopsNode{}, kindNodeGroup: &bootstrapv1.KopsNodeGroup{},
+	}[k]
+	return object, s.named(ctx, k, name, object)
 }
 
 // clusterOrMachine is subject for a command that takes the bare name of either.
@@ -77,7 +111,7 @@ func (s *session) clusterOrMachine(ctx context.Context, takes kinds, args []stri
 	}
 	switch machine, machineErr := s.subject(ctx, kinds{kindMachine}, args); {
 	case machineErr == nil && err == nil:
-		return subject{}, fmt.Errorf("both a Cluster and a Machine are called %[1]s: write cluster/%[1]s or machine/%[1]s", args[0])
+		return subject{}, fmt.Errorf("both a Cluster and a %[2]s are called %[1]s: write cluster/%[1]s or %[3]s", args[0], snapshot.Noun(capi.Key(machine.object)), machine)
 	case machineErr == nil && apierrors.IsNotFound(err):
 		return machine, nil
 	}
@@ -112,31 +146,31 @@ func (s *session) controlPlaneOf(ctx context.Context, name string) (*clusterv1.C
 	return cluster, controlPlane, err
 }
 
-func (s *session) machinesIn(ctx context.Context, t subject) ([]clusterv1.Machine, error) {
-	if machine, ok := t.object.(*clusterv1.Machine); ok {
-		return []clusterv1.Machine{*machine}, nil
+// holdersIn leaves out the KopsNodes of a cluster or a policy if the user may not list them.
+func (s *session) holdersIn(ctx context.Context, t subject) ([]capi.Holder, error) {
+	if t.isNode() {
+		return []capi.Holder{t.object}, nil
 	}
-	has := func(m clusterv1.Machine) bool { return t.scope().Has(&m) }
+	has := t.scope().Has
 	if policy, ok := t.object.(*bootstrapv1.KopsMaintenancePolicy); ok {
 		has = policySelects(policy)
 	}
-	list := &clusterv1.MachineList{}
-	err := s.List(ctx, list, client.InNamespace(s.namespace))
-	return slices.DeleteFunc(list.Items, func(m clusterv1.Machine) bool { return m.Spec.ClusterName != t.cluster || !has(m) }), err
+	all, err := snapshot.ListHolders(ctx, s, s.namespace, t.scope())
+	return slices.DeleteFunc(all.Items, func(h capi.Holder) bool { return capi.ClusterName(h) != t.cluster || !has(h) }), err
 }
 
-// policiesSelecting returns the policies of any of a cluster's Machines.
-func (s *session) policiesSelecting(ctx context.Context, cluster string, machines []clusterv1.Machine) ([]bootstrapv1.KopsMaintenancePolicy, error) {
+// policiesSelecting returns the policies of any of a cluster's nodes.
+func (s *session) policiesSelecting(ctx context.Context, cluster string, holders []capi.Holder) ([]bootstrapv1.KopsMaintenancePolicy, error) {
 	list := &bootstrapv1.KopsMaintenancePolicyList{}
 	err := s.List(ctx, list, client.InNamespace(s.namespace))
 	return slices.DeleteFunc(list.Items, func(p bootstrapv1.KopsMaintenancePolicy) bool {
-		return p.Spec.ClusterName != cluster || !slices.ContainsFunc(machines, policySelects(&p))
+		return p.Spec.ClusterName != cluster || !slices.ContainsFunc(holders, policySelects(&p))
 	}), err
 }
 
-func policySelects(policy *bootstrapv1.KopsMaintenancePolicy) func(clusterv1.Machine) bool {
+func policySelects(policy *bootstrapv1.KopsMaintenancePolicy) func(capi.Holder) bool {
 	selector := schedule.SelectorOf(policy)
-	return func(m clusterv1.Machine) bool { return selector.Matches(labels.Set(m.Labels)) }
+	return func(h capi.Holder) bool { return selector.Matches(snapshot.Worker{Holder: h}.Labels()) }
 }
 
 // edit reads an object afresh, and stores what change makes of it unless the object has changed meanwhile. Then it starts over.

@@ -16,6 +16,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/snapshot"
+	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
 // How long each step may take before waiting for it counts as broken.
@@ -73,31 +74,43 @@ func (d *doctor) checkInfrastructure(context.Context) finding {
 
 // checkMachines looks for what keeps Machines from existing, and at pools, which may have none.
 func (d *doctor) checkMachines(ctx context.Context) finding {
-	if d.scope.Machine != "" {
+	if d.scope.Node != "" || strings.HasPrefix(d.scope.Group, record.InstanceGroupPrefix) {
 		return finding{}
 	}
-	worst := found(passed, "%s in %s", count(len(d.passing), "Machine"), count(len(d.Deployments), "MachineDeployment"))
-	consider := func(f finding) {
-		if f.verdict > worst.verdict {
-			worst = f
+	var findings []finding
+	for _, group := range d.Groups {
+		if deployment, ok := group.(*clusterv1.MachineDeployment); ok {
+			findings = append(findings, d.checkDeployment(deployment))
 		}
 	}
-	for i := range d.Deployments {
-		consider(d.checkDeployment(&d.Deployments[i]))
+	machines, pools := len(only(d.passing, isMachine)), d.checkPools(ctx)
+	fine := found(passed, "%s in %s", count(machines, "Machine"), count(len(findings), "MachineDeployment"))
+	switch {
+	case d.scope.OfKopsNodes():
+		fine = found(passed, "%s in %s", count(len(d.passing), "KopsNode"), record.NameGroup(d.scope.Group))
+	case machines+len(pools) > 0:
+	case !d.ExpectsKopsNodes() && len(d.passing) == 0:
+		findings = append(findings, found(warning, "there is no Machine, so no join has been tried").fix("scale a MachineDeployment up"))
+	case len(findings) == 0:
+		return finding{}
 	}
-	pools := 0
+	return worstOf(slices.Concat([]finding{fine}, findings, pools)...)
+}
+
+func (d *doctor) checkPools(ctx context.Context) (findings []finding) {
 	for i := range d.Configs {
 		config := &d.Configs[i]
-		if owner := metav1.GetControllerOf(config); owner != nil && owner.Kind == "MachinePool" && d.scope.IsCluster() && config.Labels[clusterv1.ClusterNameLabel] == d.Cluster.Name {
+		owner := metav1.GetControllerOf(config)
+		if owner == nil || owner.Kind != "MachinePool" || config.Labels[clusterv1.ClusterNameLabel] != d.Cluster.Name {
+			continue
+		}
+		if d.scope.IsCluster() || d.scope.Group == record.MachinePoolPrefix+owner.Name {
 			f := d.checkPool(ctx, owner.Name, config)
-			f.text, pools = "MachinePool "+owner.Name+": "+f.text, pools+1
-			consider(f)
+			f.text = "MachinePool " + owner.Name + ": " + f.text
+			findings = append(findings, f)
 		}
 	}
-	if len(d.passing) == 0 && pools == 0 {
-		consider(found(warning, "there is no Machine, so no join has been tried").fix("scale a MachineDeployment up"))
-	}
-	return worst
+	return findings
 }
 
 // checkPool can only count: a pool's instances need have no Machines.
@@ -144,7 +157,7 @@ func withInfrastructureFixes(f finding, config *bootstrapv1.KopsConfig) finding 
 func (d *doctor) checkDeployment(deployment *clusterv1.MachineDeployment) finding {
 	have, want := 0, int(ptr.Deref(deployment.Spec.Replicas, 0))
 	for _, w := range d.Workers {
-		if w.Labels[clusterv1.MachineDeploymentNameLabel] == deployment.Name {
+		if capi.GroupKey(w.Holder) == deployment.Name {
 			have++
 		}
 	}
@@ -160,7 +173,7 @@ func (d *doctor) checkDeployment(deployment *clusterv1.MachineDeployment) findin
 	return finding{}
 }
 
-func (d *doctor) checkData(_ context.Context, w snapshot.Worker) finding {
+func (d *doctor) checkData(_ context.Context, w machine) finding {
 	switch ready := snapshot.Condition(w.Config, bootstrapv1.ReadyCondition); {
 	case !w.DeletionTimestamp.IsZero():
 		return found(waiting, "it is being deleted: %s", snapshot.Condition(w.Machine, clusterv1.MachineDeletingCondition).Message)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
@@ -22,7 +23,7 @@ type doctor struct {
 	*snapshot.Snapshot
 	now   time.Time
 	scope snapshot.Scope
-	// passing are the Machines that have passed every check so far.
+	// passing are the nodes that have passed every check so far.
 	passing []snapshot.Worker
 	// controllerLog is nil until it has been asked for.
 	controllerLog *controllerLog
@@ -65,10 +66,10 @@ type checkReport struct {
 	Fixes   []string `json:"fixes,omitempty"`
 }
 
-// Run prints the checks of a cluster, up to the first that fails. It leaves out the Machines that are not in the scope.
+// Run prints the checks of a cluster, up to the first that fails. It leaves out the nodes that are not in the scope.
 func Run(ctx context.Context, c client.Client, s *snapshot.Snapshot, scope snapshot.Scope, out *term.Printer) Report {
 	d := &doctor{client: c, out: out, Snapshot: s.Within(scope), now: time.Now(), scope: scope}
-	d.passing = slices.DeleteFunc(slices.Clone(d.Workers), func(w snapshot.Worker) bool { return scope.Machine == "" && !w.DeletionTimestamp.IsZero() })
+	d.passing = slices.DeleteFunc(slices.Clone(d.Workers), func(w snapshot.Worker) bool { return scope.Node == "" && w.Deleting() })
 	result := d.runChecks(ctx)
 	return Report{Namespace: s.Cluster.Namespace, Name: s.Cluster.Name, Result: result, Checks: d.reported}
 }
@@ -109,13 +110,16 @@ func (d *doctor) checks() []check {
 		{"Infrastructure", d.checkInfrastructure},
 		{"kops-controller", d.checkKopsController},
 		{"Machines", d.checkMachines},
-		{"Bootstrap data", d.each("written", d.checkData)},
-		{"Instance", d.each("provisioned", d.checkInstance)},
-		{"Join", d.each("registered", d.checkJoin)},
+		{"Bootstrap data", d.eachMachine("written", d.checkData)},
+		{"Instance", d.eachMachine("provisioned", d.checkInstance)},
+		{"Join", d.eachMachine("registered", d.checkJoin)},
+		{"Enrollment", d.checkEnrollment},
 		{"Node", d.each("Ready", d.checkNode)},
 		{"Rollouts", d.checkRollouts},
 		{"Agent", d.each("running", d.checkAgent)},
+		{"Drift", d.eachOf(isKopsNode, "none", d.checkDrift)},
 		{"Policies", d.checkPolicies},
+		{"Selectors", d.checkSelectors},
 		{"Reboots", d.checkReboots},
 		{"OS updates", d.checkUnattendedUpgrades},
 		{"kured", d.checkKured},
@@ -149,26 +153,50 @@ func (d *doctor) runChecks(ctx context.Context) Result {
 	return Undecided
 }
 
-// each runs a check for every Machine that has come this far, and reports the worst.
+// each runs a check for every node that has come this far, and reports the worst.
 func (d *doctor) each(fine string, check func(context.Context, snapshot.Worker) finding) func(context.Context) finding {
+	return d.eachOf(func(snapshot.Worker) bool { return true }, fine, check)
+}
+
+// machine is a Worker for the checks up to the join, which a KopsNode has behind it.
+type machine struct {
+	*clusterv1.Machine
+	snapshot.Worker
+}
+
+func isMachine(w snapshot.Worker) bool { return w.Machine() != nil }
+
+func (d *doctor) eachMachine(fine string, check func(context.Context, machine) finding) func(context.Context) finding {
+	return d.eachOf(isMachine, fine, func(ctx context.Context, w snapshot.Worker) finding { return check(ctx, machine{w.Machine(), w}) })
+}
+
+func (d *doctor) eachOf(applies func(snapshot.Worker) bool, fine string, check func(context.Context, snapshot.Worker) finding) func(context.Context) finding {
 	return func(ctx context.Context) finding {
-		if len(d.passing) == 0 {
+		keys := snapshot.Keys(only(d.passing, applies))
+		if len(keys) == 0 {
 			return finding{}
 		}
-		worst, others := found(passed, "%s (%s)", fine, count(len(d.passing), "Machine")), 0
+		worst := found(passed, "%s (%s)", fine, count(len(keys), snapshot.Noun(keys...)))
+		var others []string
 		d.passing = slices.DeleteFunc(d.passing, func(w snapshot.Worker) bool {
+			if !applies(w) {
+				return false
+			}
 			f := check(ctx, w)
 			if f.verdict > worst.verdict {
-				f.text = fmt.Sprintf("Machine %s: %s", w.Name, f.text)
-				worst, others = f, 0
+				worst, others = f.about(w), nil
 			} else if f.verdict == worst.verdict && f.verdict != passed {
-				others++
+				others = append(others, w.Key())
 			}
 			return f.verdict >= waiting
 		})
-		if others > 0 {
-			worst.text += fmt.Sprintf(" (and %s)", count(others, "other Machine"))
+		if len(others) > 0 {
+			worst.text += fmt.Sprintf(" (and %s)", count(len(others), "other "+snapshot.Noun(others...)))
 		}
 		return worst
 	}
+}
+
+func only(workers []snapshot.Worker, keep func(snapshot.Worker) bool) []snapshot.Worker {
+	return slices.DeleteFunc(slices.Clone(workers), func(w snapshot.Worker) bool { return !keep(w) })
 }

@@ -11,7 +11,9 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
+	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
 // verdict is the result of a check, the worst last.
@@ -50,6 +52,19 @@ func found(v verdict, format string, args ...any) finding {
 func (f finding) fix(format string, args ...any) finding {
 	f.fixes = append(f.fixes, fmt.Sprintf(format, args...))
 	return f
+}
+
+// about names the node, and fits advice that is written for a Machine to it.
+func (f finding) about(w snapshot.Worker) finding {
+	fitted := found(f.verdict, "%s: %s", w.Title(), f.text)
+	for _, fix := range f.fixes {
+		fitted.fixes = append(fitted.fixes, record.Advise(w.Key(), fix))
+	}
+	return fitted
+}
+
+func countAndName(keys []string) string {
+	return fmt.Sprintf("%s (%s)", count(len(keys), snapshot.Noun(keys...)), record.Summarize(snapshot.Names(keys)))
 }
 
 // worstOf returns the first of the worst findings.

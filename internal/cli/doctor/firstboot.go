@@ -11,7 +11,7 @@ import (
 
 // withFirstBootLogs leads to the one place that knows how far a first boot has come. A Machine
 // does not say which image it has, so it names the logs of each.
-func withFirstBootLogs(f finding, w snapshot.Worker) finding {
+func withFirstBootLogs(f finding, w machine) finding {
 	f = f.fix("on the host, the last line of /var/log/capkops-bootstrap.log names the step that has failed or is still running").
 		fix("* for files, preNodeupCommands and nodeup's download, read /var/log/cloud-init-output.log " +
 			"(Flatcar: journalctl -u 'coreos-cloudinit-*'; Container-Optimized OS: journalctl -u cloud-final)").

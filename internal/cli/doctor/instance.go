@@ -13,7 +13,7 @@ import (
 	"github.com/capkops/capkops/internal/cloud"
 )
 
-func (d *doctor) checkInstance(ctx context.Context, w snapshot.Worker) finding {
+func (d *doctor) checkInstance(ctx context.Context, w machine) finding {
 	if w.Status.NodeRef.IsDefined() {
 		return finding{}
 	}

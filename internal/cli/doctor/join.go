@@ -32,11 +32,11 @@ var identityHints = map[string]string{
 	"linode":       "give the instance the tag kops.k8s.io/instance-group:GROUP and a private IPv4 address",
 }
 
-func bareMetal(w snapshot.Worker) bool {
+func bareMetal(w machine) bool {
 	return w.Config != nil && slices.Contains(w.Config.Finalizers, bootstrapv1.HostFinalizer)
 }
 
-func joinHints(w snapshot.Worker) cloud.JoinHints {
+func joinHints(w machine) cloud.JoinHints {
 	scheme, _, _ := strings.Cut(w.Spec.ProviderID, ":")
 	hints := cloud.JoinHints{
 		Identity: cmp.Or(identityHints[scheme], "give the instance the identity and the instance group's tag that kOps gives its own workers"),
@@ -52,7 +52,7 @@ func joinHints(w snapshot.Worker) cloud.JoinHints {
 }
 
 // checkJoin looks for why an instance has no Node. No condition can know: nodeup has no way to tell.
-func (d *doctor) checkJoin(ctx context.Context, w snapshot.Worker) finding {
+func (d *doctor) checkJoin(ctx context.Context, w machine) finding {
 	if w.Status.NodeRef.IsDefined() {
 		return finding{}
 	}
@@ -86,7 +86,7 @@ func (d *doctor) checkJoin(ctx context.Context, w snapshot.Worker) finding {
 }
 
 // withJoinHints gives each cause with the sign of it in the host's logs, since nothing else tells them apart.
-func withJoinHints(f finding, w snapshot.Worker) finding {
+func withJoinHints(f finding, w machine) finding {
 	hints := joinHints(w)
 	return withFirstBootLogs(f, w).
 		fix("if no log has a line from capkops, %s", hints.UserData).
@@ -95,7 +95,7 @@ func withJoinHints(f finding, w snapshot.Worker) finding {
 }
 
 // identitiesOf returns the names and addresses that the Machine's Node may have.
-func identitiesOf(w snapshot.Worker) []string {
+func identitiesOf(w machine) []string {
 	identities := []string{w.Spec.ProviderID[strings.LastIndex(w.Spec.ProviderID, "/")+1:]}
 	if bareMetal(w) {
 		identities = append(identities, w.Name)
@@ -107,7 +107,7 @@ func identitiesOf(w snapshot.Worker) []string {
 }
 
 // checkNodesOfSameName looks for a Node that Cluster API has not matched, or that blocks the join.
-func (d *doctor) checkNodesOfSameName(w snapshot.Worker) finding {
+func (d *doctor) checkNodesOfSameName(w machine) finding {
 	identities := identitiesOf(w)
 	if i := slices.IndexFunc(d.Nodes, func(n corev1.Node) bool { return n.Spec.ProviderID == w.Spec.ProviderID }); i >= 0 {
 		return found(d.overdue(d.Nodes[i].CreationTimestamp, controllerTimeout), "Node %s has joined, but Cluster API has not tied it to the Machine", d.Nodes[i].Name).
@@ -132,7 +132,7 @@ func (d *doctor) checkNodesOfSameName(w snapshot.Worker) finding {
 	return finding{}
 }
 
-func (d *doctor) checkHost(ctx context.Context, w snapshot.Worker) finding {
+func (d *doctor) checkHost(ctx context.Context, w machine) finding {
 	if !bareMetal(w) || d.NodesErr != nil {
 		return finding{}
 	}

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
 )
 
@@ -87,7 +86,7 @@ func (d *doctor) readControllerLog(ctx context.Context) *controllerLog {
 }
 
 // about returns kops-controller's latest message about an instance, or nothing.
-func (l *controllerLog) about(w snapshot.Worker) string {
+func (l *controllerLog) about(w machine) string {
 	identities := identitiesOf(w)
 	var anonymous string
 	for _, line := range slices.Backward(l.lines) {
@@ -109,7 +108,7 @@ func (l *controllerLog) about(w snapshot.Worker) string {
 // noConfig begins the one refusal in which kops-controller names no caller.
 const noConfig = "failed to build node config"
 
-func refusal(w snapshot.Worker, heard string) finding {
+func refusal(w machine, heard string) finding {
 	f := found(broken, "kops-controller refused it: %s", term.Shorten(heard, maxQuote))
 	switch {
 	case heard == "" || strings.HasSuffix(heard, "success"):

@@ -12,7 +12,7 @@ import (
 	appsv1client "k8s.io/client-go/kubernetes/typed/apps/v1"
 
 	"github.com/capkops/capkops/internal/cli/snapshot"
-	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
 // kuredLock is on kured's DaemonSet while it reboots a node.
@@ -26,7 +26,7 @@ func isKured(set *appsv1.DaemonSet) bool {
 		slices.ContainsFunc(set.Spec.Template.Spec.Containers, func(c corev1.Container) bool { return kuredImage.MatchString(c.Image) })
 }
 
-// checkKured overlooks a kured that runs only on other nodes, such as the control plane's, which capkops does not reboot.
+// checkKured overlooks a kured that runs only on nodes that capkops does not reboot, such as those that are not enrolled.
 func (d *doctor) checkKured(ctx context.Context) finding {
 	governed := slices.DeleteFunc(slices.Clone(d.Workers), func(w snapshot.Worker) bool { return len(d.PoliciesOf(w)) == 0 && d.patcher(w) == "" })
 	if len(governed) == 0 {
@@ -46,12 +46,26 @@ func (d *doctor) checkKured(ctx context.Context) finding {
 			return found(unchecked, "the pods of DaemonSet %s/%s cannot be read: %v", set.Namespace, set.Name, err)
 		}
 		if len(machines) > 0 {
-			return found(warning, "DaemonSet %s/%s runs it on %s (%s), and it reboots nodes outside every policy's limits, windows and gates, even during a patch",
-				set.Namespace, set.Name, count(len(machines), "Machine"), record.Summarize(machines)).
-				fix("set automatic.rebootRequired in their KopsMaintenancePolicy; then uninstall kured, or give it a nodeSelector for the nodes that have no Machine")
+			return found(warning, "DaemonSet %s/%s runs it on %s, and it reboots nodes outside every policy's limits, windows and gates, even during a patch",
+				set.Namespace, set.Name, countAndName(machines)).
+				fix("set automatic.rebootRequired in their KopsMaintenancePolicy; then %s", d.kuredAdvice())
 		}
 	}
-	return found(passed, "does not run on these Machines")
+	return found(passed, "does not run on these %ss", snapshot.Noun(snapshot.Keys(governed)...))
+}
+
+// kuredAdvice goes by the agents, so that it holds for the whole cluster whatever the scope.
+func (d *doctor) kuredAdvice() string {
+	without := 0
+	for i := range d.Nodes {
+		if !run.HasAgent(&d.Nodes[i]) {
+			without++
+		}
+	}
+	if without == 0 {
+		return "uninstall kured: every node has the agent, so a policy can reboot them all"
+	}
+	return fmt.Sprintf("uninstall kured once spec.enroll covers the nodes that have no agent (%d), or give it a nodeSelector for those", without)
 }
 
 func (d *doctor) daemonSets(ctx context.Context) ([]appsv1.DaemonSet, error) {
@@ -82,8 +96,8 @@ func (d *doctor) machinesRunning(ctx context.Context, set *appsv1.DaemonSet, wor
 		}
 	}
 	for _, w := range workers {
-		if hasPod[w.Status.NodeRef.Name] {
-			machines = append(machines, w.Name)
+		if hasPod[w.NodeName()] {
+			machines = append(machines, w.Key())
 		}
 	}
 	return machines, nil

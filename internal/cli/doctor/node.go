@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
 	"github.com/capkops/capkops/internal/maintenance/record"
@@ -21,7 +23,7 @@ import (
 
 func (d *doctor) checkNode(_ context.Context, w snapshot.Worker) finding {
 	certificates, _ := w.Certificates(d.now)
-	rec, err := record.Read(w.Machine)
+	rec, err := record.Read(w.Holder)
 	status := record.StatusFrom(&rec, err)
 	switch {
 	case err != nil:
@@ -35,26 +37,28 @@ func (d *doctor) checkNode(_ context.Context, w snapshot.Worker) finding {
 	case certificates == protocol.CertificatesExpired:
 		return found(broken, "its certificates have expired").fix("reboot the host, which renews them, or replace the Machine")
 	case d.NodesErr != nil && w.State() == snapshot.NotReady:
-		return found(broken, "its Node is not Ready: %s", snapshot.Condition(w.Machine, clusterv1.MachineNodeReadyCondition).Message).fix("fix that on the host, or replace the Machine")
+		return found(broken, "its Node is not Ready: %s", snapshot.Condition(w.Machine(), clusterv1.MachineNodeReadyCondition).Message).fix("fix that on the host, or replace the Machine")
 	case d.NodesErr != nil:
 		return found(unchecked, "its Node cannot be read")
+	case w.Node == nil && isKopsNode(w):
+		return found(waiting, "Node %s no longer exists, and the manager has yet to delete its KopsNode", w.NodeName())
 	case w.Node == nil:
-		return found(broken, "Node %s no longer exists", w.Status.NodeRef.Name).fix("restart the host's kubelet, which registers it again, or delete the Machine")
+		return found(broken, "Node %s no longer exists", w.NodeName()).fix("restart the host's kubelet, which registers it again, or delete the Machine")
 	}
 	return worstOf(d.checkVersion(w, status), checkPostCommands(w), d.checkNodeStatus(w))
 }
 
 func (d *doctor) checkVersion(w snapshot.Worker, status record.Status) finding {
 	runs := w.Node.Status.NodeInfo.KubeletVersion
-	if w.Spec.Version == "" || runs == "" || sameVersion(runs, w.Spec.Version) {
+	if w.WantedVersion() == "" || runs == "" || sameVersion(runs, w.WantedVersion()) {
 		return finding{}
 	}
-	f := found(broken, "Node %s runs kubelet %s, but the Machine's version is %s", w.Node.Name, term.Shorten(runs, maxQuote), w.Spec.Version)
+	f := found(broken, "Node %s runs kubelet %s, but the Machine's version is %s", w.Node.Name, term.Shorten(runs, maxQuote), w.WantedVersion())
 	// Cluster API's in-place update changes the Machine first.
 	if status.State == record.StateWaiting && status.Request.Kind == bootstrapv1.MaintenanceUpgrade {
 		return found(waiting, "%s, and its %s waits: %s", f.text, record.Describe(status.Request), status.Message)
 	}
-	return f.fix("capkops upgrade -n %s %s, or replace the Machine", d.Cluster.Namespace, w.Name)
+	return f.fix("capkops upgrade -n %s %s, or replace the Machine", d.Cluster.Namespace, w.Key())
 }
 
 // sameVersion overlooks the leading v and a build's metadata.
@@ -84,10 +88,18 @@ func (d *doctor) checkNodeStatus(w snapshot.Worker) finding {
 	case tainted(clusterv1.NodeUninitializedTaint.Key):
 		return found(late, "Node %s still has the taint %s", w.Node.Name, clusterv1.NodeUninitializedTaint.Key).fix("get Cluster API's own manager running")
 	case certificates == protocol.CertificatesExpiring:
-		return found(warning, "its certificates expire within %d days", protocol.ExpiryWarning/(24*time.Hour)).
-			fix("capkops upgrade -n %s %s", d.Cluster.Namespace, w.Name)
+		return found(warning, "its certificates expire within %d days", protocol.ExpiryWarning/(24*time.Hour)).fix("%s", d.renewal(w))
 	}
 	return finding{}
+}
+
+// renewal says how the node gets new certificates.
+func (d *doctor) renewal(w snapshot.Worker) string {
+	upgrade := fmt.Sprintf("capkops upgrade -n %s %s", d.Cluster.Namespace, w.Key())
+	if state, _, _ := w.Drift(); isEnrolled(w) && state != bootstrapv1.UpToDateReason {
+		upgrade = "its configuration is not known to be current, so replace it with kops rolling-update cluster, unless " + upgrade + " --dry-run shows no refusal"
+	}
+	return cmp.Or(run.TypeRefusal(capi.TypeOf(w.Holder), bootstrapv1.MaintenanceUpgrade), upgrade)
 }
 
 func (d *doctor) checkAgent(_ context.Context, w snapshot.Worker) finding {
@@ -96,6 +108,9 @@ func (d *doctor) checkAgent(_ context.Context, w snapshot.Worker) finding {
 		return found(unchecked, "its Node cannot be read")
 	case run.HasAgent(w.Node):
 		return finding{}
+	case isEnrolled(w):
+		return found(warning, "capkops-agent has not announced itself, so the node cannot be upgraded, rebooted or patched in place").
+			fix("on the host, journalctl -u capkops-agent says why")
 	case w.Config == nil:
 		return found(warning, "it has no KopsConfig of its own, so it can change only by replacement")
 	case configured.Status == metav1.ConditionFalse:

@@ -18,7 +18,7 @@ var automaticFields = []struct {
 	{"rebootRequired", func(a bootstrapv1.MaintenanceAutomatic) bool { return a.RebootRequired }},
 }
 
-// checkPolicies finds automatic work that never starts, since each of a Machine's policies must allow it.
+// checkPolicies finds automatic work that never starts, since each of a node's policies must allow it.
 func (d *doctor) checkPolicies(context.Context) finding {
 	for _, w := range d.Workers {
 		policies := d.PoliciesOf(w)
@@ -26,8 +26,8 @@ func (d *doctor) checkPolicies(context.Context) finding {
 			wants := slices.IndexFunc(policies, func(p snapshot.Policy) bool { return field.isSet(p.Spec.Automatic) })
 			lacks := slices.IndexFunc(policies, func(p snapshot.Policy) bool { return !field.isSet(p.Spec.Automatic) })
 			if wants >= 0 && lacks >= 0 {
-				return found(warning, "automatic.%s of KopsMaintenancePolicy %s has no effect on Machine %s, because %s selects it too and does not set that",
-					field.name, policies[wants].Name, w.Name, policies[lacks].Name).fix("unless you mean that, set it in both, or merge the two")
+				return found(warning, "automatic.%s of KopsMaintenancePolicy %s has no effect on %s, because %s selects it too and does not set that",
+					field.name, policies[wants].Name, w.Title(), policies[lacks].Name).fix("unless you mean that, set it in both, or merge the two")
 			}
 		}
 	}

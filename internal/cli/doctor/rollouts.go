@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
@@ -19,17 +19,18 @@ func (d *doctor) checkRollouts(context.Context) finding {
 	if err != nil {
 		return found(broken, "KopsManagedControlPlane %s: %v", d.ControlPlane.Name, err)
 	}
-	var halts []string
+	var halts, failed []string
 	for _, halt := range table.Halts {
 		if d.Halted(halt) {
-			halts = append(halts, halt.Message)
+			halts, failed = append(halts, halt.Message), append(failed, halt.Machine)
 		}
 	}
 	if len(halts) > 0 {
-		return found(broken, "%s", record.Summarize(halts)).fix("find the cause in that Machine's events, and on its host in journalctl -u capkops-agent")
+		return found(broken, "%s", record.Summarize(halts)).
+			fix("find the cause in that %s's events, and on its host in journalctl -u capkops-agent", snapshot.Noun(failed...))
 	}
-	for i := range d.Deployments {
-		if f := checkRolloutsOf(&d.Deployments[i]); f.verdict != passed {
+	for _, group := range d.Groups {
+		if f := checkRolloutsOf(group); f.verdict != passed {
 			return f
 		}
 	}
@@ -46,14 +47,14 @@ func (d *doctor) checkRollouts(context.Context) finding {
 	return f
 }
 
-func checkRolloutsOf(deployment *clusterv1.MachineDeployment) finding {
-	rollouts, err := record.ReadRollouts(deployment)
+func checkRolloutsOf(group capi.Group) finding {
+	rollouts, err := record.ReadRollouts(group)
 	if err != nil {
 		return found(broken, "%v", err)
 	}
 	for _, kind := range slices.Sorted(maps.Keys(rollouts)) {
 		if rollout := rollouts[kind]; rollout.State == bootstrapv1.RolloutHalted {
-			return found(broken, "MachineDeployment %s, with %d of %d Machines done: %s", deployment.Name, rollout.Done, rollout.Total, rollout.Message)
+			return found(broken, "%s, with %d of %d %ss done: %s", record.NameGroup(capi.Key(group)), rollout.Done, rollout.Total, snapshot.MemberNoun(capi.Key(group)), rollout.Message)
 		}
 	}
 	return finding{}

@@ -2,17 +2,17 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/snapshot"
-	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/preflight"
 	"github.com/capkops/capkops/internal/summary"
 )
@@ -31,32 +31,43 @@ func (d *doctor) checkUnattendedUpgrades(ctx context.Context) finding {
 	reader := updatePolicyReader{secrets: secrets, judge: preflight.NewJudge(secrets, secrets), cluster: cluster, known: map[string]unattendedAnswer{}}
 	var unattended []string
 	var unknown, fix finding
+	var unsummarized []string
 	for _, w := range patched {
 		switch on, err := reader.installed(ctx, w); {
+		case isKopsNode(w) && errors.Is(err, snapshot.ErrNoFirstConfiguration):
+			unsummarized = append(unsummarized, w.Key())
 		case err != nil && unknown.text == "":
-			unknown = found(unchecked, "Machine %s: its updatePolicy is not known: %v", w.Name, err)
+			unknown = found(unchecked, "%s: its updatePolicy is not known: %v", w.Title(), err)
 		case on:
-			if unattended = append(unattended, w.Name); len(unattended) == 1 {
+			if unattended = append(unattended, w.Key()); len(unattended) == 1 {
 				fix = d.unattendedFinding(ctx, &reader, w)
 			}
 		}
 	}
 	switch {
 	case len(unattended) > 0:
-		f := found(warning, "kOps's updatePolicy is automatic on %s (%s), %s", count(len(unattended), "Machine"), record.Summarize(unattended), fix.text)
+		f := found(warning, "kOps's updatePolicy is automatic on %s, %s", countAndName(unattended), fix.text)
 		f.fixes = fix.fixes
 		return f
 	case unknown.text != "":
 		return unknown
+	case len(unsummarized) > 0:
+		return found(warning, "kOps's updatePolicy is not known for %s, and by default it runs unattended-upgrades outside capkops's patches", countAndName(unsummarized)).
+			fix("see that the kOps cluster, and any instance group that has its own, had updatePolicy: external when those nodes were launched")
 	}
-	return found(passed, "kOps's unattended upgrades are off where capkops patches (%s)", count(len(patched), "Machine"))
+	return found(passed, "kOps's unattended upgrades are off where capkops patches (%s)", count(len(patched), snapshot.Noun(snapshot.Keys(patched)...)))
 }
 
 func (d *doctor) unattendedFinding(ctx context.Context, reader *updatePolicyReader, w snapshot.Worker) finding {
 	f := found(warning, "so unattended-upgrades installs updates without a drain, and outside the windows, canary and holds of %s", d.patcher(w))
+	if isEnrolled(w) {
+		return f.fix("set updatePolicy: external in the kOps cluster, and in an instance group that has its own; run kops update cluster --yes and kops rolling-update cluster --yes")
+	} else if isKopsNode(w) {
+		return f.fix("set updatePolicy: external in the kOps cluster, and in an instance group that has its own; run kops update cluster --yes, and replace the pool's instances")
+	}
 	if w.Config != nil {
 		if on, err := reader.in(ctx, w.Config.Status.TargetConfiguration); err == nil && !on {
-			return f.fix("a new Machine would have them off: upgrade or replace the Machines, as capkops diff -n %s %s says", d.Cluster.Namespace, w.Name)
+			return f.fix("a new Machine would have them off: upgrade or replace the Machines, as capkops diff -n %s %s says", d.Cluster.Namespace, w.Key())
 		}
 	}
 	return f.fix("set updatePolicy: external in the kOps cluster, and in an instance group that has its own; run kops update cluster --yes, and replace the Machines").
@@ -70,11 +81,11 @@ func (d *doctor) patcher(w snapshot.Worker) string {
 			return "KopsMaintenancePolicy " + p.Name
 		}
 	}
-	_, asked := w.Annotations[node.PatchAnnotation]
-	if asked || slices.ContainsFunc(d.Deployments, func(deployment clusterv1.MachineDeployment) bool {
-		_, asked := deployment.Annotations[node.PatchAnnotation]
-		return asked && deployment.Name == w.Labels[clusterv1.MachineDeploymentNameLabel]
-	}) {
+	asks := func(object client.Object) bool {
+		_, asked := object.GetAnnotations()[node.PatchAnnotation]
+		return asked
+	}
+	if group := d.Group(capi.GroupKey(w.Holder)); asks(w.Holder) || (group != nil && asks(group)) {
 		return "capkops patch"
 	}
 	return ""

@@ -21,7 +21,7 @@ import (
 	"github.com/capkops/capkops/internal/summary"
 )
 
-// machine is all that a Preview has found of one Machine.
+// machine is all that a Preview has found of one Machine or KopsNode.
 type machine struct {
 	snapshot.Worker
 	differs Answer
@@ -54,7 +54,11 @@ func (m *machine) evicts() bool {
 }
 
 // WhyNoTarget says why what an upgrade would install is not known, or nothing.
-func WhyNoTarget(config *bootstrapv1.KopsConfig) string {
+func WhyNoTarget(w snapshot.Worker) string {
+	config, object := w.Config, "KopsConfig"
+	if w.KopsNode() != nil {
+		object = "KopsNode"
+	}
 	ready, upToDate := snapshot.Condition(config, bootstrapv1.ReadyCondition), snapshot.Condition(config, bootstrapv1.UpToDateCondition)
 	switch paused := snapshot.Condition(config, clusterv1.PausedCondition); {
 	case config == nil:
@@ -63,37 +67,66 @@ func WhyNoTarget(config *bootstrapv1.KopsConfig) string {
 		return paused.Message + ", so the manager does not follow the store"
 	case ready.Status == metav1.ConditionFalse:
 		return ready.Message
-	case upToDate.Status == metav1.ConditionUnknown && upToDate.Message != "":
+	case upToDate.Status == metav1.ConditionUnknown && upToDate.Message != "" && (!hasUnknownConfiguration(w) || config.Status.TargetConfiguration == ""):
 		return upToDate.Message
 	case config.Status.TargetConfiguration == "" || upToDate.ObservedGeneration != config.Generation:
-		return "the manager has yet to look at the KopsConfig; try again, or run capkops doctor"
+		return "the manager has yet to look at the " + object + "; try again, or run capkops doctor"
 	}
 	return ""
+}
+
+// hasUnknownConfiguration reports whether the manager has never seen which configuration a KopsNode has.
+func hasUnknownConfiguration(w snapshot.Worker) bool {
+	n := w.KopsNode()
+	return n != nil && preflight.Subject{Holder: n, CreatedWith: n.Spec.CreatedWith}.Installed() == ""
+}
+
+func (m *machine) isControlPlane() bool {
+	return capi.TypeOf(m.Holder) == bootstrapv1.NodeTypeControlPlane
+}
+
+// differsByCondition is for a node of which nothing can be compared.
+func (m *machine) differsByCondition() Answer {
+	switch state, _, _ := m.Drift(); {
+	case state == bootstrapv1.DriftedReason:
+		return Yes
+	case state == bootstrapv1.UpToDateReason && m.isControlPlane():
+		return No
+	}
+	return Unknown
 }
 
 func (p *maker) findTarget(ctx context.Context, m *machine) error {
 	if !p.question.upgrades() {
 		return nil
 	}
+	if m.isControlPlane() {
+		m.differs = m.differsByCondition()
+		return nil
+	}
 	version, unresolved := p.newVersion()
-	if m.noTarget = cmp.Or(WhyNoTarget(m.Config), unresolved); m.noTarget != "" {
-		m.differs = Unknown
+	if m.noTarget = cmp.Or(WhyNoTarget(m.Worker), unresolved); m.noTarget != "" {
+		if m.differs = Unknown; hasUnknownConfiguration(m.Worker) {
+			m.differs = m.differsByCondition()
+		}
 		return nil
 	}
 	if err := p.findInstalled(ctx, m); err != nil {
 		return err
 	}
-	m.target, m.summariesErr = p.judge.StoredTarget(ctx, m.Machine, m.Config)
+	m.target, m.summariesErr = p.judge.StoredTarget(ctx, m.Holder, m.Config)
 	if m.summariesErr == nil {
 		m.after, m.summariesErr = m.target.Summary()
 	}
 	if m.summariesErr == nil {
 		m.before, m.summariesErr = p.installedSummary(ctx, m)
 	}
-	if version != cmp.Or(m.target.Version, m.Spec.Version) {
+	if version != cmp.Or(m.target.Version, m.WantedVersion()) {
 		m.version = version
 	}
 	switch has := KubeletVersion(m.Worker); {
+	case hasUnknownConfiguration(m.Worker):
+		m.differs = m.differsByCondition()
 	case m.version == has && has != "":
 		// The manager compares it with a version that it would not get.
 		m.differs = Unknown
@@ -103,20 +136,18 @@ func (p *maker) findTarget(ctx context.Context, m *machine) error {
 	return nil
 }
 
-// KubeletVersion goes by the Machine if the Node was not read.
+// KubeletVersion goes by the Machine or the KopsNode if the Node was not read.
 func KubeletVersion(w snapshot.Worker) string {
-	switch {
-	case w.Node != nil:
+	if w.Node != nil {
 		return w.Node.Status.NodeInfo.KubeletVersion
-	case w.Status.NodeInfo != nil:
-		return cmp.Or(w.Status.NodeInfo.KubeletVersion, w.Spec.Version)
 	}
-	return w.Spec.Version
+	return cmp.Or(w.NodeInfo().KubeletVersion, w.WantedVersion())
 }
 
 // newVersion returns the rollout's version where the manager's targets may be for another, or why that is not known.
 func (p *maker) newVersion() (version, unresolved string) {
-	q, deployment := p.question, p.question.deployment()
+	q := p.question
+	deployment, _ := q.Object.(*clusterv1.MachineDeployment)
 	if q.Version != "" || deployment == nil || deployment.Spec.Template.Spec.Version != "" {
 		return q.Version, ""
 	}
@@ -164,6 +195,9 @@ func (p *maker) check(ctx context.Context, m *machine, c schedule.Candidate) sch
 
 // withoutNode repeats a refusal that the manager has foreseen, and otherwise leaves the disruption unknown.
 func (p *maker) withoutNode(m *machine, why error) schedule.Verdict {
+	if refusal := run.TypeRefusal(capi.TypeOf(m.Holder), p.question.Kind); refusal != "" {
+		return schedule.Verdict{Refused: refusal}
+	}
 	if refusal := run.AdvisedRefusal(m.upToDate().Message); refusal != "" && p.question.upgrades() && m.noTarget == "" && m.version == "" {
 		return schedule.Verdict{Refused: refusal}
 	}
@@ -178,9 +212,9 @@ func (m *machine) undecided(why string) schedule.Verdict {
 
 func (p *maker) checkReboot(ctx context.Context, m *machine, c schedule.Candidate) (schedule.Verdict, error) {
 	if m.Config == nil {
-		return m.undecided(WhyNoTarget(nil)), nil
+		return m.undecided(WhyNoTarget(m.Worker)), nil
 	}
-	why, err := p.judge.RebootRefusal(ctx, preflight.Subject{ControlPlane: p.cluster.ControlPlane, Holder: m.Machine, Node: c.Object}, m.Config)
+	why, err := p.judge.RebootRefusal(ctx, preflight.Subject{ControlPlane: p.cluster.ControlPlane, Holder: m.Holder, Node: c.Object}, m.Config)
 	return schedule.Verdict{Refused: why}, err
 }
 
@@ -195,7 +229,7 @@ func (p *maker) checkUpgrade(ctx context.Context, m *machine, c schedule.Candida
 		return schedule.Verdict{Refused: why}, err
 	}
 	upgrade := preflight.Upgrade{
-		ControlPlane: p.cluster.ControlPlane, Holder: m.Machine, Node: c.Object,
+		ControlPlane: p.cluster.ControlPlane, Holder: m.Holder, Node: c.Object,
 		Request: c.Request, Target: m.target, Minimal: c.Minimal, Now: p.now, Pods: p.workload.podsOn,
 	}
 	upgrade.Target.Version = cmp.Or(m.version, m.target.Version)
@@ -219,7 +253,7 @@ func (p *maker) templateRefusal(ctx context.Context, m *machine) (string, error)
 	name := capi.ClonedFrom(m.Config)
 	if p.templates[name] == nil {
 		template := &bootstrapv1.KopsConfigTemplate{}
-		if err := p.management.Get(ctx, client.ObjectKey{Namespace: m.Namespace, Name: name}, template); client.IgnoreNotFound(err) != nil {
+		if err := p.management.Get(ctx, client.ObjectKey{Namespace: m.Holder.GetNamespace(), Name: name}, template); client.IgnoreNotFound(err) != nil {
 			return "", err
 		}
 		p.templates[name] = template

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/term"
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
 
@@ -39,6 +41,7 @@ func (p page) pace() (out lines) {
 		row("Canary:", p.canary())
 		row("Window:", p.windows())
 		row("Gates:", p.gates())
+		row("Quorum:", quorum(queue))
 		row("Eviction:", p.budgets(queue))
 	}
 	row("Held:", p.holds())
@@ -50,14 +53,17 @@ func (p page) order(queue []*machine) (out lines) {
 	certain := true
 	for _, m := range queue {
 		if certain = certain && m.unknown == ""; m.turn.Starts {
-			starting = append(starting, m.Name)
+			starting = append(starting, m.Key())
 		} else {
-			later = append(later, m.Name)
+			later = append(later, m.Key())
 		}
 	}
 	now := "now"
 	if slices.ContainsFunc(p.runPolicies, gatesTheStart) {
 		now += " if the gates allow"
+	}
+	if slices.ContainsFunc(queue, (*machine).isControlPlane) {
+		now += ", given a healthy control plane"
 	}
 	switch wait := queue[0].turn.Wait; {
 	case !certain || p.refuses() || len(p.forecast.Holds) > 0 && len(starting) == 0:
@@ -75,9 +81,16 @@ func (p page) order(queue []*machine) (out lines) {
 	return out
 }
 
+func quorum(queue []*machine) (out lines) {
+	if slices.ContainsFunc(queue, (*machine).isControlPlane) {
+		out.add(term.Yellow, "a control-plane node goes alone, and only while the other API servers and etcd members are healthy; a preview assumes that they are")
+	}
+	return out
+}
+
 // refuses reports whether a refusal would halt the rollout.
 func (p page) refuses() bool {
-	return p.question.deployment() != nil && slices.ContainsFunc(p.machines, func(m *machine) bool { return m.turn.Verdict.Refused != "" })
+	return p.question.ofGroup() && slices.ContainsFunc(p.machines, func(m *machine) bool { return m.turn.Verdict.Refused != "" })
 }
 
 func (p page) holds() (out lines) {
@@ -119,7 +132,7 @@ func (p page) canary() (out lines) {
 		if c.Rules.Approval && c.Approved {
 			approval = "; the rest are approved already"
 		} else if c.Rules.Approval {
-			approval = "; the rest wait for capkops approve md/" + p.question.Object.GetName()
+			approval = "; the rest wait for capkops approve " + record.GroupArgument(capi.Key(p.question.Object))
 		}
 		out.add(term.None, "%s first, with a soak of %s%s", p.list(c.Nodes), short(c.Rules.Soak), approval)
 		if p.question.patches() {
@@ -157,7 +170,7 @@ func (p page) budgets(queue []*machine) (out lines) {
 	}
 	switch {
 	case slices.ContainsFunc(queue, func(m *machine) bool { return m.unknown != "" }):
-		out.add(term.Yellow, "not known for the Machines whose disruption is not")
+		out.add(term.Yellow, "not known for the %ss whose disruption is not", p.question.Scope.Noun())
 	case len(out) > 0:
 	case slices.ContainsFunc(queue, (*machine).evicts):
 		out.add(term.Green, "no PodDisruptionBudget would block now")

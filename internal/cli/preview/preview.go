@@ -30,8 +30,9 @@ import (
 
 // Question is a request that has not been made.
 type Question struct {
-	// Object is a Machine or a MachineDeployment.
+	// Object is a capi.Holder or a capi.Group, and Scope its nodes.
 	Object client.Object
+	Scope  snapshot.Scope
 	Kind   bootstrapv1.MaintenanceKind
 	ID     string
 	// NewID says that ID was made up, so that the real request would have another.
@@ -43,22 +44,16 @@ type Question struct {
 }
 
 func (q Question) request() record.Request {
-	if q.deployment() != nil {
+	if q.ofGroup() {
 		return record.Request{Kind: q.Kind, Source: bootstrapv1.SourceMachineDeployment, ID: q.ID}
 	}
 	return record.Request{Kind: q.Kind, Source: bootstrapv1.SourceMachine, ID: q.ID}
 }
 
-func (q Question) deployment() *clusterv1.MachineDeployment {
-	deployment, _ := q.Object.(*clusterv1.MachineDeployment)
-	return deployment
-}
+func (q Question) ofGroup() bool { return q.Scope.Group != "" }
 
 func (q Question) cluster() client.ObjectKey {
-	if deployment := q.deployment(); deployment != nil {
-		return client.ObjectKey{Namespace: deployment.Namespace, Name: deployment.Spec.ClusterName}
-	}
-	return client.ObjectKey{Namespace: q.Object.GetNamespace(), Name: q.Object.(*clusterv1.Machine).Spec.ClusterName}
+	return client.ObjectKey{Namespace: q.Object.GetNamespace(), Name: capi.ClusterName(q.Object)}
 }
 
 func (q Question) upgrades() bool { return run.KindOf(q.Kind).NeedsTarget }
@@ -121,29 +116,28 @@ func Make(ctx context.Context, management client.Reader, q Question) (*Preview, 
 }
 
 func (p *maker) read(ctx context.Context) error {
-	one, isMachine := p.question.Object.(*clusterv1.Machine)
-	if p.planErr = p.readCluster(ctx); p.planErr != nil && (!isDenied(p.planErr) || (p.cluster == nil && !isMachine)) {
+	q := p.question
+	if p.planErr = p.readCluster(ctx); p.planErr != nil && (!isDenied(p.planErr) || (p.cluster == nil && q.ofGroup())) {
 		return p.planErr
-	}
-	scope := snapshot.Scope{Deployment: p.question.Object.GetName()}
-	if isMachine {
-		scope = snapshot.Scope{Machine: one.Name}
 	}
 	if p.cluster != nil {
 		for _, w := range p.cluster.Workers {
-			if scope.Has(w.Machine) && (isMachine || w.DeletionTimestamp.IsZero()) {
+			if q.Scope.Has(w.Holder) && (!q.ofGroup() || !w.Deleting()) {
 				p.machines = append(p.machines, &machine{Worker: w})
 			}
 		}
 		return nil
 	}
-	// Whoever may get one Machine and its KopsConfig may see what differs.
-	m := &machine{Worker: snapshot.Worker{Machine: one}}
-	if p.machines = []*machine{m}; capi.KopsConfigName(one) == "" {
-		return nil
+	// Whoever may get one Machine or KopsNode, and its KopsConfig, may see what differs.
+	var config *bootstrapv1.KopsConfig
+	if name := capi.KopsConfigName(q.Object); name != "" {
+		config = &bootstrapv1.KopsConfig{}
+		if err := p.management.Get(ctx, client.ObjectKey{Namespace: q.Object.GetNamespace(), Name: name}, config); err != nil {
+			return err
+		}
 	}
-	m.Config = &bootstrapv1.KopsConfig{}
-	return p.management.Get(ctx, client.ObjectKey{Namespace: one.Namespace, Name: capi.KopsConfigName(one)}, m.Config)
+	p.machines = []*machine{{Worker: snapshot.NewWorker(q.Object, config)}}
+	return nil
 }
 
 func (p *maker) readCluster(ctx context.Context) (err error) {
@@ -152,6 +146,10 @@ func (p *maker) readCluster(ctx context.Context) (err error) {
 		return err
 	}
 	if p.cluster, err = snapshot.Read(ctx, p.management, cluster, p.question.Timeout); err != nil {
+		return err
+	}
+	if err := p.cluster.Within(p.question.Scope).Unseen(); err != nil {
+		p.cluster = nil
 		return err
 	}
 	if p.cluster.ControlPlane == nil {
@@ -169,10 +167,10 @@ func isDenied(err error) bool {
 func (p *maker) plan(ctx context.Context) {
 	byName := make(map[string]*machine, len(p.machines))
 	for _, m := range p.machines {
-		byName[m.Name] = m
+		byName[m.Key()] = m
 	}
 	cluster, damage := p.scheduleSnapshot()
-	p.forecast = schedule.Preview(cluster, p.question.Object.GetName(), p.question.request(), func(c schedule.Candidate) schedule.Verdict {
+	p.forecast = schedule.Preview(cluster, capi.Key(p.question.Object), p.question.request(), func(c schedule.Candidate) schedule.Verdict {
 		return p.check(ctx, byName[c.Name], c)
 	})
 	if damage != nil {
@@ -193,51 +191,52 @@ func (p *maker) plan(ctx context.Context) {
 func (p *maker) scheduleSnapshot() (*schedule.Snapshot, error) {
 	c := p.cluster
 	s := &schedule.Snapshot{Now: p.now, Paused: annotations.IsPaused(c.Cluster, c.ControlPlane), OnHold: capi.OnHold(c.ControlPlane), Policies: p.policies}
-	deployments := map[string]capi.Group{}
-	for i := range c.Deployments {
-		deployments[c.Deployments[i].Name] = &c.Deployments[i]
+	s.ControlPlane = capi.ScheduleControlPlane(c.ControlPlane)
+	groups := map[string]capi.Group{}
+	for _, group := range c.Groups {
+		groups[capi.Key(group)] = group
 	}
-	if deployment := p.question.deployment(); deployment != nil {
-		deployments[deployment.Name] = deployment
+	if p.question.ofGroup() {
+		groups[p.question.Scope.Group] = p.question.Object
 	}
 	nodes := map[string]*corev1.Node{}
 	for i := range c.Nodes {
 		nodes[c.Nodes[i].Name] = &c.Nodes[i]
 	}
 	for _, w := range c.Workers {
-		stored, damage := record.Read(w.Machine)
-		n := capi.ScheduleNode(w.Machine, stored, damage, nodes)
+		stored, damage := record.Read(w.Holder)
+		n := capi.ScheduleNode(w.Holder, stored, damage, nodes)
 		if w.Config != nil {
 			n.DriftedSince = capi.DriftedSince(w.Config)
 		}
 		if p.nodesErr != nil && n.NodeName != "" {
-			n.Object = placeholder(w.Machine)
+			n.Object = placeholder(w)
 		}
 		s.Nodes = append(s.Nodes, n)
 	}
 	var tableErr, groupsErr error
 	s.Table, tableErr = schedule.ReadTable(c.ControlPlane.Annotations)
-	s.Groups, groupsErr = capi.ScheduleGroups(c.ControlPlane, deployments)
+	s.Groups, groupsErr = capi.ScheduleGroups(c.ControlPlane, groups)
 	return s, cmp.Or(tableErr, groupsErr)
 }
 
 // placeholder keeps a Node that cannot be read from seeming deleted or unfit. Nothing is shown that depends on it.
-func placeholder(machine *clusterv1.Machine) *corev1.Node {
+func placeholder(w snapshot.Worker) *corev1.Node {
 	const unknown = "unknown"
 	host, _ := json.Marshal(node.HostStatus{ // Plain data cannot fail.
 		Agent: unknown, Understands: []string{protocol.FieldPatch}, OS: node.OSStatus{PackageManager: unknown, Reboot: node.RebootUnknown},
 	})
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{CreationTimestamp: machine.CreationTimestamp, Annotations: map[string]string{run.AgentAnnotation: unknown, node.HostAnnotation: string(host)}},
-		Status:     corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{OperatingSystem: "linux", KubeletVersion: machine.Spec.Version}},
+		ObjectMeta: metav1.ObjectMeta{CreationTimestamp: w.Holder.GetCreationTimestamp(), Annotations: map[string]string{run.AgentAnnotation: unknown, node.HostAnnotation: string(host)}},
+		Status:     corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{OperatingSystem: "linux", KubeletVersion: w.WantedVersion()}},
 	}
 }
 
 func (p *maker) findBlocks(ctx context.Context) {
-	var drained []*clusterv1.Machine
+	var drained []capi.Holder
 	for _, m := range p.machines {
 		if m.evicts() {
-			drained = append(drained, m.Machine)
+			drained = append(drained, m.Holder)
 		}
 	}
 	if len(drained) == 0 {
@@ -251,7 +250,7 @@ func (p *maker) findBlocks(ctx context.Context) {
 // Answer sums a Preview up for an exit status.
 type Answer int
 
-// If one Machine says Yes, so does the Preview.
+// If one node says Yes, so does the Preview.
 const (
 	No Answer = iota
 	Unknown
@@ -265,7 +264,7 @@ func (p *Preview) any(of func(*machine) Answer) (answer Answer) {
 	return answer
 }
 
-// Differs says whether a Machine is not up to date.
+// Differs says whether a node is not up to date.
 func (p *Preview) Differs() Answer { return p.any(func(m *machine) Answer { return m.differs }) }
 
 // Acts says whether the request would run on a node, or be refused, or has failed already.

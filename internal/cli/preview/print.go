@@ -7,8 +7,10 @@ import (
 	"strings"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/internal/cli/snapshot"
 	"github.com/capkops/capkops/internal/cli/term"
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
 const (
@@ -16,15 +18,15 @@ const (
 	maxGroups = 8
 )
 
-// page lays a Preview out. Unless it is verbose, its length does not grow with the number of Machines.
+// page lays a Preview out. Unless it is verbose, its length does not grow with the number of nodes.
 type page struct {
 	*Preview
 	verbose bool
-	// described spares Machines that are alike a comparison each.
+	// described spares nodes that are alike a comparison each.
 	described map[[3]string]lines
 }
 
-// Print shows the Preview. verbose adds the whole diff, with its digests, and names every Machine.
+// Print shows the Preview. verbose adds the whole diff, with its digests, and names every node.
 func (p *Preview) Print(out *term.Printer, verbose bool) {
 	pg := page{Preview: p, verbose: verbose, described: map[[3]string]lines{}}
 	for i, part := range slices.DeleteFunc([]lines{pg.heading(), pg.changes(), pg.disruption(), pg.pace()}, func(l lines) bool { return len(l) == 0 }) {
@@ -39,9 +41,9 @@ func (p *Preview) Print(out *term.Printer, verbose bool) {
 
 func (p page) heading() (out lines) {
 	q := p.question
-	subject, id := "Machine "+q.Object.GetName(), fmt.Sprintf("%q", q.ID)
-	if q.deployment() != nil {
-		subject = fmt.Sprintf("MachineDeployment %s (%s)", q.Object.GetName(), count(len(p.machines), "Machine"))
+	subject, id := record.NameNode(q.Scope.Node), fmt.Sprintf("%q", q.ID)
+	if q.ofGroup() {
+		subject = fmt.Sprintf("%s (%s)", snapshot.GroupTitle(q.Scope.Group), count(len(p.machines), q.Scope.Noun()))
 	}
 	if q.NewID {
 		id = "with a new ID"
@@ -66,12 +68,12 @@ func (p page) list(names []string) string {
 
 func (p page) named(machines []string) string {
 	if len(machines) == 1 {
-		return "Machine " + machines[0]
+		return record.NameNode(machines[0])
 	}
-	return fmt.Sprintf("%d Machines (%s)", len(machines), p.list(machines))
+	return fmt.Sprintf("%s (%s)", count(len(machines), snapshot.Noun(machines...)), p.list(snapshot.Names(machines)))
 }
 
-// group is Machines of which the same is to be said.
+// group is nodes of which the same is to be said.
 type group struct {
 	machines []string
 	says     lines
@@ -86,7 +88,7 @@ func (p page) groups(of func(*machine) lines) (groups []group, leftOff lines) {
 		if _, known := index[key]; !known {
 			index[key], groups = len(groups), append(groups, group{says: says})
 		}
-		groups[index[key]].machines = append(groups[index[key]].machines, m.Name)
+		groups[index[key]].machines = append(groups[index[key]].machines, m.Key())
 	}
 	rank := func(g group) int {
 		if len(g.says) > 0 && g.says[0].Color == term.Red {
@@ -102,7 +104,7 @@ func (p page) groups(of func(*machine) lines) (groups []group, leftOff lines) {
 	for _, g := range groups[maxGroups:] {
 		others += len(g.machines)
 	}
-	leftOff.add(term.Yellow, "and %s more; --verbose shows all", count(others, "Machine"))
+	leftOff.add(term.Yellow, "and %s more; --verbose shows all", count(others, p.question.Scope.Noun()))
 	return groups[:maxGroups], leftOff
 }
 
@@ -130,6 +132,11 @@ func (p page) changes() (out lines) {
 
 func (p page) changesOf(m *machine) (out lines) {
 	switch drift := m.upToDate().Message; {
+	case m.isControlPlane() && m.differs == No:
+	case m.isControlPlane():
+		out.add(term.Yellow, "the configuration of a control-plane node cannot be shown, and %s", conditionSays(m))
+	case hasUnknownConfiguration(m.Worker):
+		out.add(term.Yellow, "what it has installed is not known, so nothing can be compared, and %s", conditionSays(m))
 	case m.noTarget != "":
 		out.add(term.Yellow, "what an upgrade would install is not known: %s", m.noTarget)
 	case m.differs == No:
@@ -160,6 +167,14 @@ func (p page) changesOf(m *machine) (out lines) {
 		return p.described[key]
 	}
 	return out
+}
+
+func conditionSays(m *machine) string {
+	state, _, message := m.Drift()
+	if state == bootstrapv1.DriftedReason {
+		return "it has drifted: " + message
+	}
+	return "its drift is unknown: " + cmp.Or(message, "the manager has not said why")
 }
 
 func (p page) disruption() (out lines) {
@@ -234,6 +249,9 @@ func workOf(m *machine) (out lines) {
 		if len(work.names) > 0 {
 			out.add(term.None, "it would %s %s", work.does, strings.Join(work.names, ", "))
 		}
+	}
+	if found.NeedsUpdate {
+		out.add(term.Yellow, "%s", run.NeedsUpdateWarning)
 	}
 	if found.Reboots {
 		out.add(term.None, "it would do that by a reboot, since its agent is too old to reload or restart units")

@@ -19,15 +19,15 @@ import (
 // ErrNoFirstConfiguration is why what a node has installed is not known.
 var ErrNoFirstConfiguration = errors.New("the bootstrap Secret cannot be read, and nothing else says what the node was provisioned with")
 
-// Installed returns the digest of the configuration that the node has, or nothing if its bootstrap Secret does not say.
+// Installed returns the digest of the configuration that the node has, or nothing if its bootstrap Secret or its KopsNode does not say.
 func (w Worker) Installed(ctx context.Context, judge *preflight.Judge) (string, error) {
-	if digest := w.Annotations[node.ConfigurationAnnotation]; digest != "" {
+	if digest := w.Holder.GetAnnotations()[node.ConfigurationAnnotation]; digest != "" {
 		return digest, nil
 	}
-	if Condition(w.Config, bootstrapv1.UpToDateCondition).Status == metav1.ConditionTrue {
+	if w.Machine() != nil && Condition(w.Config, bootstrapv1.UpToDateCondition).Status == metav1.ConditionTrue {
 		return w.Config.Status.TargetConfiguration, nil
 	}
-	return judge.CreatedWith(ctx, w.Machine)
+	return judge.CreatedWith(ctx, w.Holder)
 }
 
 // secretReader is to the preflight checks what the manager's cache is. It gets each summary once,
@@ -49,10 +49,13 @@ type secretAnswer struct {
 
 // NewSecretReader returns a reader that remembers the Secrets which it has read for the workers.
 func NewSecretReader(reader client.Reader, cluster client.ObjectKey, workers []Worker) client.Reader {
-	r := &secretReader{Reader: reader, cluster: cluster, bootstrap: map[string]bool{}, known: map[string]secretAnswer{}, listed: len(workers) < 2}
+	r := &secretReader{Reader: reader, cluster: cluster, bootstrap: map[string]bool{}, known: map[string]secretAnswer{}}
 	for _, w := range workers {
-		r.bootstrap[capi.KopsConfigName(w.Machine)] = true
+		if w.Machine() != nil {
+			r.bootstrap[capi.KopsConfigName(w.Holder)] = true
+		}
 	}
+	r.listed = len(r.bootstrap) < 2
 	return r
 }
 

@@ -26,7 +26,6 @@ func (s *Snapshot) Canaries() (canaries []Canary) {
 		return nil
 	}
 	table, _ := schedule.ReadTable(s.ControlPlane.Annotations)
-	deployments := byName(s.Deployments)
 	for _, k := range table.Canaries {
 		if !k.Underway() || k.Changed != "" || !s.hasGroup(k.Group) {
 			continue
@@ -35,12 +34,12 @@ func (s *Snapshot) Canaries() (canaries []Canary) {
 			return record.RequestID(annotations[node.ApproveAnnotation]) == k.Request.ID
 		}
 		if k.Group == "" {
-			canaries = append(canaries, Canary{k, slices.ContainsFunc(s.Workers, func(w Worker) bool { return approves(w.Annotations) })})
-		} else if d := deployments[k.Group]; d != nil {
+			canaries = append(canaries, Canary{k, slices.ContainsFunc(s.Workers, func(w Worker) bool { return approves(w.Holder.GetAnnotations()) })})
+		} else if d := s.Group(k.Group); d != nil {
 			rollouts, _ := record.ReadRollouts(d)
-			stopped := rollouts[k.Request.Kind].State == bootstrapv1.RolloutHalted || !slices.Contains(run.Requested(d.Annotations, k.Request.Source), k.Request)
+			stopped := rollouts[k.Request.Kind].State == bootstrapv1.RolloutHalted || !slices.Contains(run.Requested(d.GetAnnotations(), k.Request.Source), k.Request)
 			if k.Request.Source != bootstrapv1.SourceMachineDeployment || !stopped {
-				canaries = append(canaries, Canary{k, approves(d.Annotations)})
+				canaries = append(canaries, Canary{k, approves(d.GetAnnotations())})
 			}
 		}
 	}
@@ -49,15 +48,17 @@ func (s *Snapshot) Canaries() (canaries []Canary) {
 
 // Describe says in one line what the canary tries, and how far it has come.
 func (k Canary) Describe() string {
-	text := "Machines without a MachineDeployment"
-	if k.Group != "" {
-		text = "MachineDeployment " + k.Group
-	}
-	var machines []string
+	var keys []string
 	for _, n := range k.Nodes {
-		machines = append(machines, n.Machine)
+		keys = append(keys, n.Machine)
 	}
-	text += fmt.Sprintf(": the canary of %s (%s) is %s", record.Describe(k.Request), cmp.Or(record.Summarize(machines), "no Machine yet"), k.State)
+	text := GroupTitle(k.Group)
+	if k.Group == "" && Noun(keys...) == "Machine" {
+		text = "Machines without a MachineDeployment"
+	} else if k.Group == "" {
+		text = "Nodes without a group"
+	}
+	text += fmt.Sprintf(": the canary of %s (%s) is %s", record.Describe(k.Request), cmp.Or(record.Summarize(keys), "no "+MemberNoun(k.Group)+" yet"), k.State)
 	if k.Approved {
 		text += ", and has been approved"
 	}
@@ -72,15 +73,15 @@ func (k Canary) ApproveCommand() string {
 	return "capkops approve " + k.ApprovedOn()
 }
 
-// Halted reports whether a halt concerns the Snapshot's Machines.
+// Halted reports whether a halt concerns the Snapshot's nodes.
 func (s *Snapshot) Halted(halt schedule.Halt) bool {
 	ofGroup := halt.Request.Source == bootstrapv1.SourceMachineDeployment || halt.Request.Source == bootstrapv1.SourceInPlaceUpdate
 	ofPolicy := halt.Request.Source == bootstrapv1.SourcePolicy && slices.ContainsFunc(s.PoliciesOf(s.Workers...), func(p Policy) bool { return p.Name == halt.Owner })
 	return s.scope.IsCluster() || (ofGroup && s.hasGroup(halt.Owner)) || ofPolicy ||
-		slices.ContainsFunc(s.Workers, func(w Worker) bool { return w.Name == halt.Machine })
+		slices.ContainsFunc(s.Workers, func(w Worker) bool { return w.Key() == halt.Machine })
 }
 
-// Holds names the pauses that capkops pause has set on the cluster, its MachineDeployments and its Machines.
+// Holds names the pauses that capkops pause has set on the cluster, its groups and its nodes.
 func (s *Snapshot) Holds() (holds []string) {
 	add := func(name string) {
 		holds = append(holds, fmt.Sprintf("maintenance of %[1]s is paused: lift that with capkops resume %[1]s", name))
@@ -88,14 +89,14 @@ func (s *Snapshot) Holds() (holds []string) {
 	if s.ControlPlane != nil && capi.OnHold(s.ControlPlane) {
 		add("cluster/" + s.Cluster.Name)
 	}
-	for i := range s.Deployments {
-		if capi.OnHold(&s.Deployments[i]) {
-			add("md/" + s.Deployments[i].Name)
+	for _, group := range s.Groups {
+		if capi.OnHold(group) {
+			add(record.GroupArgument(capi.Key(group)))
 		}
 	}
 	for _, w := range s.Workers {
-		if capi.OnHold(w.Machine) {
-			add("machine/" + w.Name)
+		if capi.OnHold(w.Holder) {
+			add(record.NodeArgument(w.Key()))
 		}
 	}
 	return holds

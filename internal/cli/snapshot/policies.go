@@ -10,6 +10,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
@@ -29,7 +30,7 @@ func policiesOf(cluster string, objects []bootstrapv1.KopsMaintenancePolicy) (po
 	return policies
 }
 
-func (p Policy) selects(w Worker) bool { return p.selector.Matches(labels.Set(w.Labels)) }
+func (p Policy) selects(w Worker) bool { return p.selector.Matches(w.Labels()) }
 
 // HasGates reports whether the policy has a gate of any kind.
 func (p Policy) HasGates() bool {
@@ -39,15 +40,15 @@ func (p Policy) HasGates() bool {
 
 // PoliciesOf returns those that select any of the workers.
 func (s *Snapshot) PoliciesOf(workers ...Worker) []Policy {
-	return slices.DeleteFunc(slices.Clone(s.policies), func(p Policy) bool { return !slices.ContainsFunc(workers, p.selects) })
+	return slices.DeleteFunc(slices.Clone(s.Policies), func(p Policy) bool { return !slices.ContainsFunc(workers, p.selects) })
 }
 
 // GateWait is something that waits at a policy's gate.
 type GateWait struct {
-	// Who is a Machine, a MachineDeployment or a policy, with its kind.
+	// Who is a node, a group or a policy, with its kind.
 	Who string
 	record.Wait
-	// OfPolicy says that no Machine or rollout tells of this wait, as with automatic maintenance.
+	// OfPolicy says that no node or rollout tells of this wait, as with automatic maintenance.
 	OfPolicy bool
 }
 
@@ -66,14 +67,14 @@ func (s *Snapshot) GateWaits() (waits []GateWait) {
 		}
 	}
 	for _, w := range s.Workers {
-		status := record.StatusOf(w.Machine)
-		add(GateWait{Who: "Machine " + w.Name, Wait: record.Wait{Reason: status.Reason, Message: status.Message}})
+		status := record.StatusOf(w.Holder)
+		add(GateWait{Who: w.Title(), Wait: record.Wait{Reason: status.Reason, Message: status.Message}})
 	}
-	for i := range s.Deployments {
-		rollouts, _ := record.ReadRollouts(&s.Deployments[i]) // Damage is reported with the rollouts.
+	for _, group := range s.Groups {
+		rollouts, _ := record.ReadRollouts(group) // Damage is reported with the rollouts.
 		for _, kind := range slices.Sorted(maps.Keys(rollouts)) {
 			if rollout := rollouts[kind]; rollout.State == bootstrapv1.RolloutRunning {
-				add(GateWait{Who: "MachineDeployment " + s.Deployments[i].Name, Wait: record.Wait{Reason: rollout.Reason, Message: rollout.Message}})
+				add(GateWait{Who: record.NameGroup(capi.Key(group)), Wait: record.Wait{Reason: rollout.Reason, Message: rollout.Message}})
 			}
 		}
 	}

@@ -3,31 +3,51 @@ package snapshot
 import (
 	"slices"
 
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
-// Scope is one Machine, one MachineDeployment or, if it is zero, a whole cluster.
-type Scope struct{ Machine, Deployment string }
+// Scope is one node or one group, by its capi.Key. If it is zero, it is a whole cluster.
+type Scope struct{ Node, Group string }
 
 // IsCluster reports whether nothing is left out.
 func (s Scope) IsCluster() bool { return s == Scope{} }
 
-// Has reports whether a Machine of the cluster is in the Scope.
-func (s Scope) Has(machine *clusterv1.Machine) bool {
-	return (s.Machine == "" || machine.Name == s.Machine) && (s.Deployment == "" || machine.Labels[clusterv1.MachineDeploymentNameLabel] == s.Deployment)
+// OfKopsNodes reports whether the Scope can have no Machine.
+func (s Scope) OfKopsNodes() bool { return record.IsKopsNode(s.Node) || HasKopsNodes(s.Group) }
+
+// Noun is the kind of the nodes of a Scope that is not a cluster.
+func (s Scope) Noun() string {
+	if s.Node != "" {
+		return Noun(s.Node)
+	}
+	return MemberNoun(s.Group)
 }
 
-// Within returns the Snapshot with only the scope's Machines, and their MachineDeployments.
+// Has reports whether a node of the cluster is in the Scope.
+func (s Scope) Has(holder capi.Holder) bool {
+	return (s.Node == "" || capi.Key(holder) == s.Node) && (s.Group == "" || capi.GroupKey(holder) == s.Group)
+}
+
+// Within returns the Snapshot with only the scope's nodes, and their groups.
 func (s *Snapshot) Within(scope Scope) *Snapshot {
 	part := *s
 	part.scope = scope
-	part.Workers = slices.DeleteFunc(slices.Clone(s.Workers), func(w Worker) bool { return !scope.Has(w.Machine) })
-	part.Deployments = slices.DeleteFunc(slices.Clone(s.Deployments), func(d clusterv1.MachineDeployment) bool { return !part.hasGroup(d.Name) })
+	part.Workers = slices.DeleteFunc(slices.Clone(s.Workers), func(w Worker) bool { return !scope.Has(w.Holder) })
+	part.Groups = slices.DeleteFunc(slices.Clone(s.Groups), func(g capi.Group) bool { return !part.hasGroup(capi.Key(g)) })
 	return &part
 }
 
-// hasGroup takes an empty name for the Machines that have no MachineDeployment.
-func (s *Snapshot) hasGroup(name string) bool {
-	return s.scope.IsCluster() || (name != "" && name == s.scope.Deployment) ||
-		slices.ContainsFunc(s.Workers, func(w Worker) bool { return w.Labels[clusterv1.MachineDeploymentNameLabel] == name })
+// hasGroup takes an empty key for the nodes that have no group.
+func (s *Snapshot) hasGroup(key string) bool {
+	return s.scope.IsCluster() || (key != "" && key == s.scope.Group) ||
+		slices.ContainsFunc(s.Workers, func(w Worker) bool { return capi.GroupKey(w.Holder) == key })
+}
+
+// Group returns the one with a key, or nil.
+func (s *Snapshot) Group(key string) capi.Group {
+	if i := slices.IndexFunc(s.Groups, func(g capi.Group) bool { return capi.Key(g) == key }); i >= 0 {
+		return s.Groups[i]
+	}
+	return nil
 }

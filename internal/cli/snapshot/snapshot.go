@@ -4,7 +4,6 @@ package snapshot
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,12 +27,15 @@ type Snapshot struct {
 	scope   Scope
 	// ControlPlane is nil if it does not exist.
 	ControlPlane *controlplanev1.KopsManagedControlPlane
-	Deployments  []clusterv1.MachineDeployment
-	Workers      []Worker
-	Configs      []bootstrapv1.KopsConfig
+	// Groups are the MachineDeployments, the MachinePools that have a KopsConfig, and the KopsNodeGroups.
+	Groups  []capi.Group
+	Workers []Worker
+	Configs []bootstrapv1.KopsConfig
 	// PoliciesErr says that the user may not read the policies.
 	PoliciesErr error
-	policies    []Policy
+	Policies    []Policy
+
+	unseenNodes, unseenGroups, unseenPools error
 
 	// NodesErr is why there is no workload client and there are no nodes.
 	NodesErr error
@@ -53,8 +55,11 @@ func Read(ctx context.Context, reader client.Reader, cluster *clusterv1.Cluster,
 		s.NodesErr = fmt.Errorf("the Nodes cannot be read: %w", err)
 	}
 	nodeByName := byName(s.Nodes)
-	for i := range s.Workers {
-		s.Workers[i].Node = nodeByName[s.Workers[i].Status.NodeRef.Name]
+	for i, w := range s.Workers {
+		// A later Node of the same name gets a KopsNode of its own.
+		if n := nodeByName[w.NodeName()]; n != nil && (w.KopsNode() == nil || w.KopsNode().Spec.NodeUID == n.UID) {
+			s.Workers[i].Node = n
+		}
 	}
 	return s, nil
 }
@@ -70,23 +75,27 @@ func ReadManagement(ctx context.Context, reader client.Reader, cluster *clusterv
 		return nil, err
 	}
 	// No label selects, since an object that no controller has seen yet has none.
-	machines, deployments, configs := &clusterv1.MachineList{}, &clusterv1.MachineDeploymentList{}, &bootstrapv1.KopsConfigList{}
-	for _, list := range []client.ObjectList{machines, deployments, configs} {
-		if err := reader.List(ctx, list, client.InNamespace(cluster.Namespace)); err != nil {
-			return nil, err
-		}
+	holders, err := ListHolders(ctx, reader, cluster.Namespace, Scope{})
+	if err != nil {
+		return nil, err
 	}
-	s.Deployments = slices.DeleteFunc(deployments.Items, func(d clusterv1.MachineDeployment) bool { return d.Spec.ClusterName != cluster.Name })
-	s.Configs = configs.Items
+	if err := s.readGroups(ctx, reader); err != nil {
+		return nil, err
+	}
+	configs := &bootstrapv1.KopsConfigList{}
+	if err := reader.List(ctx, configs, client.InNamespace(cluster.Namespace)); err != nil {
+		return nil, err
+	}
+	s.Configs, s.unseenNodes = configs.Items, holders.Unseen
 	policies := &bootstrapv1.KopsMaintenancePolicyList{}
 	if s.PoliciesErr = reader.List(ctx, policies, client.InNamespace(cluster.Namespace)); s.PoliciesErr != nil && !apierrors.IsForbidden(s.PoliciesErr) {
 		return nil, s.PoliciesErr
 	}
-	s.policies = policiesOf(cluster.Name, policies.Items)
+	s.Policies = policiesOf(cluster.Name, policies.Items)
 	configByName := byName(s.Configs)
-	for i := range machines.Items {
-		if m := &machines.Items[i]; m.Spec.ClusterName == cluster.Name {
-			s.Workers = append(s.Workers, Worker{Machine: m, Config: configByName[capi.KopsConfigName(m)]})
+	for _, holder := range holders.Items {
+		if capi.ClusterName(holder) == cluster.Name {
+			s.Workers = append(s.Workers, NewWorker(holder, configByName[capi.KopsConfigName(holder)]))
 		}
 	}
 	return s, nil

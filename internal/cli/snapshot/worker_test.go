@@ -11,10 +11,10 @@ import (
 )
 
 func TestABrokenNodeIsNotUpToDateWhileItsConditionLags(t *testing.T) {
-	w := Worker{Machine: &clusterv1.Machine{}, Config: &bootstrapv1.KopsConfig{}}
+	w := Worker{Holder: &clusterv1.Machine{}, Config: &bootstrapv1.KopsConfig{}}
 	w.Config.Status.Conditions = []metav1.Condition{{Type: bootstrapv1.UpToDateCondition, Status: metav1.ConditionTrue}}
 	for stored, want := range map[string]string{`{}`: bootstrapv1.UpToDateReason, `{"broken":"the kubelet is down"}`: bootstrapv1.DriftedReason} {
-		w.Annotations = map[string]string{bootstrapv1.MaintenanceAnnotation: stored}
+		w.Holder.SetAnnotations(map[string]string{bootstrapv1.MaintenanceAnnotation: stored})
 		state, _, _ := w.Drift()
 		NewWithT(t).Expect(state).To(Equal(want))
 	}
