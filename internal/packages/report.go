@@ -16,8 +16,8 @@ import (
 type Progress struct {
 	Machine string
 	Plan    *Plan
-	// KopsNodePlan is set for a MachinePool's Machine, which does not count where its KopsNode is selected.
-	KopsNodePlan *Plan
+	// OtherPlan is that of another object which stands for the same Node. Where it is selected, this one does not count.
+	OtherPlan *Plan
 	// InProgress are the changes of its run, if it has one.
 	InProgress []bootstrapv1.PackageChange
 	// Activity says what its run is doing, or what it waits for.
@@ -67,7 +67,7 @@ func (r *Request) Report(machines []Progress) Report {
 		t.note(rankBlocked, r.problem.Reason, "", r.problem.Message)
 	}
 	for _, m := range machines {
-		if _, instead := m.KopsNodePlan.lookUp(r); !instead && (!m.Vanished || !r.Deleting()) {
+		if _, instead := m.OtherPlan.lookUp(r); !instead && (!m.Vanished || !r.Deleting()) {
 			t.count(m)
 		}
 	}

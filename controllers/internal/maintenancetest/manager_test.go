@@ -145,7 +145,7 @@ func (f *fixture) reconcileAll() ctrl.Result {
 	f.reconcile(f.packages, f.cluster.Name)
 	result := f.reconcile(f.scheduler, f.cluster.Name)
 	for _, w := range f.workers {
-		step := f.reconcile(f.runs, w.Node)
+		step := f.reconcile(f.runs, w.key())
 		if step.RequeueAfter == noderun.AtOnce {
 			result = step
 		}

@@ -33,6 +33,8 @@ const deploymentName = "workers"
 type worker struct {
 	scripted.Agent
 	f *fixture
+	// nodeType is set if it has a KopsNode, and no Machine.
+	nodeType bootstrapv1.KopsNodeType
 }
 
 func (f *fixture) worker() *worker {
@@ -61,7 +63,7 @@ func (f *fixture) attachAgent(name string) *worker {
 		f.Expect(n.Spec.Unschedulable).To(BeTrue(), "the host changed without a cordon")
 		f.Expect(n.Labels).To(HaveKey(corev1.LabelNodeExcludeBalancers))
 		f.Expect(n.Annotations).To(HaveKeyWithValue(run.ScaleDownDisabledAnnotation, "true"))
-		f.Expect(w.machine().Annotations).To(HaveKey(clusterv1.MachineSkipRemediationAnnotation))
+		f.Expect(w.holder().GetAnnotations()).To(HaveKey(clusterv1.MachineSkipRemediationAnnotation))
 		f.Expect(f.controlPlaneNow().Annotations).To(HaveKey(blockMoveAnnotation))
 	}
 	f.workers = append(f.workers, w)
@@ -83,7 +85,7 @@ func (w *worker) setReady(status corev1.ConditionStatus) {
 }
 
 func (w *worker) record() bootstrapv1.MaintenanceRecord {
-	record, err := bootstrapv1.MaintenanceOf(w.machine())
+	record, err := bootstrapv1.MaintenanceOf(w.holder())
 	w.f.Expect(err).NotTo(HaveOccurred())
 	return record
 }
@@ -129,9 +131,9 @@ func (w *worker) bodies() (found []client.Object) {
 func (w *worker) expectInService() {
 	w.f.t.Helper()
 	w.f.Expect(w.cordoned()).To(BeFalse())
-	w.f.Expect(w.node().Annotations).NotTo(Or(HaveKey(node.PlanAnnotation), HaveKey(run.ScaleDownDisabledAnnotation)))
+	w.f.Expect(w.node().Annotations).NotTo(Or(HaveKey(node.PlanAnnotation), HaveKey(run.ScaleDownDisabledAnnotation), HaveKey(run.DoNotDisruptAnnotation)))
 	w.f.Expect(run.MarksAtRestOf(w.node())).To(BeZero())
-	w.f.Expect(w.machine().Annotations).NotTo(HaveKey(clusterv1.MachineSkipRemediationAnnotation))
+	w.f.Expect(w.holder().GetAnnotations()).NotTo(HaveKey(clusterv1.MachineSkipRemediationAnnotation))
 	w.f.Expect(w.bodies()).To(BeEmpty())
 	w.f.Expect(w.record().Owns).To(BeZero())
 }

@@ -44,7 +44,9 @@ type Canary struct {
 	Approved bool `json:"approved,omitempty"`
 
 	Nodes []CanaryNode `json:"nodes,omitempty"`
-	State CanaryState  `json:"state"`
+	// Lost counts the KopsNodes in a row that were removed before they had soaked.
+	Lost  int         `json:"lost,omitempty"`
+	State CanaryState `json:"state"`
 	// Passed is when it did.
 	Passed metav1.Time `json:"passed,omitzero"`
 }

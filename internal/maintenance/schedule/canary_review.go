@@ -30,7 +30,7 @@ func (c *Cluster) reviewCanaries() {
 		} else if k.State != CanaryPassed {
 			c.reviewCanary(k)
 		}
-		if c.noteWindow(k); len(k.Nodes) > 0 || k.key().isRollout() || k.State == CanaryPassed {
+		if c.noteWindow(k); len(k.Nodes) > 0 || k.Lost > 0 || k.key().isRollout() || k.State == CanaryPassed {
 			c.table.Canaries = append(c.table.Canaries, *k)
 		}
 	}
@@ -59,9 +59,13 @@ func (c *Cluster) reviewCanary(k *Canary) {
 	for _, n := range k.Nodes {
 		if c.follow(k, &n, rules.Soak) {
 			kept = append(kept, n)
+		} else if m := c.byName[n.Machine]; record.IsKopsNode(n.Machine) && !n.Soaked && (m == nil || m.leaving()) {
+			c.noteLoss(k, n.Machine)
 		}
 	}
-	k.Nodes = kept
+	if k.Nodes = kept; len(kept) > 0 && k.soaked() {
+		k.Lost = 0
+	}
 
 	cleared := len(k.Nodes) >= rules.Nodes && k.soaked() && k.Changed == "" && (!rules.Approval || c.approved(k))
 	if cleared && !slices.ContainsFunc(k.Nodes, func(n CanaryNode) bool { return !c.seenHealthy(n) }) {
@@ -70,6 +74,16 @@ func (c *Cluster) reviewCanary(k *Canary) {
 	}
 	for _, n := range k.Nodes {
 		c.examine(k, n, cleared, rules.Soak)
+	}
+}
+
+// noteLoss lets a cloud group remove a canary, as it may any instance. But it also replaces one that a change has
+// killed, and that would otherwise go on without end.
+func (c *Cluster) noteLoss(k *Canary, key string) {
+	const maxLost = 3
+	if k.Lost++; k.Lost >= maxLost && !c.pauseLiftsHalt(k) {
+		k.Lost = 0
+		c.table.Halts = append(c.table.Halts, c.canaryHalts(k, key, fmt.Sprintf("%d instances in a row were removed while they tried the change", maxLost))...)
 	}
 }
 

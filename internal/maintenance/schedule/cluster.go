@@ -39,8 +39,8 @@ type member struct {
 	holdsSlot bool
 	// lostRun says that its Node shows a run of which its record knows nothing.
 	lostRun bool
-	// kopsNode is set on a MachinePool's Machine. It takes the requests on their Node, and counts in place of the Machine.
-	kopsNode *member
+	// duplicateOf is another member with the same Node, which then is that one's to change and to answer for.
+	duplicateOf *member
 }
 
 // Evaluate works out where a whole cluster stands.
@@ -73,12 +73,12 @@ func index(snapshot *Snapshot) *Cluster {
 	for i := range snapshot.Nodes {
 		members[i].Node = &snapshot.Nodes[i]
 	}
-	linkPoolMachines(members)
+	linkDuplicates(members)
 	for i := range members {
 		m := &members[i]
 		m.down, m.hold = m.whyDown(), c.holdOn(m)
 		for _, p := range c.policies {
-			if p.selects(m) && (m.kopsNode == nil || !p.selects(m.kopsNode)) {
+			if p.selects(m) && (m.duplicateOf == nil || !p.selects(m.duplicateOf)) {
 				m.policies = append(m.policies, p)
 			}
 		}

@@ -17,7 +17,7 @@ type NodeMarks struct {
 func (d *Decision) NodeMarks() []NodeMarks {
 	var changes []NodeMarks
 	consider := func(m *member) {
-		if m.Object == nil || m.Record.Run != nil || m.Damage != nil || m.lostRun || m.Deleting || d.usage.taken[m] || d.cluster.snapshot.Paused {
+		if m.Object == nil || m.duplicateOf != nil || m.Record.Run != nil || m.Damage != nil || m.lostRun || m.Deleting || d.usage.taken[m] || d.cluster.snapshot.Paused {
 			return
 		}
 		has := run.MarksAtRestOf(m.Object)

@@ -22,17 +22,22 @@ func (n *Node) advise(wait record.Wait) record.Wait {
 	return record.Wait{Reason: wait.Reason, Message: record.Advise(n.Name, wait.Message)}
 }
 
-// linkPoolMachines finds the Machines that a MachinePool keeps beside its KopsNodes.
-func linkPoolMachines(members []member) {
-	byNode := map[string]*member{}
+// linkDuplicates finds the Nodes that have both a Machine and a KopsNode. A MachinePool may keep Machines, and
+// a new Machine's Node may pass for one of kOps's own until Cluster API has found it.
+func linkDuplicates(members []member) {
+	kopsNodes := map[string]*member{}
 	for i := range members {
 		if m := &members[i]; m.Type != "" {
-			byNode[m.NodeName] = m
+			kopsNodes[m.NodeName] = m
 		}
 	}
 	for i := range members {
-		if m := &members[i]; m.Type == "" && m.Unsupported != "" {
-			m.kopsNode = byNode[m.NodeName]
+		switch m, kopsNode := &members[i], kopsNodes[members[i].NodeName]; {
+		case m.Type != "" || kopsNode == nil:
+		case m.Unsupported != "":
+			m.duplicateOf = kopsNode
+		default:
+			kopsNode.duplicateOf = m
 		}
 	}
 }

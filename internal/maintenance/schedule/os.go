@@ -32,7 +32,7 @@ func (m *member) patchesAutomatically() bool {
 // automaticOSRequests returns the patch and the reboot that all of the node's policies want. The patch
 // comes first, since it may reboot too. It stays requested until the next window opens.
 func (m *member) automaticOSRequests(now time.Time) (requests []record.Request) {
-	if m.Object == nil || !run.HasAgent(m.Object) || m.kopsNode != nil {
+	if m.Object == nil || !run.HasAgent(m.Object) || m.duplicateOf != nil {
 		return nil
 	}
 	if m.patchesAutomatically() {

@@ -106,7 +106,7 @@ func (c *Cluster) currentFailures(m *member) (current []bootstrapv1.PackageFailu
 // admits reports whether a node that is marked as new, or whose Node is tainted, should be so no longer.
 func (c *Cluster) admits(m *member) bool {
 	switch tainted := run.AwaitsPackages(m.Object); {
-	case m.Object == nil || (!tainted && !m.MarkedNew):
+	case m.Object == nil || m.duplicateOf != nil || (!tainted && !m.MarkedNew):
 		return false
 	case !tainted:
 		return !m.firstPackages()
@@ -122,8 +122,8 @@ func (d *Decision) PackageProgress() []packages.Progress {
 			continue
 		}
 		p := packages.Progress{Machine: m.Name, Plan: m.packages, Activity: cmp.Or(d.waits[m].Message, m.down, "its turn has not come")}
-		if m.kopsNode != nil {
-			p.KopsNodePlan = m.kopsNode.packages
+		if m.duplicateOf != nil {
+			p.OtherPlan = m.duplicateOf.packages
 		}
 		if m.occupied() {
 			_, wait := d.nodeStatus(m)

@@ -21,7 +21,7 @@ const (
 // requestsOf returns all that is asked of the node, done or not, the most urgent first.
 func (c *Cluster) requestsOf(m *member) []record.Request {
 	requests := slices.Clone(m.Requests)
-	if m.Object != nil && m.kopsNode == nil {
+	if m.Object != nil && m.duplicateOf == nil {
 		requests = append(requests, run.Requested(m.Object.Annotations, bootstrapv1.SourceMachine)...)
 		slices.SortStableFunc(requests, byKind)
 	}
@@ -42,7 +42,7 @@ func byKind(a, b record.Request) int {
 // automaticUpgrades returns those that all of the node's policies want. Their IDs name the
 // state to be fixed, so that a failure is not tried again until that state changes.
 func (c *Cluster) automaticUpgrades(m *member) []record.Request {
-	if m.Object == nil || !run.HasAgent(m.Object) || m.kopsNode != nil || !m.takes(bootstrapv1.MaintenanceUpgrade) {
+	if m.Object == nil || !run.HasAgent(m.Object) || m.duplicateOf != nil || !m.takes(bootstrapv1.MaintenanceUpgrade) {
 		return nil
 	}
 	var requests []record.Request
