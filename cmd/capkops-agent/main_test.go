@@ -33,3 +33,10 @@ func TestBinary(t *testing.T) {
 	g.Expect(err).To(MatchError("exit status 2"))
 	g.Expect(out).To(ContainSubstring("unknown command"))
 }
+
+func TestRequestOfAPod(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(parseRequest(`{"format":1,"trustedKeys":["AQI="],"later":true}`)).To(HaveField("TrustedKeys", HaveLen(1)))
+	g.Expect(parseRequest("")).Error().To(MatchError(ContainSubstring("CAPKOPS_ENROLL holds no request")))
+	g.Expect(parseRequest(`{"format":2}`)).Error().To(MatchError(ContainSubstring("has format 2")))
+}

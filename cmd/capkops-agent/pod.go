@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"syscall"
 
@@ -24,9 +23,9 @@ const (
 )
 
 // podCommand works on the host, and returns the pod's termination message.
-type podCommand func(ctx context.Context, h host.Host, request node.EnrollRequest, self io.Reader) ([]byte, error)
+type podCommand func(ctx context.Context, h host.Host, request node.EnrollRequest, self []byte) ([]byte, error)
 
-func enroll(ctx context.Context, h host.Host, request node.EnrollRequest, self io.Reader) ([]byte, error) {
+func enroll(ctx context.Context, h host.Host, request node.EnrollRequest, self []byte) ([]byte, error) {
 	report, err := agent.Enroll(ctx, h, agent.DefaultTiming(), self, request.TrustedKeys)
 	if err != nil {
 		return nil, err
@@ -34,7 +33,7 @@ func enroll(ctx context.Context, h host.Host, request node.EnrollRequest, self i
 	return json.Marshal(report)
 }
 
-func unenroll(ctx context.Context, h host.Host, _ node.EnrollRequest, _ io.Reader) ([]byte, error) {
+func unenroll(ctx context.Context, h host.Host, _ node.EnrollRequest, _ []byte) ([]byte, error) {
 	return nil, agent.Unenroll(ctx, h, agent.DefaultTiming())
 }
 
@@ -57,11 +56,10 @@ func onHost(ctx context.Context, h host.Host, command podCommand) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
-	self, err := os.Open("/proc/self/exe")
+	self, err := os.ReadFile("/proc/self/exe")
 	if err != nil {
 		return nil, fmt.Errorf("reading the agent's own binary: %w", err)
 	}
-	defer self.Close()
 	if err := enterHost(); err != nil {
 		return nil, fmt.Errorf("the pod cannot reach its host: %w: it must be privileged, run as root and have hostPID, on a host that runs systemd", err)
 	}
@@ -71,10 +69,10 @@ func onHost(ctx context.Context, h host.Host, command podCommand) ([]byte, error
 func parseRequest(value string) (node.EnrollRequest, error) {
 	var request node.EnrollRequest
 	if err := json.Unmarshal([]byte(value), &request); err != nil {
-		return request, fmt.Errorf("%s holds no request: %w: let the manager create this pod", node.EnrollVariable, err)
+		return node.EnrollRequest{}, fmt.Errorf("%s holds no request: %w: let the manager create this pod", node.EnrollVariable, err)
 	}
 	if request.Format != node.Format {
-		return request, fmt.Errorf("the request has format %d and this agent reads format %d: use the agent's image of the manager's release", request.Format, node.Format)
+		return node.EnrollRequest{}, fmt.Errorf("the request has format %d and this agent reads format %d: use the agent's image of the manager's release", request.Format, node.Format)
 	}
 	return request, nil
 }

@@ -116,6 +116,8 @@ func (p *process) systemctl(args []string) (out host.Output, err error) {
 	switch {
 	case line == p.refuseToRun:
 		return host.Output{Stderr: "Access denied"}, errors.New("exit status 1")
+	case p.kopsOwn && slices.Contains(args, host.AgentUnit):
+		return out, p.agentUnit(args)
 	case isApp(args[len(args)-1]):
 		return out, p.appUnit(args[0], args[len(args)-1])
 	case p.packageUnit(args):

@@ -5,7 +5,6 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
-	"io"
 	"reflect"
 	"slices"
 	"syscall"
@@ -16,12 +15,12 @@ import (
 	"github.com/capkops/capkops/internal/agent/job"
 )
 
-// undoLimit is how long a failed enrollment has to put the host back.
-const undoLimit = time.Minute
+// unitLimit is how long systemd has to start the agent, and how long a failed enrollment has to put the host back.
+const unitLimit = time.Minute
 
 // Enroll installs an agent on one of kOps's own hosts, or replaces the agent and the keys of an enrolled one.
 // It returns once that agent runs. If it fails, the host is as it was.
-func Enroll(ctx context.Context, h host.Host, timing job.Timing, binary io.Reader, keys []ed25519.PublicKey) (node.EnrollReport, error) {
+func Enroll(ctx context.Context, h host.Host, timing job.Timing, binary []byte, keys []ed25519.PublicKey) (node.EnrollReport, error) {
 	if len(keys) == 0 || slices.ContainsFunc(keys, func(key ed25519.PublicKey) bool { return len(key) != ed25519.PublicKeySize }) {
 		return node.EnrollReport{}, errors.New("the request needs trusted keys, each an Ed25519 public key: let the manager create this pod")
 	}
@@ -45,12 +44,12 @@ func Enroll(ctx context.Context, h host.Host, timing job.Timing, binary io.Reade
 	if err := e.install(ctx); err != nil {
 		return node.EnrollReport{}, errors.Join(adviseOnDisk(err), e.undo(ctx))
 	}
-	return report, h.Remove(h.ArrivingAgent(), h.PreviousAgent())
+	return report, h.Remove(h.PreviousAgent())
 }
 
 type enrollment struct {
 	*job.Env
-	binary io.Reader
+	binary []byte
 	// before is zero on a host that is not enrolled.
 	before, after node.AgentSettings
 	// stopped says that the earlier agent was stopped, and replaced that its files may have changed.
@@ -58,60 +57,53 @@ type enrollment struct {
 }
 
 func (e *enrollment) install(ctx context.Context) error {
-	h := e.Host
-	if !e.before.Enrolled {
-		// The settings come first and go last, so whatever an interruption leaves is known to be an enrollment's.
-		if err := e.WriteSettings(e.after); err != nil {
-			return err
-		}
+	if e.isCurrent(ctx) {
+		return e.start(ctx)
 	}
-	if err := e.stage(ctx); err != nil {
+	// An agent that runs writes to the same directories.
+	e.stopped = true
+	if err := stopIdleAgent(ctx, e.Env); err != nil {
 		return err
 	}
-	if !e.isCurrent() {
-		if err := e.replace(ctx); err != nil {
-			return err
-		}
+	if err := e.replace(ctx); err != nil {
+		return err
 	}
-	if err := enableUnits(ctx, h); err != nil {
+	if err := enableUnits(ctx, e.Host); err != nil {
 		return err
 	}
 	return e.start(ctx)
 }
 
-func (e *enrollment) stage(ctx context.Context) error {
-	staged := e.Host.ArrivingAgent()
-	if err := e.Host.Stream(e.binary, staged, host.Mode(0o755)); err != nil {
-		return err
-	}
-	if _, err := e.Host.Run(ctx, host.Command{Path: e.Host.Path(staged), Args: []string{"version"}}); err != nil {
-		return fmt.Errorf("the agent does not run from %s/bin: %w: let binaries run there, without noexec, or leave the group out of spec.enroll", e.Host.InstallDir(), err)
-	}
-	return nil
-}
-
-func (e *enrollment) isCurrent() bool {
-	installed, err := e.Host.Digest(e.Host.Agent())
-	staged, _ := e.Host.Digest(e.Host.ArrivingAgent()) // It has just run.
-	return err == nil && installed == staged && reflect.DeepEqual(e.before, e.after)
+// isCurrent reports whether this same agent runs with the same settings, and will again after a boot.
+func (e *enrollment) isCurrent(ctx context.Context) bool {
+	installed, _ := e.Host.Digest(e.Host.Agent())
+	unit, _ := e.Host.Unit(ctx, host.AgentUnit)
+	enabled := e.Host.Glob(host.WantsDir+host.AgentUnit, host.WantsDir+host.RecoveryUnit)
+	return installed == digestOf(e.binary) && reflect.DeepEqual(e.before, e.after) && unit.Active && len(enabled) == 2
 }
 
 func (e *enrollment) replace(ctx context.Context) error {
 	h := e.Host
-	e.stopped = true
-	if err := stopIdleAgent(ctx, e.Env); err != nil {
-		return err
-	}
 	if h.Exists(h.Agent()) {
 		if err := h.Link(h.Agent(), h.PreviousAgent()); err != nil {
 			return err
 		}
 	}
 	e.replaced = true
-	if err := h.Link(h.ArrivingAgent(), h.Agent()); err != nil {
+	// The settings come first and go last, so whatever an interruption leaves is known to be an enrollment's.
+	if err := e.record(e.after); err != nil {
 		return err
 	}
-	return e.record(e.after)
+	if err := h.Write(h.StagedAgent(), e.binary, host.Mode(0o755)); err != nil {
+		return err
+	}
+	if _, err := h.Run(ctx, host.Command{Path: h.Path(h.StagedAgent()), Args: []string{"version"}}); err != nil {
+		return fmt.Errorf("the agent does not run from %s/bin: %w: mount that without noexec, or leave the group out of spec.enroll", h.InstallDir(), err)
+	}
+	if err := h.Link(h.StagedAgent(), h.Agent()); err != nil {
+		return err
+	}
+	return h.Remove(h.StagedAgent())
 }
 
 func (e *enrollment) record(settings node.AgentSettings) error {
@@ -124,7 +116,9 @@ func (e *enrollment) record(settings node.AgentSettings) error {
 // start has systemd run the agent, and so outside the pod's cgroup. systemctl returns once the agent says that it works.
 func (e *enrollment) start(ctx context.Context) error {
 	h, began := e.Host, time.Now()
-	err := h.Systemctl(ctx, "start", host.RecoveryUnit, host.AgentUnit)
+	limited, cancel := context.WithTimeout(ctx, unitLimit)
+	defer cancel()
+	err := h.Systemctl(limited, "start", host.RecoveryUnit, host.AgentUnit)
 	if err == nil {
 		first, firstErr := h.Unit(ctx, host.AgentUnit)
 		job.Sleep(ctx, e.Timing.UnitSettle)
@@ -143,7 +137,7 @@ func (e *enrollment) start(ctx context.Context) error {
 }
 
 func (e *enrollment) undo(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unitLimit)
 	defer cancel()
 	var err error
 	if e.before.Enrolled {
@@ -166,7 +160,7 @@ func (e *enrollment) restore(ctx context.Context) error {
 			errs = append(errs, h.Link(h.PreviousAgent(), h.Agent()), h.Link(h.PreviousAgent(), h.FallbackAgent()))
 		}
 	}
-	errs = append(errs, h.Remove(h.ArrivingAgent(), h.PreviousAgent()))
+	errs = append(errs, h.Remove(h.StagedAgent(), h.PreviousAgent()))
 	if e.stopped {
 		errs = append(errs, h.Systemctl(ctx, "start", "--no-block", host.AgentUnit))
 	}

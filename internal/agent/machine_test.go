@@ -47,6 +47,8 @@ type machine struct {
 	timing job.Timing
 	// os is set on a machine with a real package manager.
 	os *operatingSystem
+	// kopsOwn is set on a machine whose agent comes and goes with a pod.
+	kopsOwn bool
 	// runs and sequence are the manager's.
 	runs     int
 	sequence uint64
@@ -54,6 +56,9 @@ type machine struct {
 	full, powerCut, shutDown atomic.Bool
 	// guarded says that another agent has run the guard for the next start.
 	guarded atomic.Bool
+	// agentStopped keeps systemd from restarting the agent, and agentLives is held while one runs.
+	agentStopped atomic.Bool
+	agentLives   sync.Mutex
 	// onChange sees each change to the host before it is made.
 	onChange atomic.Pointer[func(p *process, what string)]
 	process  atomic.Pointer[process]
@@ -149,6 +154,11 @@ func (m *machine) powerOn() *machine {
 }
 
 func (m *machine) runAgent(ctx context.Context) {
+	m.agentLives.Lock()
+	defer m.agentLives.Unlock()
+	if m.agentStopped.Load() {
+		return
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	p := m.newProcess(cancel)
@@ -203,6 +213,7 @@ func (m *machine) boot(ctx context.Context, p *process, powerCut bool) {
 	m.start(host.ContainerdUnit)
 	m.start(host.KubeletUnit)
 	m.startEnabledUnits()
+	m.bootControlPlane()
 	if m.disk.Exists(holdPath) {
 		m.record("nodeup held")
 	}

@@ -22,7 +22,7 @@ func Unenroll(ctx context.Context, h host.Host, timing job.Timing) error {
 		return err
 	}
 	if !settings.Enrolled {
-		if h.Exists(host.UnitDir + host.AgentUnit) {
+		if h.Exists(h.Agent()) {
 			return fmt.Errorf("the host has an agent but no %s, so nothing shows that a pod enrolled it: enroll it again first, or replace the node", node.AgentSettingsPath)
 		}
 		return h.RemoveEmptyDirs(path.Dir(node.AgentSettingsPath))
@@ -72,7 +72,7 @@ func removeAgent(ctx context.Context, h host.Host) error {
 	}
 	settingsDir := path.Dir(node.AgentSettingsPath)
 	if err := errors.Join(h.DiscardStaged(), h.Remove(
-		h.Agent(), h.FallbackAgent(), h.ArrivingAgent(), h.PreviousAgent(), host.StateDir, ospkg.CacheDir, host.RunDir,
+		h.Agent(), h.FallbackAgent(), h.PreviousAgent(), host.StateDir, ospkg.CacheDir, host.RunDir,
 		path.Join(path.Dir(h.Agent()), host.TempName), path.Join(host.NodeupCache, host.TempName), path.Join(settingsDir, host.TempName),
 	)); err != nil {
 		return err

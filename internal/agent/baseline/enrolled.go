@@ -131,7 +131,7 @@ func firstWritten(disk host.Disk, after moment, files []string) moment {
 
 func kubeletEnabled(disk host.Disk) moment {
 	var stat unix.Stat_t
-	if unix.Lstat(disk.Path(host.UnitDir+"multi-user.target.wants/"+host.KubeletUnit), &stat) != nil {
+	if unix.Lstat(disk.Path(host.WantsDir+host.KubeletUnit), &stat) != nil {
 		return never
 	}
 	return moment(stat.Mtim.Nano())

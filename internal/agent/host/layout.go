@@ -26,6 +26,8 @@ const (
 	// StagingDir holds a run's downloads, by digest. It is inside nodeup's cache so that hard links can reach there.
 	StagingDir = NodeupCache + "/.capkops"
 	UnitDir    = "/etc/systemd/system/"
+	// WantsDir holds the links that enable units.
+	WantsDir = UnitDir + "multi-user.target.wants/"
 	// A hook is held by a drop-in of this name, after the unit's, in the RuntimeUnitDir.
 	RuntimeUnitDir = "/run/systemd/system/"
 	HookHold       = ".d/zz-capkops-hold.conf"
@@ -71,9 +73,6 @@ func (d Disk) StagedNodeup() string { return d.Nodeup() + ".staged" }
 
 // StagedAgent is where a new agent waits.
 func (d Disk) StagedAgent() string { return d.Agent() + ".staged" }
-
-// ArrivingAgent is where an enrollment's agent waits, out of the way of a running one that discards what is staged.
-func (d Disk) ArrivingAgent() string { return d.Agent() + ".arriving" }
 
 // PreviousAgent is the one that an enrollment puts back if its own does not start.
 func (d Disk) PreviousAgent() string { return d.Agent() + ".previous" }
