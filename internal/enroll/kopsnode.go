@@ -161,10 +161,13 @@ func copyTemplateLabels(object *metav1.ObjectMeta, template map[string]string) {
 }
 
 // withoutMarks returns a Node without what the agent and the manager wrote on it. Requests stay, and so does a cordon.
-func withoutMarks(n *corev1.Node) *corev1.Node {
+func withoutMarks(n *corev1.Node, claim Claim) *corev1.Node {
 	n = n.DeepCopy()
-	ofUsers := append(run.Annotations(), node.ApproveAnnotation, node.PausedAnnotation)
-	maps.DeleteFunc(n.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, node.Prefix) && !slices.Contains(ofUsers, key) })
+	kept := append(run.Annotations(), node.ApproveAnnotation, node.PausedAnnotation)
+	if claim.Other {
+		kept = append(kept, node.LabelsAnnotation, node.FirstBootFailedAnnotation) // These are its Machine's.
+	}
+	maps.DeleteFunc(n.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, node.Prefix) && !slices.Contains(kept, key) })
 	run.MarksAtRest{}.Apply(n)
 	return n
 }

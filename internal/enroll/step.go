@@ -94,8 +94,8 @@ func Decide(in Input) Step {
 
 func (d *decision) decideEnrollment() {
 	d.followPod()
-	if d.enrollment.State == bootstrapv1.EnrollmentUnenrolled && !d.in.Claim.Other {
-		if clean := withoutMarks(d.in.Node); !equality.Semantic.DeepEqual(clean, d.in.Node) {
+	if d.enrollment.State == bootstrapv1.EnrollmentUnenrolled {
+		if clean := withoutMarks(d.in.Node, d.in.Claim); !equality.Semantic.DeepEqual(clean, d.in.Node) {
 			d.step.CleanNode = clean
 		}
 	}

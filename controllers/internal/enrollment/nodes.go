@@ -211,7 +211,7 @@ func (ro *round) advance(ctx context.Context, object *bootstrapv1.KopsNode, dupl
 		return nil
 	}
 	ro.wakeIn(ro.failures[uid].RetryAt.Sub(in.Now))
-	if err := ro.setEnrolled(ctx, object, step.Condition); err != nil {
+	if err := ro.retryIfStale(ro.setEnrolled(ctx, object, step.Condition)); err != nil {
 		return err
 	}
 	if step.Condition != nil {
