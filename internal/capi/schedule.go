@@ -94,14 +94,16 @@ func describeKopsNode(n *schedule.Node, object *bootstrapv1.KopsNode) {
 	if n.Object != nil && n.Object.UID != object.Spec.NodeUID {
 		n.Object = nil
 	}
-	// Deleting a KopsNode must not touch its Node, so its run goes on to the end.
-	n.Deleting = n.Deleting && n.Record.Run == nil
+	// A KopsNode that someone deletes is created again, once its run has ended. Only its Node's deletion counts.
+	if n.Deleting {
+		n.Deleting, n.NotEnrolled = false, "its KopsNode was deleted, and is about to be created again"
+	}
 	if n.Type = object.Spec.Type; run.IsControlPlane(n.Object) {
 		n.Type = bootstrapv1.NodeTypeControlPlane
 	}
 	if n.Object != nil {
 		n.FailureDomain = n.Object.Labels[corev1.LabelTopologyZone]
-		n.Deleting = n.Deleting || !n.Object.DeletionTimestamp.IsZero()
+		n.Deleting = !n.Object.DeletionTimestamp.IsZero()
 	}
 	// Without this label a selector would take it for a Machine.
 	if n.Labels[bootstrapv1.NodeTypeLabel] != string(n.Type) {

@@ -16,6 +16,7 @@ import (
 	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/drift"
+	"github.com/capkops/capkops/internal/enroll"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/summary"
@@ -147,6 +148,26 @@ func TestAnInstanceGroupIsRebootedAroundItsCloudGroupAndKops(t *testing.T) {
 	f.delete(marked.node())
 	f.settle()
 	f.Expect(f.rolloutOf(group, bootstrapv1.MaintenanceReboot).State).To(Equal(bootstrapv1.RolloutCompleted))
+}
+
+func TestARolloutWaitsForEveryNodeOfItsGroup(t *testing.T) {
+	f := newFixture(t)
+	group, w := f.instanceGroup("nodes"), f.kopsNode(bootstrapv1.NodeTypeWorker)
+	f.patch(w.node(), `{"metadata":{"labels":{%q:"nodes"},"annotations":{%q:%q}}}`, enroll.GroupLabel, node.HostAnnotation, `{"agent":"v1.0.0","enrolled":true}`)
+	successor := enroll.Successor(w.holder().(*bootstrapv1.KopsNode))
+	f.patch(w.holder(), `{"metadata":{"finalizers":[%q]}}`, bootstrapv1.KopsNodeFinalizer)
+	f.delete(w.holder())
+	f.annotate(group, node.RebootAnnotation, "one")
+	f.settle()
+	f.Expect(f.rolloutOf(group, bootstrapv1.MaintenanceReboot)).To(rolloutIs(bootstrapv1.RolloutRunning, bootstrapv1.WaitForEnrollmentReason, "created again"))
+	f.patch(w.holder(), `{"metadata":{"finalizers":null}}`)
+	f.settle()
+	f.Expect(f.rolloutOf(group, bootstrapv1.MaintenanceReboot)).To(rolloutIs(bootstrapv1.RolloutRunning, bootstrapv1.WaitForEnrollmentReason, "has no KopsNode yet"))
+	successor.Namespace = f.namespace
+	f.create(successor)
+	f.patchStatus(successor, `{"nodeupConfigOutdated":false}`)
+	f.settle()
+	f.Expect(f.rolloutOf(group, bootstrapv1.MaintenanceReboot)).To(And(HaveField("State", bootstrapv1.RolloutCompleted), HaveField("Done", int32(1))))
 }
 
 func TestWhatKopsNodesRefuse(t *testing.T) {

@@ -58,6 +58,7 @@ func (s *Scope) Snapshot(ctx context.Context) (*Snapshot, error) {
 		}
 		snapshot.Nodes = append(snapshot.Nodes, n)
 	}
+	s.addMissingNodes(&snapshot.Snapshot)
 	return snapshot, nil
 }
 

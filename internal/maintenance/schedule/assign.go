@@ -255,6 +255,9 @@ func (d *Decision) NextWake() time.Time {
 // AtRest reports whether only a new request can give the cluster something to do.
 func (d *Decision) AtRest() bool {
 	c := d.cluster
+	if slices.ContainsFunc(c.snapshot.Groups, func(g Group) bool { return g.MissingNode != "" }) {
+		return false
+	}
 	// A Node that seems deleted may only have yet to reach the cache.
 	return len(c.policies) == 0 && c.snapshot.Packages == nil && d.Table.IsEmpty() && !slices.ContainsFunc(c.members, func(m *member) bool {
 		return m.pending != nil || m.occupied() || m.nodeDeleted() || run.AwaitsPackages(m.Object) || m.Damage != nil || m.Record.Rebooted.Cause != ""

@@ -127,7 +127,7 @@ func (d *Decision) recoverRollout(g *Group, request record.Request) bootstrapv1.
 			seen, rollout.Started.Time = true, earliest(rollout.Started.Time, m.Record.Result(request).Time.Time)
 		}
 	}
-	if seen && !slices.ContainsFunc(members, func(m *member) bool { return !record.Satisfied(&m.Record, request) && !m.createdAfter(rollout.Started) }) {
+	if seen && g.MissingNode == "" && !slices.ContainsFunc(members, func(m *member) bool { return !record.Satisfied(&m.Record, request) && !m.createdAfter(rollout.Started) }) {
 		rollout.State, rollout.Done, rollout.Total = bootstrapv1.RolloutCompleted, int32(len(members)), int32(len(members))
 	}
 	return rollout
@@ -163,6 +163,9 @@ func (d *Decision) progress(g *Group, request record.Request, target Target) boo
 	case next != nil && run.KindOf(request.Kind).NeedsTarget && rollout.Version == "":
 		rollout.Version, wait = target.Version, target.Wait
 	case moving:
+	case next == nil && g.MissingNode != "":
+		wait = record.Waitf(bootstrapv1.WaitForEnrollmentReason,
+			"Node %s has no KopsNode yet: if that lasts, see that its group is enrolled, or that its MachinePool has a KopsConfig", g.MissingNode)
 	case next == nil:
 		rollout.State = bootstrapv1.RolloutCompleted
 	default:

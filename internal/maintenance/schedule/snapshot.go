@@ -69,7 +69,7 @@ type Node struct {
 	Unsupported string
 	// Type is empty for a Machine.
 	Type bootstrapv1.KopsNodeType
-	// NotEnrolled is why one of kOps's own nodes can have none for now, or nothing.
+	// NotEnrolled is why a KopsNode can have none for now, or nothing.
 	NotEnrolled string
 
 	// Requests are those in the object's annotations.
@@ -107,6 +107,8 @@ type Group struct {
 	Requests []record.Request
 	// Approval is its approve annotation.
 	Approval *string
+	// MissingNode is a Node of the group that has no KopsNode. No rollout completes while there is one.
+	MissingNode string
 	// Rollouts are empty if they were lost or damaged.
 	Rollouts bootstrapv1.MaintenanceRollouts
 	// Backup is the copy of them that is kept on another object.
