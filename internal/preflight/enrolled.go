@@ -38,7 +38,11 @@ func (s Subject) enrolledRefusal(to Target) string {
 }
 
 func enrolledRebootRefusal(s Subject, n *bootstrapv1.KopsNode) (string, error) {
+	// The status may not have caught up with a kops update cluster.
+	accepted := n.Spec.Enrollment.NodeupConfigHash
+	justApplied := s.Installed() == s.CreatedWith && accepted != "" && s.AppliedHash != "" && accepted != s.AppliedHash
 	switch outdated := n.Status.NodeupConfigOutdated; {
+	case justApplied:
 	case outdated == nil:
 		return "", problem.Wait(bootstrapv1.WaitForDriftStatusReason, "the manager has yet to compare the node with the state store: see its UpToDate condition")
 	// The status follows an upgrade a moment later.

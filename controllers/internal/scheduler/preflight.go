@@ -117,10 +117,17 @@ func (ro *round) check(ctx context.Context, c *checked, fresh bool) schedule.Ver
 }
 
 func (ro *round) checkReboot(ctx context.Context, c *checked) schedule.Verdict {
+	subject := preflight.Subject{ControlPlane: ro.scope.ControlPlane, Holder: c.holder, Node: c.work.Node}
+	if n, ok := c.holder.(*bootstrapv1.KopsNode); ok && capi.IsEnrolled(n) {
+		var wait record.Wait
+		if subject.AppliedHash, wait = ro.appliedHash(c, n.Spec.InstanceGroup); !wait.IsZero() {
+			return schedule.Verdict{Wait: wait}
+		}
+	}
 	var why string
 	config, err := capi.ReadConfig(ctx, ro.readerFor(c), c.holder)
 	if err == nil {
-		why, err = ro.Targets.Judge.RebootRefusal(ctx, preflight.Subject{ControlPlane: ro.scope.ControlPlane, Holder: c.holder, Node: c.work.Node}, config)
+		why, err = ro.Targets.Judge.RebootRefusal(ctx, subject, config)
 	}
 	if why != "" {
 		return schedule.Refuse(c.Request, why)

@@ -95,6 +95,16 @@ func (ro *round) waitForStore(err error, read storeRead) record.Wait {
 	return wait
 }
 
+// appliedHash is empty if the store cannot be read, which need not keep a node from a reboot.
+func (ro *round) appliedHash(c *checked, group string) (string, record.Wait) {
+	read := ro.storeReadFor(c.Node, c.Request, c.HasSlot)
+	if err := ro.Stores.AwaitRead(ro.scope.ControlPlane, read.read); waitFor(err).Reason == controlplanev1.WaitingForStoreReason {
+		return "", ro.waitForStore(err, read)
+	}
+	cluster, _ := ro.Targets.Cluster(ro.scope.ControlPlane)
+	return cluster.NodeupConfigHashes[group], record.Wait{}
+}
+
 // checkTarget resolves the configuration that the node is to get.
 func (ro *round) checkTarget(ctx context.Context, c *checked) schedule.Verdict {
 	read := ro.storeReadFor(c.Node, c.Request, c.HasSlot)
