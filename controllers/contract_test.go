@@ -133,6 +133,15 @@ func (f *fixture) pool(name string) (*clusterv1.MachinePool, *worker) {
 	return pool, w
 }
 
+// runInPool plays the provider of a pool whose one instance has this Node.
+func (f *fixture) runInPool(pool *clusterv1.MachinePool, node *corev1.Node) {
+	placeholder, _ := testenv.Placeholder(testenv.PlaceholderMachinePool, f.namespace, pool.Name)
+	running := client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"providerIDList":["`+node.Spec.ProviderID+`"]},`+
+		`"status":{"ready":true,"replicas":1,"initialization":{"provisioned":true}}}`))
+	f.Expect(api.Client.Patch(f.ctx, placeholder, running)).To(Succeed())
+	f.Expect(api.Client.Status().Patch(f.ctx, placeholder, running)).To(Succeed())
+}
+
 func TestMachinePoolDataFollowsTheStore(t *testing.T) {
 	f := adopted(t, cloudStore)
 	pool, w := f.pool("pool")
@@ -142,11 +151,7 @@ func TestMachinePoolDataFollowsTheStore(t *testing.T) {
 
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}, Spec: corev1.NodeSpec{ProviderID: "test://" + f.namespace}}
 	f.create(node)
-	placeholder, _ := testenv.Placeholder(testenv.PlaceholderMachinePool, f.namespace, pool.Name)
-	running := client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"providerIDList":["`+node.Spec.ProviderID+`"]},`+
-		`"status":{"ready":true,"replicas":1,"initialization":{"provisioned":true}}}`))
-	f.Expect(api.Client.Patch(f.ctx, placeholder, running)).To(Succeed())
-	f.Expect(api.Client.Status().Patch(f.ctx, placeholder, running)).To(Succeed())
+	f.runInPool(pool, node)
 	f.Eventually(f.latest(node)).Should(HaveField("Labels", HaveKeyWithValue("kops.k8s.io/instancegroup", groupLabel)))
 	f.change(node, func() { node.Annotations["kops.k8s.io/needs-update"] = "" })
 	f.Eventually(f.condition(w.config, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, "kops.k8s.io/needs-update"))

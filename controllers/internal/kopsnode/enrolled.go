@@ -60,7 +60,7 @@ func (r *Reconciler) checkNodeupConfig(ctx context.Context, s *scope, cluster bo
 			"the configuration that kOps applied to instance group %s is missing, damaged or unreadable: run kops update cluster --name %s --yes", group, cluster.Name)
 	}
 	accepted := n.Spec.Enrollment.NodeupConfigHash
-	if upgradedTo := n.Annotations[node.ConfigurationAnnotation]; upgradedTo != "" && upgradedTo != n.Spec.CreatedWith {
+	if upgradedTo := n.Annotations[node.ConfigurationAnnotation]; upgradedTo != "" {
 		installed, err := summary.Read(ctx, r.Client, s.clusterKey(), upgradedTo)
 		if errors.Is(err, summary.ErrMissing) {
 			// A summary of the current configuration is about to be written again, and no other may be rebooted.

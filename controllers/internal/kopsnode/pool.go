@@ -24,6 +24,8 @@ import (
 
 func (r *Reconciler) comparePoolNode(ctx context.Context, s *scope) error {
 	n := s.kopsNode
+	// It may have been taken for one of kOps's own before its pool listed it.
+	n.Status.NodeupConfigOutdated = nil
 	pool := &clusterv1.MachinePool{}
 	config, err := capi.ReadConfig(ctx, r.Client, n)
 	if err = cmp.Or(err, r.Client.Get(ctx, client.ObjectKey{Namespace: n.Namespace, Name: n.Spec.MachinePoolName}, pool)); apierrors.IsNotFound(err) {
