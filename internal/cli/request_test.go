@@ -23,8 +23,8 @@ func (f *fixture) runAt(phase bootstrapv1.MaintenancePhase, workers ...*worker) 
 	f.Eventually(func(g Gomega) {
 		var records []string
 		for _, w = range workers {
-			g.Expect(f.get(w.machine)).To(Succeed())
-			record, err := bootstrapv1.MaintenanceOf(w.machine)
+			g.Expect(f.get(w.holder())).To(Succeed())
+			record, err := bootstrapv1.MaintenanceOf(w.holder())
 			g.Expect(err).NotTo(HaveOccurred())
 			if run = record.Run; run != nil && run.Phase == phase {
 				return

@@ -173,12 +173,12 @@ func TestConnectionFlagsCompletionAndHelp(t *testing.T) {
 			return run(append([]string{"__complete", verb, "--kubeconfig", path, "--context", "team"}, args...)...).Out
 		}
 	}
-	f.Eventually(offers("status", "")).Should(Equal("prod\nmachinedeployment/\nmachine/\nnode/\n:6\n"))
+	f.Eventually(offers("status", "")).Should(Equal("prod\nmachinedeployment/\nmachine/\nnode/\nkopsnode/\ninstancegroup/\nmachinepool/\nkopsnodegroup/\n:6\n"))
 	f.Eventually(offers("status", "prod", "")).Should(Equal(":4\n"))
 	f.Eventually(offers("status", "-o", "")).Should(Equal("table\njson\nyaml\n:4\n"))
 	f.Eventually(offers("status", "-n", f.namespace)).Should(Equal(f.namespace + "\n:4\n"))
 	f.Eventually(offers("status", "--context", "t")).Should(ContainSubstring("team\n"))
-	f.Eventually(offers("upgrade", "")).Should(Equal("a\nb\nnode/\nmachinedeployment/\n:6\n"))
+	f.Eventually(offers("upgrade", "")).Should(Equal("a\nb\nnode/\nmachinedeployment/\nkopsnode/\ninstancegroup/\nmachinepool/\nkopsnodegroup/\n:6\n"))
 	f.Eventually(offers("reboot", "md/")).Should(Equal("md/workers\n:4\n"))
 	f.Eventually(offers("diff", "node", f.namespace+"-a")).Should(Equal(f.namespace + "-a\n:4\n"))
 	f.maintenancePolicy("nightly", bootstrapv1.KopsMaintenancePolicySpec{})

@@ -206,6 +206,15 @@ type worker struct {
 	machine *clusterv1.Machine
 	config  *bootstrapv1.KopsConfig
 	node    *corev1.Node
+	// kopsNode is set for a node that has no Machine of its own.
+	kopsNode *bootstrapv1.KopsNode
+}
+
+func (w *worker) holder() client.Object {
+	if w.kopsNode != nil {
+		return w.kopsNode
+	}
+	return w.machine
 }
 
 func (f *fixture) worker(name, version string, spec bootstrapv1.KopsConfigSpec) *worker {

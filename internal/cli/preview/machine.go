@@ -69,6 +69,8 @@ func WhyNoTarget(w snapshot.Worker) string {
 		return ready.Message
 	case upToDate.Status == metav1.ConditionUnknown && upToDate.Message != "" && (!hasUnknownConfiguration(w) || config.Status.TargetConfiguration == ""):
 		return upToDate.Message
+	case w.KopsNode() != nil && upToDate.Status == metav1.ConditionFalse && config.Status.TargetConfiguration == "":
+		return "the manager cannot render its group at present, and " + upToDate.Message
 	case config.Status.TargetConfiguration == "" || upToDate.ObservedGeneration != config.Generation:
 		return "the manager has yet to look at the " + object + "; try again, or run capkops doctor"
 	}
@@ -106,7 +108,7 @@ func (p *maker) findTarget(ctx context.Context, m *machine) error {
 	}
 	version, unresolved := p.newVersion()
 	if m.noTarget = cmp.Or(WhyNoTarget(m.Worker), unresolved); m.noTarget != "" {
-		if m.differs = Unknown; hasUnknownConfiguration(m.Worker) {
+		if m.differs = Unknown; m.KopsNode() != nil {
 			m.differs = m.differsByCondition()
 		}
 		return nil
