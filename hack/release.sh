@@ -43,6 +43,7 @@ bin/tools/kustomize build "$work" >"$out/bootstrap-components.yaml"
 bin/tools/kustomize build config/runtime-extension >"$out/runtime-extension-components.yaml"
 { cat config/workload/rbac.yaml && echo --- && cat config/workload/rbac-cluster-api.yaml; } >"$out/workload-rbac.yaml"
 cp config/workload/rbac-metal.yaml "$out/workload-rbac-metal.yaml"
+cp config/workload/rbac-enroll.yaml "$out/workload-rbac-enroll.yaml"
 cp config/workload/rbac-alerts.yaml "$out/workload-rbac-alerts.yaml"
 cp metadata.yaml templates/cluster-template*.yaml "$out"
 
