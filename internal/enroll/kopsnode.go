@@ -28,6 +28,8 @@ const (
 	GroupLabel = "kops.k8s.io/instancegroup"
 	// templateLabelsAnnotation lists the labels that a KopsNode has from its pool, so that they go when the pool drops them.
 	templateLabelsAnnotation = node.Prefix + "template-labels"
+	// SuccessorAnnotation on a control plane holds a Successor, as JSON, until it has been created, in case the manager stops.
+	SuccessorAnnotation = node.Prefix + "restoring-kopsnode"
 	// claimDelay is how long Cluster API gets to claim a new Node.
 	claimDelay = 2 * time.Minute
 )

@@ -14,14 +14,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
 	"github.com/capkops/capkops/internal/enroll"
 	"github.com/capkops/capkops/internal/maintenance/record"
 )
-
-// successorAnnotation on a control plane holds a KopsNode, as JSON, between its release and its creation, in case the manager stops.
-const successorAnnotation = node.Prefix + "restoring-kopsnode"
 
 // remove takes the finalizer off first, so that the manager's own deletion is never taken for a person's.
 func (s *scope) remove(ctx context.Context, object *bootstrapv1.KopsNode) error {
@@ -81,7 +77,7 @@ func (s *scope) abandonPods(ctx context.Context) {
 // restoreDeleted puts a copy in the place of each KopsNode that a person has deleted, once its run has ended.
 // It returns errStale if it has, since the cache then has neither.
 func (s *scope) restoreDeleted(ctx context.Context) error {
-	if text := s.controlPlane.Annotations[successorAnnotation]; text != "" {
+	if text := s.controlPlane.Annotations[enroll.SuccessorAnnotation]; text != "" {
 		if err := s.confirm(ctx); err != nil {
 			return err
 		}
@@ -143,7 +139,7 @@ func (s *scope) noteSuccessor(ctx context.Context, text *string) error {
 	if err != nil {
 		return err
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, successorAnnotation, value)
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, enroll.SuccessorAnnotation, value)
 	if err := s.Client.Patch(ctx, s.controlPlane.DeepCopy(), client.RawPatch(client.Merge.Type(), patch)); err != nil {
 		return fmt.Errorf("noting a deleted KopsNode on the control plane: %w", err)
 	}

@@ -112,7 +112,7 @@ func (s *scope) reconcile(ctx context.Context) (err error) {
 		s.active.Delete(s.key)
 		return s.releaseAll(ctx)
 	}
-	if !s.enrolls() && len(s.pools)+len(s.kopsNodes)+len(s.groups) == 0 && s.controlPlane.Annotations[successorAnnotation] == "" {
+	if !s.enrolls() && len(s.pools)+len(s.kopsNodes)+len(s.groups) == 0 && s.controlPlane.Annotations[enroll.SuccessorAnnotation] == "" {
 		s.active.Delete(s.key)
 		return nil
 	}
@@ -177,7 +177,7 @@ func (s *scope) confirm(ctx context.Context) error {
 	}
 	stage := s.stageOf(cluster, controlPlane)
 	if stage != s.stageOf(s.cluster, s.controlPlane) || (stage == running && (controlPlane.Generation != s.controlPlane.Generation ||
-		nodestate.AnnotationsDiffer(s.controlPlane, controlPlane, controlplanev1.TrustedKeysAnnotation, successorAnnotation))) {
+		nodestate.AnnotationsDiffer(s.controlPlane, controlPlane, controlplanev1.TrustedKeysAnnotation, enroll.SuccessorAnnotation))) {
 		return errStale
 	}
 	s.confirmed = true

@@ -110,7 +110,7 @@ func conditionDiffers(before, after client.Object, conditionType string) bool {
 
 func controlPlaneDiffers(before, after client.Object) bool {
 	return definitionDiffers(before, after) || conditionDiffers(before, after, controlplanev1.NodesEnrolledCondition) ||
-		nodestate.AnnotationsDiffer(before, after, controlplanev1.TrustedKeysAnnotation, successorAnnotation)
+		nodestate.AnnotationsDiffer(before, after, controlplanev1.TrustedKeysAnnotation, enroll.SuccessorAnnotation)
 }
 
 // kopsNodeDiffers leaves out the steps of a run.

@@ -24,6 +24,7 @@ import (
 	"github.com/capkops/capkops/controllers/internal/nodestate"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
+	"github.com/capkops/capkops/internal/enroll"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
@@ -111,6 +112,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, err
 	}
 	r.active.Store(req.NamespacedName, true)
+	// A deleted KopsNode is about to return, and meanwhile its node would count against no limit.
+	if scope.ControlPlane.Annotations[enroll.SuccessorAnnotation] != "" {
+		return ctrl.Result{RequeueAfter: Poll}, nil
+	}
 	defer r.State.Scheduled.Announce(req.NamespacedName)
 	past, _ := r.histories.LoadOrStore(req.NamespacedName, &history{
 		ramp: rate.NewLimiter(rampRate, rampBurst), reads: map[readKey]*storeRead{}, failedStarts: map[string]failedStart{},
