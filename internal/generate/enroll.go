@@ -91,7 +91,7 @@ func (b *builder) enrollmentNotes(groups []string) []string {
 	}
 	return []string{
 		"Enrolling runs one privileged pod on each node " + which + ", and leaves an agent there that runs as root. No node is restarted or replaced.",
-		"The manager can then run commands as root on those nodes. So can whoever may edit the KopsManagedControlPlane, read the namespace's Secrets or, on workers, create a KopsPackage there. " +
+		"The manager can then run commands as root on those nodes. So can whoever may edit the KopsManagedControlPlane, read the namespace's Secrets or, on workers, create and activate a KopsPackageBundle there. " +
 			"Whoever may annotate a KopsNode can reboot and patch its node.",
 		fmt.Sprintf("Next: pipe the output into %s on the management cluster, then run capkops status %[2]s%[3]s and capkops doctor %[2]s%[3]s.", apply, b.name, namespace),
 	}

@@ -12,9 +12,13 @@ import (
 
 const rollingUpdateAdvice = "replace it with kops rolling-update cluster"
 
-// changesEnrolledNode reports whether kOps will go on listing the node as NeedsUpdate once it has the target.
-func (s Subject) changesEnrolledNode(to Target) bool {
-	return capi.IsEnrolled(s.Holder) && (to.Digest != s.CreatedWith || (s.Node != nil && metav1.HasAnnotation(s.Node.ObjectMeta, drift.NeedsUpdateAnnotation)))
+// StaysNeedsUpdate reports whether kOps will go on listing the node as NeedsUpdate once it has the configuration with that digest.
+func (s Subject) StaysNeedsUpdate(digest string) bool {
+	return capi.IsEnrolled(s.Holder) && (digest != s.CreatedWith || s.markedByKops())
+}
+
+func (s Subject) markedByKops() bool {
+	return s.Node != nil && metav1.HasAnnotation(s.Node.ObjectMeta, drift.NeedsUpdateAnnotation)
 }
 
 // enrolledRefusal lets an upgrade that changes nothing through, since that is how certificates are renewed.
@@ -22,13 +26,12 @@ func (s Subject) enrolledRefusal(to Target) string {
 	if !capi.IsEnrolled(s.Holder) {
 		return ""
 	}
-	marked := s.Node != nil && metav1.HasAnnotation(s.Node.ObjectMeta, drift.NeedsUpdateAnnotation)
 	switch why := run.TypeRefusal(capi.TypeOf(s.Holder), bootstrapv1.MaintenanceUpgrade); {
 	case why != "":
 		return why
 	case s.Installed() == "":
 		return "what the node has installed is not known, because it has not been seen with its group's current configuration: " + rollingUpdateAdvice
-	case (s.Installed() != to.Digest || marked) && !s.ControlPlane.Spec.Enroll.AllowWorkerUpgrades:
+	case (s.Installed() != to.Digest || s.markedByKops()) && !s.ControlPlane.Spec.Enroll.AllowWorkerUpgrades:
 		return "it is one of kOps's own workers, and its configuration is not current: " + rollingUpdateAdvice +
 			", or set the KopsManagedControlPlane's spec.enroll.allowWorkerUpgrades, after which " + run.NeedsUpdateWarning
 	case s.Node != nil && run.RepeatsUserData(s.Node.Status.NodeInfo.OSImage) && to.Digest != s.CreatedWith:

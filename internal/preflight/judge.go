@@ -178,7 +178,7 @@ func (j *Judge) Change(ctx context.Context, s Subject, to Target) (Judgment, err
 	}
 	understands := func(field string) bool { return s.Node == nil || protocol.Understands(s.Node.Annotations, field) }
 	agent := change.Agent{FollowsUpgrade: understands(protocol.FieldUpgrade), WaitsForPackages: understands(protocol.FieldApplyTimeout)}
-	judgment := Judgment{Change: found.Change, Cleans: agent.FollowsUpgrade, NeedsUpdate: s.changesEnrolledNode(to), difference: found.Difference}
+	judgment := Judgment{Change: found.Change, Cleans: agent.FollowsUpgrade, NeedsUpdate: s.StaysNeedsUpdate(to.Digest), difference: found.Difference}
 	if len(found.NeedsReplacement) == 0 && s.CreatedWith != s.Installed() {
 		sinceFirstBoot, err := j.compare(ctx, s, s.CreatedWith, to)
 		if err != nil && !errors.Is(err, summary.ErrMissing) {

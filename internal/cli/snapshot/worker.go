@@ -11,9 +11,9 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/capi"
-	"github.com/capkops/capkops/internal/drift"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/preflight"
 	"github.com/capkops/capkops/internal/protocol"
 )
 
@@ -92,8 +92,7 @@ func (w Worker) StaysNeedsUpdate() bool {
 	if capi.TypeOf(w.Holder) != bootstrapv1.NodeTypeWorker || n.Spec.CreatedWith == "" {
 		return false
 	}
-	return cmp.Or(n.Status.TargetConfiguration, n.Spec.CreatedWith) != n.Spec.CreatedWith ||
-		(w.Node != nil && metav1.HasAnnotation(w.Node.ObjectMeta, drift.NeedsUpdateAnnotation))
+	return preflight.Subject{Holder: n, Node: w.Node, CreatedWith: n.Spec.CreatedWith}.StaysNeedsUpdate(cmp.Or(n.Status.TargetConfiguration, n.Spec.CreatedWith))
 }
 
 // States of a Worker. Unknown is also a state of its drift and of its certificates.
