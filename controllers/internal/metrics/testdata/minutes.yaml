@@ -107,7 +107,7 @@ tests:
         exp_alerts:
           - exp_labels: {namespace: a, control_plane: bad, severity: critical}
             exp_annotations:
-              summary: A node certificate of bad expires soon. Upgrade or replace the node.
+              summary: A node certificate of bad expires soon. The CertificatesValid condition of its KopsConfig or KopsNode says what to do.
 
   - interval: 1m
     input_series:
@@ -157,5 +157,5 @@ tests:
         exp_alerts:
           - exp_labels: {namespace: a, control_plane: bad, severity: warning}
             exp_annotations:
-              summary: A node of bad still asks for a reboot after one. Its KopsConfig says why.
+              summary: A node of bad still asks for a reboot after one. Its KopsConfig or KopsNode says why.
       - {alertname: CapkopsRebootStillRequired, eval_time: 37m}
