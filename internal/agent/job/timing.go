@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/capkops/capkops/internal/protocol"
@@ -53,16 +54,20 @@ func Sleep(ctx context.Context, d time.Duration) {
 }
 
 // Retry calls try until it succeeds or the limit has passed, and returns its last error.
+// That of a try which the limit cut short says little, so an earlier one takes its place.
 func Retry(ctx context.Context, limit, pause time.Duration, try func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	for {
+	for last := error(nil); ; {
 		err := try(ctx)
 		if err == nil {
 			return nil
 		}
+		if last == nil || ctx.Err() == nil || !errors.Is(err, context.DeadlineExceeded) {
+			last = err
+		}
 		if Sleep(ctx, pause); ctx.Err() != nil {
-			return err
+			return last
 		}
 	}
 }
