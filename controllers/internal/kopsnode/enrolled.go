@@ -101,7 +101,7 @@ func (r *Reconciler) compareWorker(ctx context.Context, s *scope, view *statesto
 	} else if renderErr != nil {
 		n.Status.TargetConfiguration = ""
 		markDifferent(s, differences)
-		return nil
+		return unlessProblem(renderErr)
 	}
 	// The blueprint was made from a later view if the store has changed meanwhile, and that starts another reconcile.
 	if latest, _ := r.Stores.View(s.controlPlane); latest != view {
@@ -126,6 +126,14 @@ func (r *Reconciler) compareWorker(ctx context.Context, s *scope, view *statesto
 		return problem.New(bootstrapv1.ConfigurationUnknownReason, "%s", unknown)
 	}
 	return r.compareWithTarget(s)
+}
+
+// unlessProblem returns only an error that is worth a retry.
+func unlessProblem(err error) error {
+	if problem.From(err) != nil {
+		return nil
+	}
+	return err
 }
 
 // workerDifferences leaves out the enrollment's report once an upgrade has replaced what it describes.

@@ -22,7 +22,8 @@ import (
 // protectMachine keeps that copy for as long as a run needs it.
 func (r *Reconciler) protectMachine(ctx context.Context, n *bootstrapv1.KopsNode) error {
 	stored, damage := record.Read(n)
-	if capi.IsEnrolled(n) || damage != nil {
+	// A damaged record does not say whether a run is under way, and the Maintaining condition tells of it.
+	if readable := damage == nil; capi.IsEnrolled(n) || !readable {
 		return nil
 	}
 	owned, needed := run.SkipRemediation(&stored, &stored)
