@@ -130,10 +130,10 @@ func (r *Reconciler) compareWorker(ctx context.Context, s *scope, view *statesto
 
 // unlessProblem returns only an error that is worth a retry.
 func unlessProblem(err error) error {
-	if problem.From(err) != nil {
-		return nil
+	if p := problem.From(err); p == nil {
+		return err
 	}
-	return err
+	return nil
 }
 
 // workerDifferences leaves out the enrollment's report once an upgrade has replaced what it describes.
