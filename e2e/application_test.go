@@ -26,6 +26,11 @@ func (c *cluster) deploy(name string, replicas int32, machines []clusterv1.Machi
 	for _, machine := range machines {
 		nodes = append(nodes, machine.Status.NodeRef.Name)
 	}
+	return c.deployOn(name, replicas, nodes...)
+}
+
+func (c *cluster) deployOn(name string, replicas int32, nodes ...string) []corev1.Pod {
+	c.t.Helper()
 	selector := &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}
 	pod := corev1.PodSpec{
 		Containers:  []corev1.Container{{Name: name, Image: lab.Image, ImagePullPolicy: corev1.PullNever}},

@@ -56,6 +56,22 @@ class AutoScaling(AutoScalingResponse):
         self._group()
         return super().describe_warm_pool()
 
+    @override
+    def terminate_instance_in_auto_scaling_group(self) -> ActionResult:
+        """moto launches the successor without the instance profile of its launch template."""
+        group = next(
+            group
+            for group in self.autoscaling_backend.autoscaling_groups.values()
+            if self._get_param("InstanceId") in (state.instance.id for state in group.instance_states)
+        )
+        result = super().terminate_instance_in_auto_scaling_group()
+        assert group.ec2_launch_template
+        profile = group.ec2_launch_template.get_version(group.launch_template_version).data["IamInstanceProfile"]
+        for state in group.instance_states:
+            if not state.instance.iam_instance_profile:
+                group.ec2_backend.associate_iam_instance_profile(state.instance.id, profile["Name"])
+        return result
+
     def start_instance_refresh(self) -> ActionResult:
         """Replaces every instance at once."""
         group = self._group()

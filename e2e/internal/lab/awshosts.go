@@ -23,7 +23,7 @@ import (
 const uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
 
 // awsHosts keeps a Host for each running instance of HostedCluster that is in no Auto Scaling
-// group, and stands in for that cluster's cloud controller.
+// group or has hostTag, and stands in for that cluster's cloud controller.
 type awsHosts struct {
 	// current is false when EC2 may have other instances than when it was last asked.
 	current atomic.Bool
@@ -72,7 +72,7 @@ func (a *awsHosts) syncHosts(ctx context.Context) error {
 		return err
 	}
 	instances = slices.DeleteFunc(instances, func(instance ec2types.Instance) bool {
-		return slices.ContainsFunc(instance.Tags, func(tag ec2types.Tag) bool { return *tag.Key == "aws:autoscaling:groupName" })
+		return hasTag(instance, groupTag) && !hasTag(instance, hostTag)
 	})
 	for host := range a.hosts {
 		if !slices.ContainsFunc(instances, func(instance ec2types.Instance) bool { return *instance.InstanceId == string(host) }) {
@@ -90,6 +90,10 @@ func (a *awsHosts) syncHosts(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func hasTag(instance ec2types.Instance, key string) bool {
+	return slices.ContainsFunc(instance.Tags, func(tag ec2types.Tag) bool { return *tag.Key == key })
 }
 
 func (a *awsHosts) boot(ctx context.Context, instance ec2types.Instance) error {

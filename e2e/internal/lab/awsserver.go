@@ -10,12 +10,16 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 )
 
 // motoAddress is where e2e/moto/serve.py listens.
 const motoAddress = "127.0.0.1:5001"
+
+// actionsOnHosts may change which instances should have hosts.
+var actionsOnHosts = []string{"RunInstances", "TerminateInstances", "TerminateInstanceInAutoScalingGroup", "CreateTags"}
 
 // ServeAWS runs what moto lacks of a cloud, until a part fails or ctx ends: a record of requests,
 // STS over HTTPS, the metadata service, hosts for instances, and the cloud controller.
@@ -67,7 +71,7 @@ func (r *recorder) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: motoAddress})
 	proxy.ModifyResponse = func(response *http.Response) error {
-		if record.Action == "RunInstances" || record.Action == "TerminateInstances" {
+		if slices.Contains(actionsOnHosts, record.Action) {
 			r.instancesChanged()
 		}
 		record.Status = response.StatusCode

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -30,6 +31,16 @@ func (h Host) Run(ctx context.Context, script string) (string, error) {
 func (h Host) BootID(ctx context.Context) (string, error) {
 	id, err := h.Run(ctx, "cat /proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(id), err
+}
+
+// ImportAgentImage stands in for a registry: it gives the host's containerd the agent's image from the release of Version.
+func (h Host) ImportAgentImage(ctx context.Context) error {
+	archive, err := os.ReadFile(releaseDir + "/capkops-agent-image-" + runtime.GOARCH + ".tar")
+	if err != nil {
+		return err
+	}
+	_, err = invocation{command: []string{"docker", "exec", "--interactive", string(h), "ctr", "--namespace=k8s.io", "images", "import", "-"}, stdin: archive}.run(ctx)
+	return err
 }
 
 // CutPower kills all the host's processes at once. Unlike a real cut, it loses no unsynced write.

@@ -41,8 +41,13 @@ func Clusterctl(ctx context.Context, variables []string, args ...string) (string
 }
 
 // Readme is the project's README, whose instructions the lab follows.
-func Readme() (testmanual.Page, error) {
-	text, err := os.ReadFile("/lab/src/README.md")
+func Readme() (testmanual.Page, error) { return readPage("README.md") }
+
+// EnrollmentGuide is docs/enrollment.md.
+func EnrollmentGuide() (testmanual.Page, error) { return readPage("enrollment.md") }
+
+func readPage(name string) (testmanual.Page, error) {
+	text, err := os.ReadFile("/lab/src/" + name)
 	return testmanual.Page{Text: string(text)}, err
 }
 
