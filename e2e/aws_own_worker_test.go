@@ -25,7 +25,7 @@ import (
 
 const (
 	// ownGroup is one that kops create cluster made, with one instance.
-	ownGroup    = "nodes-us-east-1c"
+	ownGroup = "nodes-us-east-1c"
 	// resident is a Deployment with one pod on the node.
 	resident = "resident"
 )
