@@ -1,15 +1,18 @@
 package capi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
@@ -81,6 +84,13 @@ func TypeOf(holder Holder) bootstrapv1.KopsNodeType {
 
 // IsEnrolled reports whether the node is one of kOps's own.
 func IsEnrolled(holder Holder) bool { return run.IsEnrolled(TypeOf(holder)) }
+
+// OutdatedAtBoot reports whether the status says that an enrolled node would not come back from a reboot as it is.
+func OutdatedAtBoot(n *bootstrapv1.KopsNode) bool {
+	// The status follows an upgrade a moment later.
+	installed := cmp.Or(n.Annotations[node.ConfigurationAnnotation], n.Spec.CreatedWith)
+	return ptr.Deref(n.Status.NodeupConfigOutdated, false) && (installed == "" || installed != n.Status.TargetConfiguration)
+}
 
 // ReadConfig returns the KopsConfig that says what a node should be.
 func ReadConfig(ctx context.Context, reader client.Reader, holder Holder) (*bootstrapv1.KopsConfig, error) {

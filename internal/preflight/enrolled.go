@@ -48,8 +48,7 @@ func enrolledRebootRefusal(s Subject, n *bootstrapv1.KopsNode) (string, error) {
 	case justApplied:
 	case outdated == nil:
 		return "", problem.Wait(bootstrapv1.WaitForDriftStatusReason, "the manager has yet to compare the node with the state store: see its UpToDate condition")
-	// The status follows an upgrade a moment later.
-	case !*outdated || (s.Installed() != "" && s.Installed() == n.Status.TargetConfiguration):
+	case !capi.OutdatedAtBoot(n):
 		return "", nil
 	}
 	return "after a reboot its nodeup would fail, so that hooks may not run and volumes not be mounted, because kOps has applied " +

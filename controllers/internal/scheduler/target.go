@@ -95,10 +95,11 @@ func (ro *round) waitForStore(err error, read storeRead) record.Wait {
 	return wait
 }
 
-// appliedHash is empty if the store cannot be read, which need not keep a node from a reboot.
+// appliedHash is empty if the store cannot be read, which need not keep a worker from a reboot. The control plane's nodeup reads it at boot.
 func (ro *round) appliedHash(c *checked, group string) (string, record.Wait) {
 	read := ro.storeReadFor(c.Node, c.Request, c.HasSlot)
-	if err := ro.Stores.AwaitRead(ro.scope.ControlPlane, read.read); waitFor(err).Reason == controlplanev1.WaitingForStoreReason {
+	err := ro.Stores.AwaitRead(ro.scope.ControlPlane, read.read)
+	if waitFor(err).Reason == controlplanev1.WaitingForStoreReason || (err != nil && c.Type == bootstrapv1.NodeTypeControlPlane) {
 		return "", ro.waitForStore(err, read)
 	}
 	cluster, _ := ro.Targets.Cluster(ro.scope.ControlPlane)

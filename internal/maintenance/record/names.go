@@ -51,7 +51,8 @@ func withKind(kind, key string) string {
 var adviceForKopsNodes = strings.NewReplacer(
 	"replace the Machine", "replace the instance", "delete the Machine", "replace the instance", "delete this Machine", "replace this instance",
 	"the Machine is deleted", "the instance is replaced", "a new Machine", "a new instance", "this Machine", "this node",
-	"the Machine ", "the KopsNode ", "the Machine's", "the KopsNode's",
+	"the Machine ", "the KopsNode ", "the Machine's", "the KopsNode's", "=ID, or replace it", "=ID, or replace the instance",
+	"=ID or replace it", "=ID or replace the instance",
 )
 
 // Advise fits a message to the node that it is about. The rules and agents of every release write theirs for a Machine.
