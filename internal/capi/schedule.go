@@ -109,7 +109,9 @@ func describeKopsNode(n *schedule.Node, object *bootstrapv1.KopsNode) {
 	if n.Labels[bootstrapv1.NodeTypeLabel] != string(n.Type) {
 		n.Labels = labels.Merge(n.Labels, labels.Set{bootstrapv1.NodeTypeLabel: string(n.Type)})
 	}
-	if !IsEnrolled(object) {
+	n.DriftUnknown = !conditions.IsTrue(object, bootstrapv1.UpToDateCondition) && !conditions.IsFalse(object, bootstrapv1.UpToDateCondition)
+	n.StatusPending = object.Status.ObservedGeneration != 0 && object.Status.ObservedGeneration < object.Generation
+	if n.OutdatedAtBoot = OutdatedAtBoot(object); !IsEnrolled(object) {
 		return
 	}
 	switch enrolled := meta.FindStatusCondition(object.Status.Conditions, bootstrapv1.EnrolledCondition); {

@@ -14,6 +14,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
+	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
 
@@ -109,6 +111,26 @@ func TestAYoungNodeWaitsOnlySoLongForItsClaim(t *testing.T) {
 		g.Expect(needed).To(BeTrue())
 		g.Expect(wait).To(Equal(want))
 	}
+}
+
+func TestARequestThatAnEarlierReleaseIgnoredOnAPoolIsNotCarriedOut(t *testing.T) {
+	g := NewWithT(t)
+	in, pool := unlabeledNode(g), &clusterv1.MachinePool{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{node.UpgradeAnnotation: "old"}}}
+	for age, abandoned := range map[time.Duration]bool{time.Minute: false, time.Hour: true} {
+		object, err := in.NewKopsNode(in.Node, Claim{Pool: pool}, now.Add(age))
+		g.Expect(err).NotTo(HaveOccurred())
+		stored, _ := record.Read(object)
+		g.Expect(record.CarriedOut(&stored, run.Requested(pool.Annotations, bootstrapv1.SourceMachineDeployment)[0])).To(Equal(abandoned))
+	}
+}
+
+func TestANamedGroupIsNotEnrolledWhileItsNodesMayLackTheirLabel(t *testing.T) {
+	g := NewWithT(t)
+	in, tally := unlabeledNode(g), &Tally{}
+	in.Groups = []string{"nodes"}
+	g.Expect(tally.Condition(in.Settings, nil).Status).To(Equal(metav1.ConditionTrue))
+	tally.Skip(in.Node, Claim{})
+	g.Expect(tally.Condition(in.Settings, nil).Status).To(Equal(metav1.ConditionFalse))
 }
 
 func TestAPoolOutranksItsMachines(t *testing.T) {

@@ -32,6 +32,8 @@ const (
 	SuccessorAnnotation = node.Prefix + "restoring-kopsnode"
 	// claimDelay is how long Cluster API gets to claim a new Node.
 	claimDelay = 2 * time.Minute
+	// poolListingDelay is the longest that a provider should take to list a pool's new instance.
+	poolListingDelay = 15 * time.Minute
 )
 
 // Settings are the same for all of a cluster's nodes.
@@ -84,10 +86,14 @@ func (s Settings) NewKopsNode(n *corev1.Node, claim Claim, now time.Time) (*boot
 
 	var abandoned record.Record
 	requests := run.Requested(n.Annotations, bootstrapv1.SourceMachine)
+	// A pool's node gets its KopsNode soon after it joins, unless a release that ignored requests on pools was running then.
+	if claim.Pool != nil && now.Sub(n.CreationTimestamp.Time) > poolListingDelay {
+		requests = append(requests, run.Requested(claim.Pool.Annotations, bootstrapv1.SourceMachineDeployment)...)
+	}
 	for _, request := range requests {
 		abandoned = record.WithResult(abandoned, record.Result{
 			Request: request, Outcome: bootstrapv1.OutcomeAbandoned, Time: record.Timestamp(now),
-			Message: "the Node had this request before it had a KopsNode, so it is not carried out: ask again with a new ID",
+			Message: "this was asked before the node had a KopsNode, so it is not carried out: ask again with a new ID",
 		}, requests)
 	}
 	text, err := record.Encode(abandoned)

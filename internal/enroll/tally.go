@@ -71,7 +71,7 @@ func (t *Tally) Condition(s Settings, inStore StoreGroups) *metav1.Condition {
 		condition.Status, condition.Reason = metav1.ConditionFalse, controlplanev1.EnrollmentInProgressReason
 		parts = append(parts, fmt.Sprintf("in progress: %d", t.Pending))
 	}
-	if len(missing)+len(t.problems) > 0 {
+	if len(missing)+len(t.problems) > 0 || (len(empty) > 0 && t.unlabeled > 0) {
 		condition.Status, condition.Reason = metav1.ConditionFalse, controlplanev1.EnrollmentIncompleteReason
 	}
 	if len(missing) > 0 {

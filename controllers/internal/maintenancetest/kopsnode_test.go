@@ -162,7 +162,10 @@ func TestARolloutWaitsForEveryNodeOfItsGroup(t *testing.T) {
 	f.Expect(f.rolloutOf(group, bootstrapv1.MaintenanceReboot)).To(rolloutIs(bootstrapv1.RolloutRunning, bootstrapv1.WaitForEnrollmentReason, "created again"))
 	f.patch(w.holder(), `{"metadata":{"finalizers":null}}`)
 	f.settle()
-	f.Expect(f.rolloutOf(group, bootstrapv1.MaintenanceReboot)).To(rolloutIs(bootstrapv1.RolloutRunning, bootstrapv1.WaitForEnrollmentReason, "has no KopsNode yet"))
+	f.Expect(f.rolloutOf(group, bootstrapv1.MaintenanceReboot)).To(rolloutIs(bootstrapv1.RolloutRunning, bootstrapv1.WaitForEnrollmentReason, "has no KopsNode there yet"))
+	f.patch(w.node(), `{"metadata":{"labels":null}}`)
+	f.settle()
+	f.Expect(f.rolloutOf(group, bootstrapv1.MaintenanceReboot).State).To(Equal(bootstrapv1.RolloutRunning), "a Node without the label may be in any group")
 	successor.Namespace = f.namespace
 	f.create(successor)
 	f.patchStatus(successor, `{"nodeupConfigOutdated":false}`)

@@ -1,8 +1,10 @@
 package nodestate
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -15,6 +17,9 @@ import (
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
 
+// unknownGroup is the key for a Node that lacks the label of its instance group, and so may be in any.
+const unknownGroup = record.InstanceGroupPrefix
+
 // addMissingNodes tells each group of a Node that has yet to get its KopsNode, as just after the group was enrolled.
 func (s *Scope) addMissingNodes(snapshot *schedule.Snapshot) {
 	var missing map[string]string
@@ -26,15 +31,17 @@ func (s *Scope) addMissingNodes(snapshot *schedule.Snapshot) {
 		if missing == nil {
 			missing = s.missingNodes(snapshot.Nodes)
 		}
-		g.MissingNode = missing[g.Name]
+		if g.MissingNode = missing[g.Name]; strings.HasPrefix(g.Name, record.InstanceGroupPrefix) {
+			g.MissingNode = cmp.Or(g.MissingNode, missing[unknownGroup])
+		}
 	}
 }
 
 func (s *Scope) missingNodes(nodes []schedule.Node) (byGroup map[string]string) {
 	held, pools := sets.New[string](), map[string]string{}
 	for i := range nodes {
-		if nodes[i].Type != "" || nodes[i].Labels[clusterv1.MachinePoolNameLabel] == "" {
-			held.Insert(nodes[i].NodeName)
+		if n := &nodes[i]; (n.Type != "" && n.Group != "") || (n.Type == "" && n.Labels[clusterv1.MachinePoolNameLabel] == "") {
+			held.Insert(n.NodeName)
 		}
 	}
 	for _, group := range s.Groups {

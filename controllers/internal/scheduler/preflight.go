@@ -176,7 +176,8 @@ func kopsNodeDiffers(a, b capi.Holder) bool {
 		return false
 	}
 	after := b.(*bootstrapv1.KopsNode)
-	return before.Generation != after.Generation || !capi.DriftedSince(before).Equal(capi.DriftedSince(after)) ||
+	return before.Generation != after.Generation || before.Status.ObservedGeneration != after.Status.ObservedGeneration ||
+		conditions.GetReason(before, bootstrapv1.UpToDateCondition) != conditions.GetReason(after, bootstrapv1.UpToDateCondition) ||
 		conditions.GetReason(before, bootstrapv1.EnrolledCondition) != conditions.GetReason(after, bootstrapv1.EnrolledCondition)
 }
 

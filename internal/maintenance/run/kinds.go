@@ -160,6 +160,14 @@ func Requested(annotations map[string]string, source bootstrapv1.MaintenanceSour
 // Drains reports whether the run takes its node out of service.
 func Drains(run *record.Run) bool { return kindOfRun(run).drains(run) }
 
+// MayReboot reports whether the run may restart the host with the configuration that it has now.
+func MayReboot(run *record.Run) bool {
+	if run.Packages != nil {
+		return run.Packages.Disruption == bootstrapv1.DisruptionReboot
+	}
+	return KindOf(run.Request.Kind).Reboots(Work{})
+}
+
 func always(*record.Run) bool { return true }
 
 func planUpgrade(work Work) Plan {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/maintenance/run"
 )
@@ -41,10 +43,16 @@ func (c *Cluster) followSoak(k *Canary, n *CanaryNode, m *member, soak time.Dura
 		n.restartSoak()
 		return true, ""
 	}
-	if health, examined := c.snapshot.Health[n.Machine]; examined {
+	if health, examined := c.snapshot.Health[n.Machine]; examined && !c.mayBeTerminating(m, health.Node) {
 		fault = c.judgeSoak(n, health, soak)
 	}
 	return true, fault
+}
+
+// mayBeTerminating gives a cloud controller the time to delete the Node of an instance that its cloud group has removed.
+func (c *Cluster) mayBeTerminating(m *member, n *corev1.Node) bool {
+	const deletedWithin = 5 * time.Minute
+	return m.Type != "" && !run.Ready(n) && c.snapshot.Now.Before(run.ReadyCondition(n).LastTransitionTime.Add(deletedWithin))
 }
 
 func (c *Cluster) judgeSoak(n *CanaryNode, health run.Health, soak time.Duration) (fault string) {
@@ -60,8 +68,8 @@ func (c *Cluster) judgeSoak(n *CanaryNode, health run.Health, soak time.Duration
 }
 
 func (c *Cluster) seenHealthy(n CanaryNode) bool {
-	_, examined := c.snapshot.Health[n.Machine]
-	return examined && !c.byName[n.Machine].holdsSlot
+	health, examined := c.snapshot.Health[n.Machine]
+	return examined && run.Ready(health.Node) && !c.byName[n.Machine].holdsSlot
 }
 
 // examine asks for a node's health during its soak. Afterward it does so only to pass the canary, or if the node

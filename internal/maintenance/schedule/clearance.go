@@ -76,6 +76,9 @@ func (c *Cluster) runInput(m *member) run.Input {
 		in.Postponed = "the window has closed; " + closed.Message
 	}
 	in.Postponed = cmp.Or(in.Postponed, run.ScheduledReplacement(m.Object))
+	if m.OutdatedAtBoot && run.MayReboot(current) {
+		in.Postponed = cmp.Or(in.Postponed, "kOps has applied another configuration to its group")
+	}
 	if m.isControlPlane() && c.snapshot.ControlPlane.needsOptIn() {
 		in.Postponed = cmp.Or(in.Postponed, "spec.enroll.allowControlPlaneDowntime is no longer set")
 	}

@@ -51,6 +51,8 @@ func (c *Cluster) enrollmentFitness(m *member, request record.Request) Verdict {
 		return Verdict{Wait: record.Waitf(bootstrapv1.WaitForAgentReason, "its agent has not announced itself: if that lasts, read journalctl -u capkops-agent on the host")}
 	case run.ScheduledReplacement(m.Object) != "":
 		return Verdict{Wait: record.Waitf(bootstrapv1.WaitReplacementScheduledReason, "%s", run.ScheduledReplacement(m.Object))}
+	case c.awaitsDriftStatus(m, request):
+		return Verdict{Wait: record.Waitf(bootstrapv1.WaitForDriftStatusReason, "what the node has is not known yet: if that lasts, see its UpToDate condition")}
 	case !m.isControlPlane():
 		return Verdict{}
 	case len(c.snapshot.ControlPlane.Etcd) == 0:
@@ -60,6 +62,15 @@ func (c *Cluster) enrollmentFitness(m *member, request record.Request) Verdict {
 			"while this one is down: to accept that, set the KopsManagedControlPlane's spec.enroll.allowControlPlaneDowntime")
 	}
 	return Verdict{}
+}
+
+// awaitsDriftStatus keeps an upgrade from being refused for what is about to be known. A node that joins a rollout may need none.
+func (c *Cluster) awaitsDriftStatus(m *member, request record.Request) bool {
+	if request.Kind != bootstrapv1.MaintenanceUpgrade {
+		return false
+	}
+	joined := request.Source == bootstrapv1.SourceMachineDeployment && m.DriftUnknown && m.createdAfter(c.groups[m.Group].Rollouts[request.Kind].Started)
+	return joined || m.StatusPending
 }
 
 func (c ControlPlane) needsOptIn() bool {

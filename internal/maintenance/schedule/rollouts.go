@@ -54,7 +54,7 @@ func (m *member) createdAtTarget(kind bootstrapv1.MaintenanceKind, rollout boots
 	if m.Object == nil || !m.createdAfter(rollout.Started) || run.KindOf(kind).UpdatesOS {
 		return false
 	}
-	return !run.KindOf(kind).NeedsTarget || (m.Object.Status.NodeInfo.KubeletVersion == rollout.Version && m.DriftedSince.IsZero())
+	return !run.KindOf(kind).NeedsTarget || (m.Object.Status.NodeInfo.KubeletVersion == rollout.Version && m.DriftedSince.IsZero() && !m.DriftUnknown)
 }
 
 // createdAfter takes the Node's age too, because a move makes every Machine new.
@@ -165,7 +165,8 @@ func (d *Decision) progress(g *Group, request record.Request, target Target) boo
 	case moving:
 	case next == nil && g.MissingNode != "":
 		wait = record.Waitf(bootstrapv1.WaitForEnrollmentReason,
-			"Node %s has no KopsNode yet: if that lasts, see that its group is enrolled, or that its MachinePool has a KopsConfig", g.MissingNode)
+			"Node %s may be in the group, and has no KopsNode there yet: if that lasts, see that it has the label kops.k8s.io/instancegroup "+
+				"and is enrolled, or that its MachinePool has a KopsConfig", g.MissingNode)
 	case next == nil:
 		rollout.State = bootstrapv1.RolloutCompleted
 	default:

@@ -89,6 +89,9 @@ type Node struct {
 	Configuration string
 	// DriftedSince is zero unless the node has drifted.
 	DriftedSince time.Time
+	// The rest are a KopsNode's. DriftUnknown says that it has not been compared with a new node, and StatusPending that
+	// its status has yet to follow its spec. OutdatedAtBoot says that it must not reboot.
+	DriftUnknown, StatusPending, OutdatedAtBoot bool
 
 	Record record.Record
 	// Damage is why the record cannot be read. Such a node is left alone and counts as down.
@@ -107,7 +110,7 @@ type Group struct {
 	Requests []record.Request
 	// Approval is its approve annotation.
 	Approval *string
-	// MissingNode is a Node of the group that has no KopsNode. No rollout completes while there is one.
+	// MissingNode is a Node that may be in the group, and has no KopsNode there. No rollout completes while there is one.
 	MissingNode string
 	// Rollouts are empty if they were lost or damaged.
 	Rollouts bootstrapv1.MaintenanceRollouts
