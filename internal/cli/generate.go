@@ -48,6 +48,10 @@ That works on any cloud and on bare metal, looks nothing up, and needs no infras
   capkops generate --enroll | kubectl create -f -`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			// As from a shell variable that is not set. None means all, the control plane's too.
+			if g.Enroll && command.Flags().Changed("instance-group") && len(g.InstanceGroups) == 0 {
+				return errors.New("--instance-group is empty: name a group, or leave the flag out to enroll all of them")
+			}
 			return g.run(command.Context(), command.OutOrStdout(), command.ErrOrStderr())
 		},
 	}

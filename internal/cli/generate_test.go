@@ -72,6 +72,7 @@ func TestGenerateEnrollsAndLaterAddsMachines(t *testing.T) {
 	f.Expect(run("--enroll")).To(exits(0, `instanceGroups:\n +- '\*'`, "control plane's included", "as root", "^Next: .*kubectl create .*capkops status minimal.example.com -n enrolling"))
 	for flag, cause := range map[string]string{
 		"--pools": "leave out --pools", "--templates-only": "--templates-only", "--set=AWS_AMI=ami-1": "leave out --set",
+		"--instance-group=":     "--instance-group is empty",
 		"--instance-group=gone": `no instance group "gone": give one of master-us-test-1a, nodes$`,
 	} {
 		f.Expect(run("--enroll", flag)).To(And(exits(1, cause), HaveField("Out", "")))
