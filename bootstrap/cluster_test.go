@@ -1,9 +1,11 @@
 package bootstrap_test
 
 import (
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -58,6 +60,28 @@ func TestAddressesAreNarrowedAsKopsNarrowsThem(t *testing.T) {
 			g.Expect(bootConfig(render(t, source(store), "", spec{})).APIServerIPs).To(Equal(want.APIServerIPs))
 		})
 	}
+}
+
+func TestAControlPlaneGroupNamesTheManifestsThatNodeupCopies(t *testing.T) {
+	t.Parallel()
+	g := NewWithT(t)
+	const group, channels = "master-us-test-1a", "manifests/channels/kops-channels.yaml"
+	store := cloud(t, "privateciliumadvanced")
+	cluster := func() bootstrap.Cluster { return must(bootstrap.Read(t.Context(), source(store))).Cluster() }
+	digest := func(object string) string { return fmt.Sprintf("%x", sha256.Sum256(must(store.Read(object)))) }
+	var etcd []string
+	for _, name := range []string{"main", "events", "cilium"} {
+		etcd = append(etcd, digest("manifests/etcd/"+name+"-"+group+".yaml"))
+	}
+	g.Expect(cluster().StaticPods).To(Equal(map[string][]string{group: append(etcd, digest(channels))}))
+
+	check(store.Set(controlPlaneConfig(store), true, "containerdConfig", "selinuxEnabled"))
+	g.Expect(cluster().StaticPods).To(Equal(map[string][]string{group: etcd}))
+
+	before := render(t, source(store), "", spec{}).Configuration.Digest
+	check(os.RemoveAll(store.Path("manifests")))
+	g.Expect(cluster().NodeupConfigHashes).To(And(HaveKey("nodes"), Not(HaveKey(group))))
+	g.Expect(render(t, source(store), "", spec{}).Configuration.Digest).To(Equal(before), "workers do not depend on them")
 }
 
 func TestAnUnknownAPIAddressWarnsUntilOneIsGiven(t *testing.T) {

@@ -56,7 +56,10 @@ type Cluster struct {
 	// NodeupConfigHashes holds, by group, the hash that nodeup checks the applied configuration against.
 	// Bastions, bare metal and groups that are damaged or were never applied have none.
 	NodeupConfigHashes map[string]string
-	EtcdClusters       []controlplanev1.EtcdCluster
+	// StaticPods holds, by group, the SHA-256 digests of the manifests that nodeup copies from the store at
+	// each boot, such as etcd's. That hash does not cover them.
+	StaticPods   map[string][]string
+	EtcdClusters []controlplanev1.EtcdCluster
 }
 
 // CA is the state of the cluster's certificate authority in a rotation, by keypair ID. A bare-metal
@@ -120,11 +123,15 @@ func (s *Snapshot) Cluster() Cluster {
 		Warnings:          s.heldWarnings(),
 
 		NodeupConfigHashes: map[string]string{},
+		StaticPods:         map[string][]string{},
 	}
 	for _, group := range s.state.Groups {
 		cluster.InstanceGroups = append(cluster.InstanceGroups, group.Name)
 		if group.ConfigHash != "" {
 			cluster.NodeupConfigHashes[group.Name] = group.ConfigHash
+		}
+		if len(group.StaticPods) > 0 {
+			cluster.StaticPods[group.Name] = group.StaticPods
 		}
 	}
 	for _, etcd := range s.state.Cluster.Spec.EtcdClusters {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -76,6 +77,14 @@ func (f *fixture) launchedNow(own *ownNode) node.EnrollReport {
 	}
 	if !report.ControlPlane {
 		report.TrustedCAs = f.storeCAs()
+		return report
+	}
+	manifests, err := filepath.Glob(f.store.Path("manifests/*/*.yaml"))
+	f.Expect(manifests, err).To(HaveLen(3))
+	for _, manifest := range manifests {
+		content, err := os.ReadFile(manifest)
+		f.Expect(err).NotTo(HaveOccurred())
+		report.StaticPods = append(report.StaticPods, fmt.Sprintf("%x", sha256.Sum256(content)))
 	}
 	return report
 }
@@ -156,7 +165,7 @@ func TestTheStatusOfAnEnrolledWorker(t *testing.T) {
 	f.Expect(n.Status.NodeupConfigOutdated).To(BeNil())
 
 	f.enrolled(own, f.launchedNow(own))
-	f.Eventually(upToDate).Should(And(isTrue(), HaveField("Message", BeEmpty())))
+	f.Eventually(upToDate).Should(is(metav1.ConditionTrue, bootstrapv1.UpToDateReason, "launch template are not compared"))
 	first := n.Spec.CreatedWith
 	f.Expect(f.summaryOf(first)).To(Succeed())
 	f.Expect(n).To(And(nodeupConfigOutdated(false), HaveField("Status.TargetConfiguration", first)))
@@ -229,6 +238,16 @@ func TestTheStatusOfControlPlaneAndKarpenterNodes(t *testing.T) {
 		f.Expect(own.kopsNode).To(nodeupConfigOutdated(false))
 	}
 	f.Expect(master.kopsNode).To(And(HaveField("Spec.CreatedWith", BeEmpty()), HaveField("Status.TargetConfiguration", BeEmpty())))
+
+	t.Log("kOps applies a change to etcd, which leaves the group's configuration as it is")
+	const etcd = "manifests/etcd/main-master-us-test-1a.yaml"
+	manifest, err := f.store.Read(etcd)
+	f.Expect(err).NotTo(HaveOccurred())
+	f.Expect(f.store.Replace(etcd, "--containerized=true", "--containerized=true --backup-interval=1h")).To(Succeed())
+	f.Eventually(f.condition(master.kopsNode, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, "manifest for etcd", "--force"))
+	f.Expect(master.kopsNode).To(nodeupConfigOutdated(true))
+	f.Expect(f.store.Write(etcd, manifest)).To(Succeed())
+	f.Eventually(f.condition(master.kopsNode, bootstrapv1.UpToDateCondition)).Should(isTrue())
 
 	t.Log("One agent names the old CA, and the other says nothing")
 	f.change(master.node, func() {

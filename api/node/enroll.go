@@ -25,6 +25,8 @@ type EnrollReport struct {
 	ControlPlane bool `json:"controlPlane,omitempty"`
 	// TrustedCAs are the SHA-256 fingerprints of the CAs in it. One that reads the state store itself has none.
 	TrustedCAs []string `json:"trustedCAs,omitempty"`
+	// StaticPods are the SHA-256 digests of the manifests that nodeup has copied from the state store, such as etcd's.
+	StaticPods []string `json:"staticPods,omitempty"`
 	// KopsVersion is that of the host's nodeup.
 	KopsVersion string `json:"kopsVersion"`
 }

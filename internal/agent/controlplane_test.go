@@ -32,6 +32,16 @@ func TestControlPlaneHostIsOnlyRebootedAndPatched(t *testing.T) {
 	m.g.Expect(m.count("reboot")).To(BeZero())
 }
 
+func TestControlPlaneHostTellsOfTheManifestsFromTheStore(t *testing.T) {
+	m := newKopsMachine(t, "ControlPlane")
+	const etcd, channels = "/etc/kubernetes/manifests/etcd-main-a.manifest", "/etc/kubernetes/manifests/kops-channels.manifest"
+	m.put(etcd, manifest("etcd", "runs"))
+	m.put(channels, manifest("channels", "runs"))
+	m.g.Expect(m.powerOn().enroll(podsAgent, clusterKey)).To(HaveField("StaticPods", ConsistOf(digestOf([]byte(m.read(etcd))), digestOf([]byte(m.read(channels))))))
+	m.awaitBaseline().put(etcd, manifest("another-etcd", "runs"))
+	m.g.Eventually(m.modified).Should(ConsistOf(etcd))
+}
+
 // awayFor takes the machine's API server away for many times the outage that a worker's step allows.
 func (m *machine) awayFor(outages time.Duration) {
 	m.cable.pull(true)

@@ -67,11 +67,19 @@ func inspectKopsHost(ctx context.Context, env *job.Env) (node.EnrollReport, erro
 	if err := env.API.Reload(); err != nil {
 		return node.EnrollReport{}, fmt.Errorf("the agent could not use the kubelet's credential: %w: restore that file, or replace the node", err)
 	}
-	return node.EnrollReport{
+	report := node.EnrollReport{
 		Format: node.Format, InstanceGroup: boot.InstanceGroupName, NodeupConfigHash: boot.NodeupConfigHash,
 		ControlPlane: h.IsControlPlane(), KopsVersion: kopsVersion,
 		TrustedCAs: protocol.CAFingerprints([]byte(boot.ConfigServer.CACertificates)),
-	}, checkUnitsWouldLast(h.Disk)
+	}
+	for _, manifest := range h.CopiedManifests() {
+		digest, err := h.Digest(manifest)
+		if err != nil {
+			return node.EnrollReport{}, fmt.Errorf("%w: restore that file, or replace the node", err)
+		}
+		report.StaticPods = append(report.StaticPods, digest)
+	}
+	return report, checkUnitsWouldLast(h.Disk)
 }
 
 func checkNodeupUnit(disk host.Disk) error {

@@ -126,15 +126,15 @@ var groupName = regexp.MustCompile(`^([A-Za-z0-9]([-A-Za-z0-9_.]{0,251}[A-Za-z0-
 
 // parseReport refuses what a KopsNode could not hold, since storing it would fail forever.
 func parseReport(text string) (report node.EnrollReport, err error) {
-	const maxLength, maxCAs = 64, 16
+	const maxLength, maxItems = 64, 16
 	tooLong := func(value string) bool { return len(value) > maxLength }
 	switch {
 	case json.Unmarshal([]byte(text), &report) != nil || report.Format == 0:
 		return report, errors.New("the pod ended without a report: check that its image is capkops's agent image")
 	case report.Format > node.Format:
 		return report, fmt.Errorf("the pod's report has format %d, which is newer than this manager: use the agent image of the manager's release", report.Format)
-	case !groupName.MatchString(report.InstanceGroup) || len(report.TrustedCAs) > maxCAs ||
-		tooLong(report.KopsVersion) || tooLong(report.NodeupConfigHash) || slices.ContainsFunc(report.TrustedCAs, tooLong):
+	case !groupName.MatchString(report.InstanceGroup) || max(len(report.TrustedCAs), len(report.StaticPods)) > maxItems ||
+		slices.ContainsFunc(slices.Concat([]string{report.KopsVersion, report.NodeupConfigHash}, report.TrustedCAs, report.StaticPods), tooLong):
 		return report, fmt.Errorf("the pod's report is invalid (%s): check nodeup's boot configuration on the host, or replace the instance", record.Quote(text))
 	}
 	return report, nil

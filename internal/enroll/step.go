@@ -154,7 +154,7 @@ func (d *decision) takeReport(text, revision string) {
 	d.step.Failure = Failure{}
 	*d.enrollment = bootstrapv1.KopsNodeEnrollment{
 		State: bootstrapv1.EnrollmentEnrolled, Revision: revision,
-		KopsVersion: report.KopsVersion, NodeupConfigHash: report.NodeupConfigHash, TrustedCAs: report.TrustedCAs,
+		KopsVersion: report.KopsVersion, NodeupConfigHash: report.NodeupConfigHash, TrustedCAs: report.TrustedCAs, StaticPods: report.StaticPods,
 	}
 	d.object.Spec.InstanceGroup = cmp.Or(report.InstanceGroup, d.object.Spec.InstanceGroup)
 	if report.ControlPlane {

@@ -69,8 +69,8 @@ type Subject struct {
 	Node *corev1.Node
 	// CreatedWith is the digest of its first configuration, or empty if that is not known.
 	CreatedWith string
-	// AppliedHash is that of the nodeup configuration of an enrolled node's group, if the caller has just read the store.
-	AppliedHash string
+	// Applied is set for an enrolled node, if the caller has just read the store.
+	Applied *bootstrap.Cluster
 }
 
 // Installed is the digest of the configuration that it has now, or empty if that is not known.

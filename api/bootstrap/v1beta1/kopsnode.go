@@ -130,6 +130,13 @@ type KopsNodeEnrollment struct {
 	// +kubebuilder:validation:items:MaxLength=64
 	TrustedCAs []string `json:"trustedCAs,omitempty"`
 
+	// staticPods are the SHA-256 digests of the manifests that a control-plane node's nodeup had copied from the state store, such as etcd's.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:MaxLength=64
+	StaticPods []string `json:"staticPods,omitempty"`
+
 	// pod is the one that is installing or removing the agent. No other pod's report is trusted.
 	// +optional
 	Pod KopsNodeEnrollmentPod `json:"pod,omitempty,omitzero"`
@@ -176,8 +183,8 @@ type KopsNodeStatus struct {
 	// +kubebuilder:validation:MaxLength=64
 	TargetConfiguration string `json:"targetConfiguration,omitempty"`
 
-	// nodeupConfigOutdated is true if an enrolled node's nodeup would fail at the next boot, because kOps has
-	// since applied another configuration to its group. It is unset until that is known.
+	// nodeupConfigOutdated is true if an enrolled node's nodeup would fail at the next boot, or install another
+	// manifest for etcd, because kOps has since applied another configuration to its group. It is unset until that is known.
 	// +optional
 	NodeupConfigOutdated *bool `json:"nodeupConfigOutdated,omitempty"`
 

@@ -579,6 +579,11 @@ func (in *KopsNodeEnrollment) DeepCopyInto(out *KopsNodeEnrollment) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.StaticPods != nil {
+		in, out := &in.StaticPods, &out.StaticPods
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	out.Pod = in.Pod
 }
 

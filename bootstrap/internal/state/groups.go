@@ -33,6 +33,8 @@ type Group struct {
 	Published []byte
 	// ConfigHash is that of the applied configuration, of any role, as nodeup's boot configuration spells it.
 	ConfigHash string
+	// StaticPods are the digests of the manifests that a control-plane group's nodeup copies from the store.
+	StaticPods []string
 	Applied    Applied
 	// Err says why the group cannot be used.
 	Err error
@@ -133,6 +135,8 @@ func (s *State) readGroup(ctx context.Context, view *store.View, group *Group) e
 	}
 	if isWorker {
 		group.Published = published
+	} else if group.StaticPods, err = readStaticPods(ctx, view, published); err != nil {
+		return err
 	}
 	digest := sha256.Sum256(published)
 	group.ConfigHash = base64.StdEncoding.EncodeToString(digest[:])

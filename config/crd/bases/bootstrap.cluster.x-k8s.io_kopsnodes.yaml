@@ -141,6 +141,16 @@ spec:
                     - Unenrolling
                     - Unenrolled
                     type: string
+                  staticPods:
+                    description: staticPods are the SHA-256 digests of the manifests
+                      that a control-plane node's nodeup had copied from the state
+                      store, such as etcd's.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
                   trustedCAs:
                     description: trustedCAs are the SHA-256 fingerprints of the CAs
                       in its boot configuration.
@@ -294,8 +304,8 @@ spec:
                 x-kubernetes-list-type: atomic
               nodeupConfigOutdated:
                 description: |-
-                  nodeupConfigOutdated is true if an enrolled node's nodeup would fail at the next boot, because kOps has
-                  since applied another configuration to its group. It is unset until that is known.
+                  nodeupConfigOutdated is true if an enrolled node's nodeup would fail at the next boot, or install another
+                  manifest for etcd, because kOps has since applied another configuration to its group. It is unset until that is known.
                 type: boolean
               observedGeneration:
                 description: observedGeneration is the latest generation that was

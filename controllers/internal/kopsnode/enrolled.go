@@ -16,11 +16,10 @@ import (
 	"github.com/capkops/capkops/controllers/internal/nodestatus"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/preflight"
 	"github.com/capkops/capkops/internal/problem"
 	"github.com/capkops/capkops/internal/summary"
 )
-
-const rollingUpdateAdvice = "replace it with kops rolling-update cluster"
 
 // compareEnrolled goes by what the enrollment's pod has reported and by what upgrades have installed. Those
 // who may patch a Node can write its agent's annotations, so these can only make it drifted.
@@ -48,16 +47,11 @@ func (r *Reconciler) compareEnrolled(ctx context.Context, s *scope) error {
 // checkNodeupConfig sets nodeupConfigOutdated. Reboots wait for that, so it needs nothing rendered.
 func (r *Reconciler) checkNodeupConfig(ctx context.Context, s *scope, cluster bootstrap.Cluster) error {
 	n, group := s.kopsNode, s.kopsNode.Spec.InstanceGroup
-	applied := cluster.NodeupConfigHashes[group]
-	switch {
-	case cluster.BareMetal:
-		return nil
-	case !slices.Contains(cluster.InstanceGroups, group):
-		n.Status.NodeupConfigOutdated = new(true)
-		return problem.New(bootstrapv1.InstanceGroupNotFoundReason, "cluster %s has no instance group %q, which the node was launched in: replace the instance", cluster.Name, group)
-	case applied == "":
-		return problem.New(bootstrapv1.StoreObjectInvalidReason,
-			"the configuration that kOps applied to instance group %s is missing, damaged or unreadable: run kops update cluster --name %s --yes", group, cluster.Name)
+	if err := preflight.CheckApplied(group, cluster); err != nil || cluster.BareMetal {
+		if err != nil && !slices.Contains(cluster.InstanceGroups, group) {
+			n.Status.NodeupConfigOutdated = new(true)
+		}
+		return err
 	}
 	accepted := n.Spec.Enrollment.NodeupConfigHash
 	if upgradedTo := n.Annotations[node.ConfigurationAnnotation]; upgradedTo != "" {
@@ -73,7 +67,7 @@ func (r *Reconciler) checkNodeupConfig(ctx context.Context, s *scope, cluster bo
 		accepted = parseBootConfig(installed["boot-config"]).nodeupConfigHash
 	}
 	// Without a hash nodeup takes any configuration.
-	n.Status.NodeupConfigOutdated = new(accepted != "" && accepted != applied)
+	n.Status.NodeupConfigOutdated = new((accepted != "" && accepted != cluster.NodeupConfigHashes[group]) || preflight.HasOtherStaticPods(n, cluster))
 	return nil
 }
 
@@ -84,6 +78,9 @@ func (r *Reconciler) compareControlPlane(s *scope, view *statestore.View) error 
 	switch differences, unknown := host.compare(appliedBoot(view, n.Spec.InstanceGroup, nil, host)); {
 	case len(differences) > 0:
 		markDifferent(s, differences)
+		return nil
+	case preflight.HasOtherStaticPods(n, view.Cluster):
+		markDrifted(s, "a new instance would get another manifest for etcd or kops-channels: "+preflight.ForcedUpdateAdvice)
 		return nil
 	case unknown != "":
 		return problem.New(bootstrapv1.ConfigurationUnknownReason, "%s", unknown)

@@ -9,6 +9,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/nodestatus"
 	"github.com/capkops/capkops/internal/maintenance/record"
+	"github.com/capkops/capkops/internal/preflight"
 	"github.com/capkops/capkops/internal/problem"
 	"github.com/capkops/capkops/internal/protocol"
 )
@@ -76,7 +77,7 @@ func upgradeAdvice(s *scope) string {
 	if s.target != nil {
 		upgrade.Version = s.target.Configuration.KubernetesVersion
 	} else if s.kopsNode.Spec.Type == bootstrapv1.NodeTypeWorker {
-		return rollingUpdateAdvice
+		return preflight.RollingUpdateAdvice
 	}
 	return upgrade.Advice()
 }

@@ -79,14 +79,17 @@ func (r *Reconciler) judgeNode(s *scope, comparison nodestatus.Comparison) error
 	comparison.Holder, comparison.Node, comparison.DaemonPods, comparison.Advice = n, s.node, r.DaemonPods.State(s.clusterKey()), upgradeAdvice(s)
 	if n.Spec.Type == bootstrapv1.NodeTypeWorker && metav1.HasAnnotation(s.node.ObjectMeta, drift.NeedsUpdateAnnotation) {
 		// No upgrade removes that mark from one of kOps's own nodes.
-		comparison.Advice = rollingUpdateAdvice
+		comparison.Advice = preflight.RollingUpdateAdvice
 	}
 	condition, err := comparison.UpToDate()
 	if err != nil {
 		return err
 	}
-	if condition.Status == metav1.ConditionTrue && capi.IsEnrolled(n) && s.subject().Installed() != n.Spec.CreatedWith {
-		condition.Message = "it was upgraded in place, so " + run.NeedsUpdateWarning
+	if condition.Status == metav1.ConditionTrue && capi.IsEnrolled(n) {
+		condition.Message = "its image, its machine type and the rest of its launch template are not compared: see kops get instances"
+		if s.subject().Installed() != n.Spec.CreatedWith {
+			condition.Message = "it was upgraded in place, so " + run.NeedsUpdateWarning
+		}
 	}
 	s.set(condition)
 	return nil

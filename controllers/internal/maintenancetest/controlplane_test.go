@@ -2,6 +2,7 @@ package maintenancetest
 
 import (
 	"context"
+	"os"
 	"testing"
 	"time"
 
@@ -133,6 +134,22 @@ func TestAControlPlaneNodeWaitsForTheOthersHealth(t *testing.T) {
 	expectWait("should have 2 members")
 	f.Expect(next.Applied).To(BeEmpty())
 	next.expectInService()
+}
+
+func TestARebootNeverBringsAnotherEtcd(t *testing.T) {
+	f := newFixture(t)
+	next := f.controlPlaneOf(3)[0]
+	const manifest = "manifests/etcd/main-" + controlPlaneGroup + ".yaml"
+	f.Expect(f.store.Replace(manifest, "--containerized=true", "--containerized=true --backup-interval=1h")).To(Succeed())
+	f.annotate(next.holder(), node.RebootAnnotation, "one")
+	f.settle()
+	f.Expect(next.record()).To(ended(bootstrapv1.OutcomeRefused, "start another etcd"))
+
+	f.Expect(os.Remove(f.store.Path(manifest))).To(Succeed())
+	f.annotate(next.holder(), node.RebootAnnotation, "two")
+	f.settle()
+	f.Expect(next.record()).To(waitsFor(bootstrapv1.StoreObjectInvalidReason, "kops update cluster"))
+	f.Expect(next.Applied).To(BeEmpty())
 }
 
 func TestALoneControlPlaneNodeRebootsUnderTheManagerItself(t *testing.T) {

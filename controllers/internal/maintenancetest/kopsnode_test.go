@@ -24,7 +24,10 @@ import (
 	"github.com/capkops/capkops/internal/test/testenv"
 )
 
-const poolName = "spot"
+const (
+	poolName          = "spot"
+	controlPlaneGroup = "master-us-test-1a"
+)
 
 func (f *fixture) inCluster(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: f.namespace, Name: name, Labels: map[string]string{clusterv1.ClusterNameLabel: f.cluster.Name}}
@@ -41,7 +44,8 @@ func (f *fixture) kopsNode(nodeType bootstrapv1.KopsNodeType) *worker {
 	case bootstrapv1.NodeTypeKarpenter:
 		n.Labels = map[string]string{run.KarpenterLabel: "nodes"}
 	case bootstrapv1.NodeTypeControlPlane:
-		n.Labels, object.Spec.InstanceGroup = map[string]string{"node-role.kubernetes.io/control-plane": ""}, "control-plane"
+		n.Labels, object.Spec.InstanceGroup = map[string]string{"node-role.kubernetes.io/control-plane": ""}, controlPlaneGroup
+		object.Spec.Enrollment.StaticPods = f.storedCluster().StaticPods[controlPlaneGroup]
 	case bootstrapv1.NodeTypeMachinePool:
 		installed, err := firstConfiguration()
 		f.Expect(err).NotTo(HaveOccurred())
@@ -59,6 +63,12 @@ func (f *fixture) kopsNode(nodeType bootstrapv1.KopsNodeType) *worker {
 	w := f.attachAgent(name)
 	w.nodeType = nodeType
 	return w
+}
+
+func (f *fixture) storedCluster() bootstrap.Cluster {
+	snapshot, err := bootstrap.Read(f.t.Context(), bootstrap.Source{StateStore: f.store.URL(), ClusterName: f.store.ClusterName})
+	f.Expect(err).NotTo(HaveOccurred())
+	return snapshot.Cluster()
 }
 
 func (w *worker) key() string {
@@ -179,16 +189,14 @@ func TestWhatKopsNodesRefuse(t *testing.T) {
 	controlPlane, enrolling := f.kopsNode(bootstrapv1.NodeTypeControlPlane), f.kopsNode(bootstrapv1.NodeTypeWorker)
 	justOutdated := f.kopsNode(bootstrapv1.NodeTypeWorker)
 	karpenters.createdFromStore()
-	applied, err := f.scheduler.Targets.Cluster(f.controlPlane)
-	f.Expect(err).NotTo(HaveOccurred())
-	f.patch(justOutdated.holder(), `{"spec":{"enrollment":{"nodeupConfigHash":%q}}}`, applied.NodeupConfigHashes["nodes"])
+	f.patch(justOutdated.holder(), `{"spec":{"enrollment":{"nodeupConfigHash":%q}}}`, f.storedCluster().NodeupConfigHashes["nodes"])
 	f.setMaxPods(77)
 	f.annotate(justOutdated.holder(), node.RebootAnnotation, "one")
 	f.patchStatus(outdated.holder(), `{"nodeupConfigOutdated":true}`)
 	f.patch(enrolling.holder(), `{"spec":{"enrollment":{"state":"Enrolling"}}}`)
 	// The Node's role counts, whatever someone writes into the KopsNode.
 	f.patch(controlPlane.holder(), `{"spec":{"type":"Worker"}}`)
-	group := f.instanceGroup("control-plane")
+	group := f.instanceGroup(controlPlaneGroup)
 	f.annotate(group, node.UpgradeAnnotation, "one")
 	f.annotate(unknown.node(), node.UpgradeAnnotation, "one")
 	f.annotate(karpenters.holder(), node.UpgradeAnnotation, "one")

@@ -7,6 +7,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/capi"
+	"github.com/capkops/capkops/internal/preflight"
 	"github.com/capkops/capkops/internal/protocol"
 )
 
@@ -17,7 +18,7 @@ func Certificates(holder capi.Holder, expiry, now time.Time, advice string) (_ m
 	expiring, expired := " and kOps never renews them: "+advice, ": replace the Machine, since its agent can no longer be reached"
 	if capi.TypeOf(holder) == bootstrapv1.NodeTypeControlPlane {
 		// Without --force kOps skips a node whose configuration is current.
-		expiring = ": replace it with kops rolling-update cluster --force, naming its group with --instance-group"
+		expiring = ": " + preflight.ForcedUpdateAdvice
 		expired = expiring
 	}
 	switch left := expiry.Sub(now); protocol.CertificateStateAt(expiry, now) {

@@ -118,9 +118,9 @@ func (ro *round) check(ctx context.Context, c *checked, fresh bool) schedule.Ver
 
 func (ro *round) checkReboot(ctx context.Context, c *checked) schedule.Verdict {
 	subject := preflight.Subject{ControlPlane: ro.scope.ControlPlane, Holder: c.holder, Node: c.work.Node}
-	if n, ok := c.holder.(*bootstrapv1.KopsNode); ok && capi.IsEnrolled(n) {
+	if capi.IsEnrolled(c.holder) {
 		var wait record.Wait
-		if subject.AppliedHash, wait = ro.appliedHash(c, n.Spec.InstanceGroup); !wait.IsZero() {
+		if subject.Applied, wait = ro.applied(c); !wait.IsZero() {
 			return schedule.Verdict{Wait: wait}
 		}
 	}

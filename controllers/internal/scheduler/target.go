@@ -14,6 +14,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/controllers/internal/target"
@@ -95,15 +96,21 @@ func (ro *round) waitForStore(err error, read storeRead) record.Wait {
 	return wait
 }
 
-// appliedHash is empty if the store cannot be read, which need not keep a worker from a reboot. The control plane's nodeup reads it at boot.
-func (ro *round) appliedHash(c *checked, group string) (string, record.Wait) {
+// applied is nil if the store cannot be read, which need not keep a worker from a reboot. The control plane's nodeup reads it at boot.
+func (ro *round) applied(c *checked) (*bootstrap.Cluster, record.Wait) {
 	read := ro.storeReadFor(c.Node, c.Request, c.HasSlot)
 	err := ro.Stores.AwaitRead(ro.scope.ControlPlane, read.read)
 	if waitFor(err).Reason == controlplanev1.WaitingForStoreReason || (err != nil && c.Type == bootstrapv1.NodeTypeControlPlane) {
-		return "", ro.waitForStore(err, read)
+		return nil, ro.waitForStore(err, read)
 	}
-	cluster, _ := ro.Targets.Cluster(ro.scope.ControlPlane)
-	return cluster.NodeupConfigHashes[group], record.Wait{}
+	cluster, err := ro.Targets.Cluster(ro.scope.ControlPlane)
+	switch {
+	case err == nil:
+		return &cluster, record.Wait{}
+	case c.Type == bootstrapv1.NodeTypeControlPlane:
+		return nil, waitFor(err)
+	}
+	return nil, record.Wait{}
 }
 
 // checkTarget resolves the configuration that the node is to get.

@@ -22,7 +22,7 @@ const (
 // neither the operating system's packages nor a CNI plugin rewrite. Not all of them need exist.
 func configurationFiles(disk host.Disk, settings node.AgentSettings) []string {
 	paths := slices.Concat(
-		settings.Files, settings.NodeupPaths, containerdFiles(disk),
+		settings.Files, settings.NodeupPaths, containerdFiles(disk), disk.CopiedManifests(),
 		host.InBinDirs("kubelet", "ecr-credential-provider", "gcp-credential-provider"),
 		host.InUnitDirs(host.KubeletUnit, iptablesUnit, "cni-iptables-setup.service"),
 		[]string{

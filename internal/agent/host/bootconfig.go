@@ -38,3 +38,11 @@ func (d Disk) IsControlPlane() bool {
 	// A damaged file must not turn the host into a worker.
 	return d.Exists(d.ManifestDir() + "/kube-apiserver.manifest")
 }
+
+// CopiedManifests are those of the static pods that a control-plane host's nodeup copies from the state store at each boot.
+func (d Disk) CopiedManifests() []string {
+	if !d.IsControlPlane() {
+		return nil
+	}
+	return d.Glob("/etc/kubernetes/manifests/etcd-*.manifest", "/etc/kubernetes/manifests/kops-channels.manifest")
+}

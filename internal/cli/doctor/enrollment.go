@@ -12,6 +12,7 @@ import (
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/cli/snapshot"
+	"github.com/capkops/capkops/internal/preflight"
 )
 
 func isEnrolled(w snapshot.Worker) bool { return capi.IsEnrolled(w.Holder) }
@@ -64,8 +65,12 @@ func (d *doctor) checkDrift(_ context.Context, w snapshot.Worker) finding {
 	n := w.KopsNode()
 	switch state, reason, message := w.Drift(); {
 	case capi.IsEnrolled(n) && ptr.Deref(n.Status.NodeupConfigOutdated, false):
+		advice := preflight.RollingUpdateAdvice
+		if n.Spec.Type == bootstrapv1.NodeTypeControlPlane {
+			advice = preflight.ForcedUpdateAdvice
+		}
 		return found(warning, "it is neither rebooted nor patched, because kOps has applied another configuration to its group since it was launched").
-			fix("replace it with kops rolling-update cluster; capkops diff -n %s %s shows what differs", d.Cluster.Namespace, w.Key())
+			fix("%s; capkops diff -n %s %s shows what differs", advice, d.Cluster.Namespace, w.Key())
 	case state == bootstrapv1.DriftedReason:
 		return found(warning, "it has drifted: %s", message).fix("see capkops diff -n %s %s", d.Cluster.Namespace, w.Key())
 	case state == snapshot.Unknown && reason == "":

@@ -146,7 +146,23 @@ func (c Case) layGroupConfig(store *Store, group manifest) error {
 	if err != nil {
 		return err
 	}
-	return store.Write("igconfig/"+roleDir+"/"+group.Metadata.Name+"/nodeupconfig.yaml", config)
+	return errors.Join(store.Write("igconfig/"+roleDir+"/"+group.Metadata.Name+"/nodeupconfig.yaml", config), c.layStaticPods(store, config))
+}
+
+var staticPod = regexp.MustCompile(`manifests/(etcd|channels)/(\S+)\.yaml`)
+
+// layStaticPods lays the manifests that a group's configuration refers to.
+func (c Case) layStaticPods(store *Store, config []byte) error {
+	for _, match := range staticPod.FindAllStringSubmatch(string(config), -1) {
+		content, err := c.published("manifests-" + match[1] + "*-" + match[2])
+		if err == nil {
+			err = store.Write(match[0], content)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // UserData returns the user data that kOps made for a worker group.
