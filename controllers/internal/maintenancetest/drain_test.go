@@ -231,10 +231,11 @@ func TestLoadBalancersGetTimeToTakeANodeBack(t *testing.T) {
 
 func TestNodesStillToGoHaveASoftTaint(t *testing.T) {
 	f := newFixture(t)
-	deployment := f.deployment(3)
+	deployment := f.deployment(4)
 	policy := f.policy("p", bootstrapv1.KopsMaintenancePolicySpec{})
 	kOpsOwn := corev1.Taint{Key: "kops.k8s.io/scheduled-for-update", Effect: corev1.TaintEffectPreferNoSchedule}
-	f.patch(f.workers[2].node(), `{"spec":{"taints":[{"key":%q,"effect":%q}]}}`, kOpsOwn.Key, kOpsOwn.Effect)
+	// The last is not to go, since kOps is about to replace it.
+	f.patch(f.workers[3].node(), `{"spec":{"taints":[{"key":%q,"effect":%q}]}}`, kOpsOwn.Key, kOpsOwn.Effect)
 	tainted := func() (all []bool) {
 		f.settle()
 		for _, w := range f.workers {
@@ -244,15 +245,15 @@ func TestNodesStillToGoHaveASoftTaint(t *testing.T) {
 	}
 	f.holdAll(node.StateApplying)
 	f.annotate(deployment, node.RebootAnnotation, "one")
-	f.Expect(tainted()).To(Equal([]bool{false, true, true}))
+	f.Expect(tainted()).To(Equal([]bool{false, true, true, false}))
 	f.patch(policy, `{"spec":{"paused":true}}`)
-	f.Expect(tainted()).To(Equal([]bool{false, false, false}))
+	f.Expect(tainted()).To(Equal([]bool{false, false, false, false}))
 	f.patch(policy, `{"spec":{"paused":false}}`)
 	f.workers[0].HoldAt = ""
-	f.Expect(tainted()).To(Equal([]bool{false, false, true}))
+	f.Expect(tainted()).To(Equal([]bool{false, false, true, false}))
 	f.workers[1].HoldAt, f.workers[1].Ending = "", node.StateRolledBack
-	f.Expect(tainted()).To(Equal([]bool{false, false, false}), "a halt may last")
-	f.Expect(f.workers[2].node().Spec.Taints).To(ContainElement(kOpsOwn))
+	f.Expect(tainted()).To(Equal([]bool{false, false, false, false}), "a halt may last")
+	f.Expect(f.workers[3].node().Spec.Taints).To(ContainElement(kOpsOwn))
 }
 
 func TestAKubeconfigForAnEarlierReleaseStopsARunBeforeTheCordon(t *testing.T) {
