@@ -185,11 +185,12 @@ func haltsOf(s *snapshot.Snapshot) (halts []string) {
 			halts = append(halts, halt.Message)
 		}
 	}
-	// A rollout whose target has changed is halted without a failure.
+	// A rollout whose target has changed, or that has passed a node over, is halted without a failure.
 	for _, group := range s.Groups {
 		rollouts, _ := record.ReadRollouts(group)
 		for _, kind := range slices.Sorted(maps.Keys(rollouts)) {
-			if rollout := rollouts[kind]; rollout.State == bootstrapv1.RolloutHalted && rollout.Reason == bootstrapv1.WaitTargetChangedReason {
+			if rollout := rollouts[kind]; rollout.State == bootstrapv1.RolloutHalted && (rollout.Reason == bootstrapv1.WaitTargetChangedReason ||
+				!slices.ContainsFunc(table.Halts, func(h schedule.Halt) bool { return h.Owner == capi.Key(group) && h.Request.Kind == kind })) {
 				halts = append(halts, rollout.Message)
 			}
 		}

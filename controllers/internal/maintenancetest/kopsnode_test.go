@@ -238,12 +238,17 @@ func TestAnEnrolledWorkerIsRenewedAsItIsAndUpgradedOnlyByOptIn(t *testing.T) {
 	w.expectInService()
 }
 
-func TestAMachinePoolIsUpgradedThroughItsKopsNodes(t *testing.T) {
-	f := newFixture(t)
+func (f *fixture) machinePool() *clusterv1.MachinePool {
 	pool := &clusterv1.MachinePool{ObjectMeta: f.inCluster(poolName), Spec: clusterv1.MachinePoolSpec{
 		ClusterName: f.cluster.Name, Template: clusterv1.MachineTemplateSpec{Spec: testenv.MachineSpec(f.cluster, "KopsConfig", testenv.PlaceholderMachine, poolName)},
 	}}
 	f.create(pool, &bootstrapv1.KopsConfig{ObjectMeta: f.inCluster(poolName)})
+	return pool
+}
+
+func TestAMachinePoolIsUpgradedThroughItsKopsNodes(t *testing.T) {
+	f := newFixture(t)
+	pool := f.machinePool()
 	first, second := f.kopsNode(bootstrapv1.NodeTypeMachinePool), f.kopsNode(bootstrapv1.NodeTypeMachinePool)
 	beside := &clusterv1.Machine{ObjectMeta: f.inCluster(first.Node), Spec: pool.Spec.Template.Spec}
 	beside.Labels[clusterv1.MachinePoolNameLabel] = poolName
@@ -277,4 +282,22 @@ func TestAMachinePoolIsUpgradedThroughItsKopsNodes(t *testing.T) {
 	f.patch(asked, `{"spec":{"includeKopsNodes":true}}`)
 	f.settle()
 	f.Expect(f.packageStatus("a")).To(hasStatus(bootstrapv1.PackageInstalled, 2, 2, ""))
+}
+
+func TestARolloutDoesNotCompleteWithoutANodeWhoseKopsNodeCameLate(t *testing.T) {
+	f := newFixture(t)
+	pool := f.machinePool()
+	f.kopsNode(bootstrapv1.NodeTypeMachinePool)
+	late := f.kopsNode(bootstrapv1.NodeTypeMachinePool)
+	f.annotate(pool, node.RebootAnnotation, "one")
+	made, err := enroll.Settings{Cluster: f.cluster}.NewKopsNode(late.node(), enroll.Claim{Pool: pool}, time.Now().Add(time.Hour))
+	f.Expect(err).NotTo(HaveOccurred())
+	f.annotate(late.holder(), bootstrapv1.MaintenanceAnnotation, made.Annotations[bootstrapv1.MaintenanceAnnotation])
+	f.settle()
+	f.Expect(f.rolloutOf(pool, bootstrapv1.MaintenanceReboot)).To(rolloutIs(bootstrapv1.RolloutHalted, bootstrapv1.WaitRolloutHaltedReason, "ask again with a new ID"))
+	f.Expect(f.applied()).To(Equal([]int{1, 0}))
+	f.annotate(pool, node.RebootAnnotation, "two")
+	f.settle()
+	f.Expect(f.rolloutOf(pool, bootstrapv1.MaintenanceReboot).State).To(Equal(bootstrapv1.RolloutCompleted))
+	f.Expect(f.applied()).To(Equal([]int{2, 1}))
 }

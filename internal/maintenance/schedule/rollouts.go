@@ -157,6 +157,9 @@ func (d *Decision) progress(g *Group, request record.Request, target Target) boo
 		moving, next = moving || (d.usage.holds(m) && !waits), d.moreTelling(next, m)
 	}
 	wait := d.halted(g, request)
+	if next == nil && wait.IsZero() {
+		wait = d.cluster.passedOver(g, request)
+	}
 	switch {
 	case !wait.IsZero():
 		rollout.State = bootstrapv1.RolloutHalted
@@ -187,6 +190,18 @@ func (d *Decision) halted(g *Group, request record.Request) record.Wait {
 		return record.Wait{}
 	}
 	return d.canaries.changed(g.Name, request)
+}
+
+// passedOver keeps a pool's rollout from completing without a node that got its KopsNode too late to take the request up.
+func (c *Cluster) passedOver(g *Group, request record.Request) record.Wait {
+	for _, m := range c.membersOf(g) {
+		if m.Type == bootstrapv1.NodeTypeMachinePool && record.CarriedOut(&m.Record, request) && !record.Satisfied(&m.Record, request) {
+			if result := m.Record.Result(request); result.Outcome == bootstrapv1.OutcomeAbandoned && result.Started.IsZero() {
+				return record.Waitf(bootstrapv1.WaitRolloutHaltedReason, "%s: %s", record.NameNode(m.Name), result.Message)
+			}
+		}
+	}
+	return record.Wait{}
 }
 
 // runsOnLeavingNode keeps a rollout open while the deletion of a Node may still halt it.
