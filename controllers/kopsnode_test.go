@@ -247,6 +247,10 @@ func TestTheStatusOfControlPlaneAndKarpenterNodes(t *testing.T) {
 	f.Eventually(f.condition(master.kopsNode, bootstrapv1.UpToDateCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.DriftedReason, "manifest for etcd", "--force"))
 	f.Expect(master.kopsNode).To(nodeupConfigOutdated(true))
 	f.Expect(f.store.Write(etcd, manifest)).To(Succeed())
+	f.Eventually(f.latest(master.kopsNode)).Should(nodeupConfigOutdated(false))
+	f.Expect(os.Remove(f.store.Path(etcd))).To(Succeed())
+	f.Eventually(f.latest(master.kopsNode)).Should(HaveField("Status.NodeupConfigOutdated", BeNil()))
+	f.Expect(f.store.Write(etcd, manifest)).To(Succeed())
 	f.Eventually(f.condition(master.kopsNode, bootstrapv1.UpToDateCondition)).Should(isTrue())
 
 	t.Log("One agent names the old CA, and the other says nothing")

@@ -111,6 +111,7 @@ func describeKopsNode(n *schedule.Node, object *bootstrapv1.KopsNode) {
 	}
 	n.DriftUnknown = !conditions.IsTrue(object, bootstrapv1.UpToDateCondition) && !conditions.IsFalse(object, bootstrapv1.UpToDateCondition)
 	n.StatusPending = object.Status.ObservedGeneration != 0 && object.Status.ObservedGeneration < object.Generation
+	n.BootUnknown = object.Status.NodeupConfigOutdated == nil
 	if n.OutdatedAtBoot = OutdatedAtBoot(object); !IsEnrolled(object) {
 		return
 	}

@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -12,6 +13,7 @@ import (
 	"github.com/capkops/capkops/internal/drift"
 	"github.com/capkops/capkops/internal/maintenance/run"
 	"github.com/capkops/capkops/internal/problem"
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 const (
@@ -76,12 +78,21 @@ func (s Subject) justOutdated(n *bootstrapv1.KopsNode) bool {
 	return (accepted != "" && applied != "" && accepted != applied) || HasOtherStaticPods(n, *s.Applied)
 }
 
+// etcdChanged reports whether an edit or another's reboot has outdated the enrollment's digests.
+func (s Subject) etcdChanged() bool {
+	return s.Node != nil && slices.ContainsFunc(protocol.HostStatus(s.Node.Annotations).Modified, func(path string) bool {
+		return strings.HasPrefix(path, protocol.EtcdManifestPrefix)
+	})
+}
+
 func enrolledRebootRefusal(s Subject, n *bootstrapv1.KopsNode) (string, error) {
 	const cause = "because kOps has applied another configuration to its group since it was launched: "
 	isControlPlane := n.Spec.Type == bootstrapv1.NodeTypeControlPlane
 	switch outdated := capi.OutdatedAtBoot(n) || s.justOutdated(n); {
 	case outdated && isControlPlane:
 		return "after a reboot its nodeup would fail, or start another etcd, " + cause + ForcedUpdateAdvice, nil
+	case s.etcdChanged():
+		return "a manifest of etcd has changed on the host since it was enrolled, so a reboot may start another etcd: " + ForcedUpdateAdvice, nil
 	case outdated:
 		return "after a reboot its nodeup would fail, so that hooks may not run and volumes not be mounted, " + cause + RollingUpdateAdvice, nil
 	case n.Status.NodeupConfigOutdated == nil:

@@ -16,6 +16,9 @@ const (
 	FieldPatch        = "patch"
 )
 
+// EtcdManifestPrefix begins the paths of etcd's static pods on a control-plane host.
+const EtcdManifestPrefix = "/etc/kubernetes/manifests/etcd-"
+
 // HostStatus returns what a Node's agent says of its host, which is zero if it says nothing.
 func HostStatus(annotations map[string]string) node.HostStatus {
 	var status node.HostStatus

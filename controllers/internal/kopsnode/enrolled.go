@@ -27,6 +27,7 @@ func (r *Reconciler) compareEnrolled(ctx context.Context, s *scope) error {
 	n := s.kopsNode
 	view, err := r.Stores.View(s.controlPlane)
 	if err != nil {
+		forgetBoot(n, err)
 		return err
 	}
 	if view.Cluster.BareMetal {
@@ -36,12 +37,20 @@ func (r *Reconciler) compareEnrolled(ctx context.Context, s *scope) error {
 		return problem.New(bootstrapv1.ConfigurationUnknownReason, "the node's configuration is not known until it is enrolled: see the Enrolled condition")
 	}
 	if err := r.checkNodeupConfig(ctx, s, view.Cluster); err != nil {
+		forgetBoot(n, err)
 		return err
 	}
 	if n.Spec.Type == bootstrapv1.NodeTypeControlPlane {
 		return r.compareControlPlane(s, view)
 	}
 	return r.compareWorker(ctx, s, view)
+}
+
+// forgetBoot stops the reboot of a control-plane node, whose nodeup could not read the store either.
+func forgetBoot(n *bootstrapv1.KopsNode, err error) {
+	if p := problem.From(err); p != nil && !p.Waiting && n.Spec.Type == bootstrapv1.NodeTypeControlPlane && !capi.OutdatedAtBoot(n) {
+		n.Status.NodeupConfigOutdated = nil
+	}
 }
 
 // checkNodeupConfig sets nodeupConfigOutdated. Reboots wait for that, so it needs nothing rendered.

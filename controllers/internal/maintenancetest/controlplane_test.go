@@ -116,7 +116,7 @@ func TestAControlPlaneNodeWaitsForTheOthersHealth(t *testing.T) {
 	other.etcd = other.component("etcd-manager-main")
 	expectWait("kops rolling-update has marked it")
 
-	t.Log("A kops update cluster during the drain undoes the run, and so does a member that fails")
+	t.Log("A kops update cluster during the drain undoes the run, and so do a store that cannot be read and a member that fails")
 	next.pod("held", "ReplicaSet")
 	budget := f.disruptionBudget("held")
 	f.patch(other.node(), `{"spec":{"taints":null}}`)
@@ -128,6 +128,12 @@ func TestAControlPlaneNodeWaitsForTheOthersHealth(t *testing.T) {
 	f.patchStatus(next.holder(), `{"nodeupConfigOutdated":false}`)
 	f.annotate(next.holder(), node.RebootAnnotation, "two")
 	f.settle()
+	f.Expect(next.phase()).To(Equal(bootstrapv1.PhaseDraining))
+	f.patchStatus(next.holder(), `{"nodeupConfigOutdated":null}`)
+	f.settle()
+	f.Expect(next.record()).To(waitsFor(bootstrapv1.WaitForDriftStatusReason, "state store"))
+	f.patchStatus(next.holder(), `{"nodeupConfigOutdated":false}`)
+	f.after(time.Minute)
 	f.Expect(next.phase()).To(Equal(bootstrapv1.PhaseDraining))
 	f.delete(other.node())
 	f.delete(budget)
@@ -149,6 +155,10 @@ func TestARebootNeverBringsAnotherEtcd(t *testing.T) {
 	f.annotate(next.holder(), node.RebootAnnotation, "two")
 	f.settle()
 	f.Expect(next.record()).To(waitsFor(bootstrapv1.StoreObjectInvalidReason, "kops update cluster"))
+
+	f.annotate(next.node(), node.HostAnnotation, `{"agent":"v1.0.0","enrolled":true,"modified":["/etc/kubernetes/manifests/etcd-main-a.manifest"]}`)
+	f.after(time.Minute)
+	f.Expect(next.record()).To(latestResult(bootstrapv1.OutcomeRefused, "has changed on the host"))
 	f.Expect(next.Applied).To(BeEmpty())
 }
 

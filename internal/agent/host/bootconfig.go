@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/capkops/capkops/internal/protocol"
 )
 
 // BootConfiguration is what the agent reads of nodeup's boot configuration.
@@ -44,5 +46,5 @@ func (d Disk) CopiedManifests() []string {
 	if !d.IsControlPlane() {
 		return nil
 	}
-	return d.Glob("/etc/kubernetes/manifests/etcd-*.manifest", "/etc/kubernetes/manifests/kops-channels.manifest")
+	return d.Glob(protocol.EtcdManifestPrefix+"*.manifest", "/etc/kubernetes/manifests/kops-channels.manifest")
 }

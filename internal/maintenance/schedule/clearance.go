@@ -63,6 +63,18 @@ func haltedByAnother(halts []Halt, m *member, request record.Request) string {
 	return ""
 }
 
+// unsafeReboot says why the node's run must not go on to a reboot, or nothing.
+func (m *member) unsafeReboot() string {
+	switch {
+	case !run.MayReboot(m.Record.Run):
+	case m.OutdatedAtBoot:
+		return "kOps has applied another configuration to its group"
+	case m.BootUnknown && m.isControlPlane():
+		return "what its nodeup would read from the state store is not known"
+	}
+	return ""
+}
+
 func (c *Cluster) runInput(m *member) run.Input {
 	current := m.Record.Run
 	in := run.Input{
@@ -76,9 +88,7 @@ func (c *Cluster) runInput(m *member) run.Input {
 		in.Postponed = "the window has closed; " + closed.Message
 	}
 	in.Postponed = cmp.Or(in.Postponed, run.ScheduledReplacement(m.Object))
-	if m.OutdatedAtBoot && run.MayReboot(current) {
-		in.Postponed = cmp.Or(in.Postponed, "kOps has applied another configuration to its group")
-	}
+	in.Postponed = cmp.Or(in.Postponed, m.unsafeReboot())
 	if m.isControlPlane() && c.snapshot.ControlPlane.needsOptIn() {
 		in.Postponed = cmp.Or(in.Postponed, "spec.enroll.allowControlPlaneDowntime is no longer set")
 	}

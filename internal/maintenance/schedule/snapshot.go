@@ -90,8 +90,8 @@ type Node struct {
 	// DriftedSince is zero unless the node has drifted.
 	DriftedSince time.Time
 	// The rest are a KopsNode's. DriftUnknown says that it has not been compared with a new node, and StatusPending that
-	// its status has yet to follow its spec. OutdatedAtBoot says that it must not reboot.
-	DriftUnknown, StatusPending, OutdatedAtBoot bool
+	// its status has yet to follow its spec. OutdatedAtBoot says that it must not reboot, and BootUnknown that this is not known.
+	DriftUnknown, StatusPending, OutdatedAtBoot, BootUnknown bool
 
 	Record record.Record
 	// Damage is why the record cannot be read. Such a node is left alone and counts as down.
