@@ -1,6 +1,7 @@
 package controllers_test
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
@@ -225,12 +226,14 @@ func TestTheStatusOfAnEnrolledWorker(t *testing.T) {
 		HaveField("Message", HaveSuffix("replace it with kops rolling-update cluster"))))
 }
 
+// It runs alone, because all tests share their Nodes, and a control-plane Node's version shows in each control plane's status.
 func TestTheStatusOfControlPlaneAndKarpenterNodes(t *testing.T) {
-	f := prepare(t, cloudStore)
+	f := prepareAnother(t, cloudStore)
 	master, karpenter := f.ownGroup("master", "control-plane", "master-us-test-1a"), f.ownGroup("karpenter", "node", "nodes")
 	master.node.Labels["node-role.kubernetes.io/control-plane"], karpenter.node.Labels[run.KarpenterLabel] = "", "default"
 	f.Expect(f.store.Set(karpenter.config, []any{"karpenter.sh/unregistered=:NoExecute"}, "KubeletConfig", "taints")).To(Succeed())
 	f.adopt().create(master.node, karpenter.node)
+	t.Cleanup(func() { f.Expect(api.Client.Delete(context.Background(), master.node)).To(Succeed()) })
 	for own, advice := range map[*ownNode]string{master: "kops rolling-update cluster --force", karpenter: "delete the Node"} {
 		f.enrolled(own, f.launchedNow(own))
 		f.Eventually(f.condition(own.kopsNode, bootstrapv1.CertificatesValidCondition)).Should(is(metav1.ConditionFalse, bootstrapv1.CertificatesExpiringReason, advice))
