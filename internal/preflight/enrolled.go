@@ -56,6 +56,13 @@ func HasOtherStaticPods(n *bootstrapv1.KopsNode, applied bootstrap.Cluster) bool
 	return !sets.New(n.Spec.Enrollment.StaticPods...).HasAll(applied.StaticPods[n.Spec.InstanceGroup]...)
 }
 
+// NodeupConfigOutdated reports whether a nodeup that accepts a hash would fail at its next boot, or replace a static pod.
+// Without a hash nodeup takes any configuration.
+func NodeupConfigOutdated(n *bootstrapv1.KopsNode, accepted string, applied bootstrap.Cluster) bool {
+	hash := applied.NodeupConfigHashes[n.Spec.InstanceGroup]
+	return (accepted != "" && hash != "" && accepted != hash) || HasOtherStaticPods(n, applied)
+}
+
 // CheckApplied returns a Problem if the store does not tell what an enrolled node's nodeup would find at boot.
 func CheckApplied(group string, applied bootstrap.Cluster) error {
 	switch {
@@ -71,11 +78,7 @@ func CheckApplied(group string, applied bootstrap.Cluster) error {
 
 // justOutdated is for a status that has not caught up with a kops update cluster.
 func (s Subject) justOutdated(n *bootstrapv1.KopsNode) bool {
-	if s.Applied == nil || s.Installed() != s.CreatedWith {
-		return false
-	}
-	accepted, applied := n.Spec.Enrollment.NodeupConfigHash, s.Applied.NodeupConfigHashes[n.Spec.InstanceGroup]
-	return (accepted != "" && applied != "" && accepted != applied) || HasOtherStaticPods(n, *s.Applied)
+	return s.Applied != nil && s.Installed() == s.CreatedWith && NodeupConfigOutdated(n, n.Spec.Enrollment.NodeupConfigHash, *s.Applied)
 }
 
 // etcdChanged reports whether an edit or another's reboot has outdated the enrollment's digests.

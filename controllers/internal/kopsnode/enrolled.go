@@ -56,8 +56,11 @@ func forgetBoot(n *bootstrapv1.KopsNode, err error) {
 // checkNodeupConfig sets nodeupConfigOutdated. Reboots wait for that, so it needs nothing rendered.
 func (r *Reconciler) checkNodeupConfig(ctx context.Context, s *scope, cluster bootstrap.Cluster) error {
 	n, group := s.kopsNode, s.kopsNode.Spec.InstanceGroup
-	if err := preflight.CheckApplied(group, cluster); err != nil || cluster.BareMetal {
-		if err != nil && !slices.Contains(cluster.InstanceGroups, group) {
+	if cluster.BareMetal {
+		return nil
+	}
+	if err := preflight.CheckApplied(group, cluster); err != nil {
+		if !slices.Contains(cluster.InstanceGroups, group) {
 			n.Status.NodeupConfigOutdated = new(true)
 		}
 		return err
@@ -75,8 +78,7 @@ func (r *Reconciler) checkNodeupConfig(ctx context.Context, s *scope, cluster bo
 		}
 		accepted = parseBootConfig(installed["boot-config"]).nodeupConfigHash
 	}
-	// Without a hash nodeup takes any configuration.
-	n.Status.NodeupConfigOutdated = new((accepted != "" && accepted != cluster.NodeupConfigHashes[group]) || preflight.HasOtherStaticPods(n, cluster))
+	n.Status.NodeupConfigOutdated = new(preflight.NodeupConfigOutdated(n, accepted, cluster))
 	return nil
 }
 

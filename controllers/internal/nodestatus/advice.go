@@ -11,6 +11,7 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/run"
+	"github.com/capkops/capkops/internal/preflight"
 )
 
 // Upgrade is what is known of whether a node could be upgraded now.
@@ -36,7 +37,7 @@ func (u Upgrade) Advice() string {
 	case why != "":
 		return run.RefusedAdvice + why
 	case u.NeedsUpdate:
-		return "replace it with kops rolling-update cluster, or " + annotate + ", after which " + run.NeedsUpdateWarning
+		return preflight.RollingUpdateAdvice + ", or " + annotate + ", after which " + run.NeedsUpdateWarning
 	case capi.TypeOf(u.Holder) != "":
 		return annotate + ", or replace the instance"
 	}
