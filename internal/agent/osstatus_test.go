@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 
@@ -33,6 +34,26 @@ func TestStatusFollowsTheHost(t *testing.T) {
 	t.Log("Someone else installs the update")
 	o.tool("dpkg", "--install", o.dir+"/security/libc_2-1_all.deb")
 	m.g.Eventually(m.osStatus).Should(And(pending(0), HaveField("RebootCause", Not(BeElementOf("", cause)))))
+}
+
+// To apt, dpkg's database is unchanged while it has the same size and the same time in whole seconds.
+func TestCountSeesTwoChangesInOneSecond(t *testing.T) {
+	t.Parallel()
+	o := newMachine(t).withOS(false, firstVersions("libc")...).publish(osPackage{name: "libc", version: "2", security: true})
+	monitor := osstatus.New(host.Host{Disk: o.disk, System: confined{os: o}}, func() []string { return nil })
+	database, second := o.disk.Path("/var/lib/dpkg/status"), time.Now().Truncate(time.Second)
+	statusAt := func(changed time.Time) node.OSStatus {
+		o.g.Expect(os.Chtimes(database, changed, changed)).To(Succeed())
+		monitor.Recheck(t.Context())
+		return monitor.Status(t.Context())
+	}
+	o.g.Expect(monitor.Refresh(t.Context(), monitor.Manager())).To(Succeed())
+	o.g.Expect(statusAt(second)).To(pending(1))
+	size := must(os.Stat(database)).Size()
+
+	o.tool("dpkg", "--install", o.dir+"/security/libc_2-1_all.deb")
+	o.g.Expect(must(os.Stat(database)).Size()).To(Equal(size))
+	o.g.Expect(statusAt(second.Add(time.Second / 2))).To(pending(0))
 }
 
 func TestHostWithNoPackageManager(t *testing.T) {

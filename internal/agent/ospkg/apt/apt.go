@@ -60,7 +60,8 @@ func (m Manager) command(name string, args ...string) host.Command {
 	return host.Command{Path: name, Args: append([]string{
 		"-q",
 		"-o", "Dir::State::Lists=" + m.Path(listsDir),
-		"-o", "Dir::Cache::pkgcache=" + m.Path(dir+"/pkgcache.bin"),
+		// This cache includes dpkg's database, and apt misses a change that keeps its size and its time in whole seconds.
+		"-o", "Dir::Cache::pkgcache=",
 		"-o", "Dir::Cache::srcpkgcache=" + m.Path(dir+"/srcpkgcache.bin"),
 		"-o", "Dir::Cache::archives=" + m.Path(ospkg.DownloadDir),
 		"-o", "Acquire::Languages=none",
