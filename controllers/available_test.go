@@ -121,7 +121,7 @@ func TestTheManualsPatchMakesAClusterWithoutInfrastructureAvailable(t *testing.T
 	f.Eventually(f.condition(f.cluster, clusterv1.ClusterAvailableCondition)).Should(
 		is(metav1.ConditionUnknown, clusterv1.ClusterAvailableUnknownReason, clusterv1.ClusterInfrastructureReadyCondition))
 
-	page, err := os.ReadFile("../docs/kopsmanagedcontrolplane.md")
+	page, err := os.ReadFile("../docs/reference/kopsmanagedcontrolplane.md")
 	f.Expect(err).NotTo(HaveOccurred())
 	patch := regexp.MustCompile(`kubectl patch cluster \S+ --type json -p '(.*)'`).FindSubmatch(page)
 	f.Expect(patch).NotTo(BeNil())

@@ -52,7 +52,7 @@ func (f *fixture) shell(script string) (string, error) {
 
 // upgradeByTheManual runs the manual's commands, and the channel gives what they printed.
 func (f *fixture) upgradeByTheManual(id string) <-chan string {
-	page, err := os.ReadFile("../docs/kopsconfig.md")
+	page, err := os.ReadFile("../docs/reference/kopsconfig.md")
 	f.Expect(err).NotTo(HaveOccurred())
 	script := regexp.MustCompile("(?s)```sh\n(kubectl annotate .*?)```").FindSubmatch(page)
 	f.Expect(script).NotTo(BeNil())

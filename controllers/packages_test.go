@@ -22,7 +22,7 @@ import (
 
 // example returns the first manifest of a page of the manual, with some text replaced.
 func (f *fixture) example(page string, replacements ...string) *unstructured.Unstructured {
-	text, err := os.ReadFile("../docs/" + page)
+	text, err := os.ReadFile("../docs/reference/" + page)
 	f.Expect(err).NotTo(HaveOccurred())
 	manifest := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(string(text))[1]
 	object := &unstructured.Unstructured{}

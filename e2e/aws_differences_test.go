@@ -4,7 +4,7 @@ package e2e
 
 import "slices"
 
-// docs/lab.md lists these too.
+// docs/development/lab.md lists these too.
 
 const (
 	anyTag = `Tag\[(instance|volume|network-interface)\]\.`

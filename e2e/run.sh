@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 export GOTOOLCHAIN=go1.27.3 CGO_ENABLED=0 GOFLAGS='-buildvcs=false -trimpath'
 
 for program in mmdebstrap dpkg-deb unshare nsenter flock xz micromamba; do
-  command -v $program >/dev/null || fail "The lab needs $program: docs/lab.md lists the packages to install"
+  command -v $program >/dev/null || fail "The lab needs $program: docs/development/lab.md lists the packages to install"
 done
 
 mkdir -p "$cache/labs"

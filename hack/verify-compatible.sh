@@ -23,6 +23,6 @@ for package in $packages; do
 done
 
 if ((status != 0)); then
-  echo "These changes break users of the last release: keep the old form beside the new one. See docs/support.md." >&2
+  echo "These changes break users of the last release: keep the old form beside the new one. See docs/reference/support.md." >&2
 fi
 exit $status

@@ -12,4 +12,4 @@ fail() {
 }
 
 [[ $lab_name =~ ^[a-z0-9-]+$ ]] || fail "LAB is '$lab_name': use lower-case letters, digits and dashes"
-[[ $(uname) == Linux && $EUID == 0 ]] || fail "The lab needs root on Linux, to make its namespaces: see docs/lab.md"
+[[ $(uname) == Linux && $EUID == 0 ]] || fail "The lab needs root on Linux, to make its namespaces: see docs/development/lab.md"

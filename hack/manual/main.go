@@ -53,7 +53,7 @@ func rewritePage(crdFile string) error {
 	if err := yaml.Unmarshal(content, &crd); err != nil {
 		return err
 	}
-	path := filepath.Join("docs", crd.Spec.Names.Singular+".md")
+	path := filepath.Join("docs", "reference", crd.Spec.Names.Singular+".md")
 	page, err := os.ReadFile(path)
 	if err != nil {
 		return fmt.Errorf("every kind needs a page: %w", err)

@@ -102,7 +102,7 @@ func source(g Gomega, pattern string) string {
 func TestEveryReasonAndMetricIsInATable(t *testing.T) {
 	g := NewWithT(t)
 	explained := map[string]bool{}
-	for _, row := range captures(`(?m)^(\|.*)$`, source(g, "docs/*.md")) {
+	for _, row := range captures(`(?m)^(\|.*)$`, source(g, "docs/*.md")+source(g, "docs/reference/*.md")) {
 		for _, name := range captures("`(\\w+)`", row) {
 			explained[name] = true
 		}

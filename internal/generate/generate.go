@@ -92,7 +92,7 @@ func Generate(ctx context.Context, store *Store, options Options) (*Result, erro
 }
 
 func unsupported(cluster bootstrap.Cluster) error {
-	fix := "and add the tags that docs/clouds.md lists for this cloud to your machine template"
+	fix := "and add the tags that docs/reference/clouds.md lists for this cloud to your machine template"
 	if cluster.BareMetal {
 		fix = "which suits any infrastructure provider"
 	}

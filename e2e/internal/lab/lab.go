@@ -1,5 +1,5 @@
 // Package lab drives the end-to-end lab from inside it: a management cluster on kind, kOps
-// clusters on bare metal and on a mock of AWS, and hosts that join them. docs/lab.md describes the whole.
+// clusters on bare metal and on a mock of AWS, and hosts that join them. docs/development/lab.md describes the whole.
 package lab
 
 import (

@@ -43,7 +43,7 @@ func Clusterctl(ctx context.Context, variables []string, args ...string) (string
 // Readme is the project's README, whose instructions the lab follows.
 func Readme() (testmanual.Page, error) { return readPage("README.md") }
 
-// EnrollmentGuide is docs/enrollment.md.
+// EnrollmentGuide is docs/reference/enrollment.md.
 func EnrollmentGuide() (testmanual.Page, error) { return readPage("enrollment.md") }
 
 func readPage(name string) (testmanual.Page, error) {

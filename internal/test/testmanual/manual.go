@@ -16,11 +16,12 @@ type Page struct{ Path, Text string }
 func Pages(root string) ([]Page, error) {
 	top, topErr := filepath.Glob(filepath.Join(root, "*.md"))
 	docs, docsErr := filepath.Glob(filepath.Join(root, "docs", "*.md"))
-	if len(top) == 0 || len(docs) == 0 {
-		return nil, errors.Join(errors.New(root+" has no manual"), topErr, docsErr)
+	nested, nestedErr := filepath.Glob(filepath.Join(root, "docs", "*", "*.md"))
+	if len(top) == 0 || len(docs) == 0 || len(nested) == 0 {
+		return nil, errors.Join(errors.New(root+" has no manual"), topErr, docsErr, nestedErr)
 	}
 	var pages []Page
-	for _, path := range slices.Concat(top, docs) {
+	for _, path := range slices.Concat(top, docs, nested) {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			return nil, err
