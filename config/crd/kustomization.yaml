@@ -9,3 +9,4 @@ resources:
   - bases/bootstrap.cluster.x-k8s.io_kopspackagebundles.yaml
   - bases/bootstrap.cluster.x-k8s.io_kopspackages.yaml
   - bases/controlplane.cluster.x-k8s.io_kopsmanagedcontrolplanes.yaml
+  - bases/controlplane.cluster.x-k8s.io_kopsmanagedcontrolplanetemplates.yaml

@@ -44,6 +44,18 @@ const (
 	SigningKeyInvalidReason = "SigningKeyInvalid"
 )
 
+// VersionReachedCondition is true once all of the control plane runs spec.version or a later version.
+// It is absent while spec.version is empty.
+const (
+	VersionReachedCondition = "VersionReached"
+
+	VersionReachedReason = "Reached"
+	// ControlPlaneAheadReason says that kOps has upgraded the control plane beyond spec.version.
+	ControlPlaneAheadReason = "ControlPlaneAhead"
+	// WaitingForKopsReason says that kOps has yet to upgrade the control plane, or a part of it.
+	WaitingForKopsReason = "WaitingForKops"
+)
+
 // TrustedKeysAnnotation on a KopsManagedControlPlane lists, in base64, the public keys that
 // agents are told to trust. The manager copies them from the signing key's Secret, so that
 // nodes can still be created while that Secret is lost.

@@ -19,6 +19,13 @@ type KopsManagedControlPlaneSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="clusterName cannot be changed: make another Cluster for another kOps cluster"
 	ClusterName string `json:"clusterName"`
 
+	// version is the Kubernetes version to wait for, such as v1.34.3. It upgrades nothing, because kOps upgrades the control plane.
+	// Cluster API sets it for a Cluster that has a ClusterClass, and upgrades the workers once the control plane has reached it.
+	// +optional
+	// +kubebuilder:validation:MaxLength=256
+	// +kubebuilder:validation:Pattern=`^v(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}(-[0-9A-Za-z.-]+)?$`
+	Version string `json:"version,omitempty"`
+
 	// controlPlaneEndpoint is where the management cluster reaches the API server.
 	// If it is empty the manager fills it in from the store.
 	// +optional
@@ -130,7 +137,7 @@ type Binary struct {
 // KopsManagedControlPlaneStatus is what the manager last saw of the kOps cluster.
 type KopsManagedControlPlaneStatus struct {
 	// conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining, NodesEnrolled,
-	// PackageBundleUpToDate and Paused.
+	// PackageBundleUpToDate, VersionReached and Paused.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

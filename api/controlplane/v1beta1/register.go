@@ -16,6 +16,7 @@ var GroupVersion = schema.GroupVersion{Group: "controlplane.cluster.x-k8s.io", V
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&KopsManagedControlPlane{}, &KopsManagedControlPlaneList{},
+		&KopsManagedControlPlaneTemplate{}, &KopsManagedControlPlaneTemplateList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -277,6 +277,13 @@ spec:
                 required:
                 - url
                 type: object
+              version:
+                description: |-
+                  version is the Kubernetes version to wait for, such as v1.34.3. It upgrades nothing, because kOps upgrades the control plane.
+                  Cluster API sets it for a Cluster that has a ClusterClass, and upgrades the workers once the control plane has reached it.
+                maxLength: 256
+                pattern: ^v(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}(-[0-9A-Za-z.-]+)?$
+                type: string
             required:
             - clusterName
             - stateStore
@@ -295,7 +302,7 @@ spec:
               conditions:
                 description: |-
                   conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining, NodesEnrolled,
-                  PackageBundleUpToDate and Paused.
+                  PackageBundleUpToDate, VersionReached and Paused.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

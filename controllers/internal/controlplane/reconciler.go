@@ -214,6 +214,7 @@ func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
 		return err
 	}
 	r.reportAPIServer(s)
+	reportVersion(s.controlPlane)
 	r.reportRotation(ctx, s)
 	return r.reconcileSigningKey(ctx, s)
 }

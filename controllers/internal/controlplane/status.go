@@ -22,6 +22,7 @@ var ownedConditions = []string{
 	controlplanev1.KubeconfigReadyCondition,
 	controlplanev1.SigningKeyReadyCondition,
 	controlplanev1.CARotationSafeCondition,
+	controlplanev1.VersionReachedCondition,
 }
 
 func markTrue(s *scope, conditionType, reason, message string) {
