@@ -1,10 +1,30 @@
-// Package version holds what the linker tells a build about itself.
+// Package version holds what the linker and the go command tell a build about itself.
 package version
 
-import "github.com/capkops/capkops/api/node"
+import (
+	"runtime/debug"
 
-// Version is the release that this program belongs to.
-var Version = "dev"
+	"github.com/capkops/capkops/api/node"
+)
+
+const module = "github.com/capkops/capkops"
+
+// Version is the release that this program belongs to. It is only reported: no URL or image is derived from it.
+var Version string
+
+func init() {
+	if Version == "" {
+		Version = ofModule(debug.ReadBuildInfo())
+	}
+}
+
+// ofModule returns the version that go install records. A program that imports capkops has a version of its own there.
+func ofModule(build *debug.BuildInfo, ok bool) string {
+	if !ok || build.Main.Path != module || build.Main.Version == "" || build.Main.Version == "(devel)" {
+		return "dev"
+	}
+	return build.Main.Version
+}
 
 // Where that release's agent is published, and its digests. They are empty outside a release.
 var AgentBaseURL, AgentSHA256AMD64, AgentSHA256ARM64 string
