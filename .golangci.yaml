@@ -9,6 +9,7 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - forbidigo
     - gocritic
     - gocyclo
     - misspell
@@ -29,6 +30,18 @@ linters:
         - fmt.Fprintf
         - fmt.Fprintln
         - (io.Closer).Close
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: \.(Unmarshal.*|YAMLToJSON.*|ToJSON|New.*Decod.*)$
+          pkg: yaml(/v\d|\.v\d)?$
+          msg: decode YAML with internal/yamlinput, which limits its expanded size
+        - pattern: \.(Decode|Codecs|ParseRawYaml|YamlUnmarshal|YAMLToJSON)$
+          pkg: ^k8s\.io/kops/(pkg/kopscodecs|pkg/apis/kops|upup/pkg/fi/utils)$
+          msg: call yamlinput.Check first, which limits the expanded size of YAML
+        - pattern: \.(Load|LoadFromFile|RESTConfigFromKubeConfig|NewClientConfigFromBytes)$
+          pkg: ^k8s\.io/client-go/tools/clientcmd$
+          msg: decode a kubeconfig with internal/yamlinput, which limits its expanded size
     revive:
       rules:
         - name: context-as-argument
@@ -115,6 +128,10 @@ linters:
               desc: only jobs.go tells the kinds of job apart
             - pkg: github.com/capkops/capkops/internal/agent/packages$
               desc: only jobs.go tells the kinds of job apart
+  exclusions:
+    rules:
+      - linters: [forbidigo]
+        path: _test\.go$|^(internal/yamlinput|internal/test|hack|e2e)/
 formatters:
   enable: [gofmt, goimports]
   settings:

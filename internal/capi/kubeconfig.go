@@ -5,12 +5,17 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // RESTConfig reads a kubeconfig that a tenant may have written. It refuses one that would have
 // its reader run a command, or send one of its own files to the tenant's server.
 func RESTConfig(kubeconfig []byte) (*rest.Config, error) {
-	config, err := clientcmd.Load(kubeconfig)
+	config, err := yamlinput.Kubeconfig(kubeconfig)
+	if errors.Is(err, yamlinput.ErrTooLarge) {
+		return nil, err
+	}
 	if err != nil {
 		// The parser's message may quote the credentials.
 		return nil, errors.New("it is not a kubeconfig")

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -12,8 +11,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
+
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 const maxManifestBytes = 16 << 20
@@ -43,14 +42,11 @@ func readManifests(file io.Reader) ([]manifest, error) {
 	text = bytes.ReplaceAll(text, []byte("\n\uFEFF"), []byte("\n"))
 
 	var manifests []manifest
-	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
-	for number := 1; ; number++ {
-		document, err := documents.Read()
-		if errors.Is(err, io.EOF) {
-			return manifests, nil
-		}
-		if err == nil {
-			document, err = yaml.YAMLToJSONStrict(document)
+	number := 0
+	for document, err := range yamlinput.Documents(text) {
+		number++
+		if errors.Is(err, yamlinput.ErrTooLarge) {
+			return nil, fmt.Errorf("%w: give a file with just the KopsConfig and its Secrets, written without aliases", err)
 		}
 		if err == nil {
 			manifests, err = appendManifest(manifests, document)
@@ -59,6 +55,7 @@ func readManifests(file io.Reader) ([]manifest, error) {
 			return nil, fmt.Errorf("document %d is malformed: %w", number, err)
 		}
 	}
+	return manifests, nil
 }
 
 func appendManifest(manifests []manifest, content []byte) (_ []manifest, err error) {

@@ -152,17 +152,19 @@ func TestBadInputPrintsNothing(t *testing.T) {
 		expectFailure(render, "", phrase)
 	}
 	for phrase, config := range map[string]string{
-		"no KopsConfig":              secret,
-		"several configs":            clean + "---\n" + template,
-		"add Secret extras":          template,
-		"add the key token":          strings.Replace(clean, "  token: ", "  other: ", 1),
-		"values of data base64":      strings.Replace(clean, "Ao=", "A!", 1),
-		`"spec.template.spec.taint"`: strings.Replace(clean, "taints:", "taint:", 1),
-		"may need quotes":            strings.Replace(clean, "content: |", "mode: 0644\n          content: |", 1),
-		"already set":                template + "      instanceGroup: other\n",
-		"document 2 is malformed":    template + "---\na: [",
-		"make it bootstrap.cluster":  strings.Replace(clean, "v1beta1", "v1", 1),
-		"save it as UTF-8":           strings.Replace(clean, "first", "caf\xe9", 1),
+		"no KopsConfig":               secret,
+		"several configs":             clean + "---\n" + template,
+		"add Secret extras":           template,
+		"add the key token":           strings.Replace(clean, "  token: ", "  other: ", 1),
+		"values of data base64":       strings.Replace(clean, "Ao=", "A!", 1),
+		`"spec.template.spec.taint"`:  strings.Replace(clean, "taints:", "taint:", 1),
+		"may need quotes":             strings.Replace(clean, "content: |", "mode: 0644\n          content: |", 1),
+		"written without aliases":     clean + teststore.ManyAliases(),
+		"expands to more than 16 MiB": strings.Repeat("{kind: List, items: [", 4000) + strings.Repeat("]}", 4000),
+		"already set":                 template + "      instanceGroup: other\n",
+		"document 2 is malformed":     template + "---\na: [",
+		"make it bootstrap.cluster":   strings.Replace(clean, "v1beta1", "v1", 1),
+		"save it as UTF-8":            strings.Replace(clean, "first", "caf\xe9", 1),
 	} {
 		expectFailure(good, config, phrase)
 	}

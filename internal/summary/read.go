@@ -11,7 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/yaml"
+
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // Summary holds the text of each of the Sections.
@@ -42,7 +43,7 @@ func (s Summary) BootConfig() map[string]any { return s.document("boot-config") 
 
 func (s Summary) document(section string) map[string]any {
 	var document map[string]any
-	if yaml.Unmarshal(s[section], &document) != nil {
+	if yamlinput.Unmarshal(s[section], &document) != nil {
 		return nil
 	}
 	return document

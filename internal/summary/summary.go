@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -16,6 +17,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // Sections are the keys of a summary, in the order in which to show them. Each holds lines of text.
@@ -49,7 +51,9 @@ func (in Input) Summary() (Summary, error) {
 	c := in.Configuration
 	nodeup, nodeupErr := redactYAML(in.NodeupConfig)
 	boot, bootErr := redactYAML(c.BootConfig)
-	if cmp.Or(nodeupErr, bootErr) != nil {
+	if err := cmp.Or(nodeupErr, bootErr); errors.Is(err, yamlinput.ErrTooLarge) {
+		return nil, fmt.Errorf("configuration %.12s is too large: %w; shorten it with kops edit", c.Digest, err)
+	} else if err != nil {
 		// The parser's message may quote the text.
 		return nil, fmt.Errorf("configuration %.12s is not YAML", c.Digest)
 	}
@@ -101,7 +105,7 @@ func redactYAML(text []byte) ([]byte, error) {
 		decoder.UseNumber()
 		return decoder
 	}
-	if err := yaml.Unmarshal(text, &document, keepNumbers); err != nil {
+	if err := yamlinput.Unmarshal(text, &document, keepNumbers); err != nil {
 		return nil, err
 	}
 	return yaml.Marshal(redact(document, false))

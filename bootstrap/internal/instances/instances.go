@@ -15,12 +15,12 @@ import (
 	"k8s.io/kops/pkg/model/iam"
 	"k8s.io/kops/pkg/nodelabels"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/yaml"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/bootstrap/internal/problem"
 	"github.com/capkops/capkops/bootstrap/internal/state"
 	"github.com/capkops/capkops/internal/launch"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 const defaultSize = 2
@@ -74,7 +74,7 @@ func (d *describer) common(published []byte) error {
 			MaxPods    int32
 		}
 	}
-	if err := yaml.Unmarshal(published, &applied); err != nil {
+	if err := yamlinput.Unmarshal(published, &applied); err != nil {
 		return errors.New("its applied kubelet settings cannot be read")
 	}
 	kubelet, spec, g := applied.KubeletConfig, &d.ig.Spec, d.group

@@ -2,6 +2,7 @@ package nodeconfig
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -19,6 +20,7 @@ import (
 	"github.com/capkops/capkops/bootstrap/internal/problem"
 	"github.com/capkops/capkops/bootstrap/internal/release"
 	"github.com/capkops/capkops/bootstrap/internal/state"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // Options say which configuration to make.
@@ -84,7 +86,7 @@ func (c *Config) adoptPublished(ctx context.Context, options Options) (err error
 		return unreadable(options.Group.Name)
 	}
 	// nodeup would retry such a configuration forever. Only the linked minor's types are known.
-	if options.State.Kops.Minor == release.Linked.Minor && yaml.Unmarshal(options.Group.Published, &nodeup.Config{}) != nil {
+	if options.State.Kops.Minor == release.Linked.Minor && yamlinput.Unmarshal(options.Group.Published, &nodeup.Config{}) != nil {
 		return unreadable(options.Group.Name)
 	}
 	if !c.Retargeted() {
@@ -115,7 +117,10 @@ func (c *Config) describe(group string) error {
 			Taints     []string
 		}
 	}
-	if yaml.Unmarshal(c.Content, &known) != nil {
+	// A configuration that was put together here can be larger than any of its sources.
+	if err := yamlinput.Unmarshal(c.Content, &known); errors.Is(err, yamlinput.ErrTooLarge) {
+		return problem.New(bootstrapv1.StoreObjectTooLargeReason, "the configuration of instance group %s is too large: %v; shorten it with kops edit", group, err)
+	} else if err != nil {
 		return unreadable(group)
 	}
 	c.Labels = map[string]string{nodelabels.RoleLabelNode16: "", kops.NodeLabelInstanceGroup: group}

@@ -8,14 +8,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
-	"sigs.k8s.io/yaml"
+
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // document is a configuration held without its Go type, so that fields of another kOps minor survive.
 type document map[string]any
 
 func parse(content []byte) (document, error) {
-	asJSON, err := yaml.YAMLToJSON(bytes.TrimPrefix(content, []byte("\uFEFF")))
+	asJSON, err := yamlinput.ToJSON(bytes.TrimPrefix(content, []byte("\uFEFF")))
 	if err != nil {
 		return nil, err
 	}

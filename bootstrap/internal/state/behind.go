@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"k8s.io/kops/pkg/apis/kops"
-	"sigs.k8s.io/yaml"
 
 	"github.com/capkops/capkops/bootstrap/internal/release"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // inherited are the parts of a published configuration that kOps copies from the cluster, and then
@@ -27,7 +27,7 @@ var computed = []string{"taints", "nodeLabels"}
 // its kOps, but a new kOps shows in the defaults that it completes the cluster with.
 func (s *State) Behind(group *Group) bool {
 	var published map[string]any
-	if group.Published == nil || yaml.Unmarshal(plain(group.Published), &published) != nil {
+	if group.Published == nil || yamlinput.Unmarshal(plain(group.Published), &published) != nil {
 		return false
 	}
 	if version, err := release.ParseKopsKubernetes(group.Applied.KubernetesVersion); err == nil && version.Tag() != s.Kubernetes.Tag() {

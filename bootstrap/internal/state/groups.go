@@ -12,12 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
-	"sigs.k8s.io/yaml"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/bootstrap/internal/problem"
 	"github.com/capkops/capkops/bootstrap/internal/release"
 	"github.com/capkops/capkops/bootstrap/internal/store"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // Group is an instance group.
@@ -116,7 +116,7 @@ func (s *State) readGroup(ctx context.Context, view *store.View, group *Group) e
 	}
 	definition, err := decode[*kops.InstanceGroup](content)
 	if err != nil {
-		return damaged(view, object, err.Error(), fixRestore)
+		return undecodable(view, object, err, fixRestore)
 	}
 	if !slices.Contains(kops.AllInstanceGroupRoles, definition.Spec.Role) {
 		return damaged(view, object, "spec.role is missing or unknown", fixRestore)
@@ -163,8 +163,8 @@ func (s *State) readPublished(ctx context.Context, view *store.View, group *Grou
 		return nil, err
 	}
 	var applied Applied
-	if err := yaml.Unmarshal(plain(content), &applied); err != nil {
-		return nil, damaged(view, object, malformed(err).Error(), fixApply)
+	if err := yamlinput.Unmarshal(plain(content), &applied); err != nil {
+		return nil, undecodable(view, object, malformed(err), fixApply)
 	}
 	// kOps sorts the fields and always writes this one. Only a list of images to pull early follows it.
 	if applied.UsesNoneDNS == nil {

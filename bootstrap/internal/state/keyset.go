@@ -13,6 +13,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/bootstrap/internal/problem"
 	"github.com/capkops/capkops/bootstrap/internal/store"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // Keyset is a certificate authority through its rotations.
@@ -66,6 +67,9 @@ func (s *State) readKeyset(ctx context.Context, view *store.View, name string) (
 		return nil, err
 	}
 	keyset, err := parseKeyset(content)
+	if errors.Is(err, yamlinput.ErrTooLarge) {
+		return nil, undecodable(view, object, err, fixRestore)
+	}
 	if err != nil {
 		return nil, problem.New(bootstrapv1.KeysetInvalidReason, "the keyset %s cannot be used: %v; %s", view.Location(object), err, fixRestore)
 	}

@@ -18,12 +18,12 @@ import (
 	"k8s.io/kops/pkg/apis/kops/model"
 	"k8s.io/kops/pkg/kopscodecs"
 	"k8s.io/kops/upup/pkg/fi"
-	"sigs.k8s.io/yaml"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/bootstrap/internal/problem"
 	"github.com/capkops/capkops/bootstrap/internal/release"
 	"github.com/capkops/capkops/bootstrap/internal/store"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 const (
@@ -138,7 +138,7 @@ func readKopsVersion(ctx context.Context, view *store.View, name string) (releas
 func (s *State) parseCluster(view *store.View, content []byte, name string) (err error) {
 	s.Cluster, err = decode[*kops.Cluster](content)
 	if err != nil {
-		return damaged(view, completedSpec, err.Error(), fixApply)
+		return undecodable(view, completedSpec, err, fixApply)
 	}
 	// kOps sorts the fields and always writes this one, which is nearly the last.
 	var end struct {
@@ -147,7 +147,7 @@ func (s *State) parseCluster(view *store.View, content []byte, name string) (err
 		}
 	}
 	dnsTypes := []kops.DNSType{kops.DNSTypePublic, kops.DNSTypePrivate, kops.DNSTypeNone}
-	if yaml.Unmarshal(plain(content), &end) != nil || !slices.Contains(dnsTypes, end.Spec.Topology.DNS.Type) {
+	if yamlinput.Unmarshal(plain(content), &end) != nil || !slices.Contains(dnsTypes, end.Spec.Topology.DNS.Type) {
 		return damaged(view, completedSpec, "it is cut short before spec.topology.dns.type", fixApply)
 	}
 	if s.Cluster.Name != name {
@@ -196,7 +196,11 @@ var (
 // decode reads a kOps object. kOps's own errors are not passed on, since they may quote it.
 func decode[T any](content []byte) (_ T, err error) {
 	defer problem.Recover(&err)
-	object, _, err := kopscodecs.Decode(plain(content), nil)
+	content = plain(content)
+	var object any
+	if err = yamlinput.Check(content); err == nil {
+		object, _, err = kopscodecs.Decode(content, nil) //nolint:forbidigo // Its size was just checked.
+	}
 	typed, ok := object.(T)
 	if err != nil || !ok {
 		return typed, malformed(err)
@@ -205,6 +209,9 @@ func decode[T any](content []byte) (_ T, err error) {
 }
 
 func malformed(err error) error {
+	if errors.Is(err, yamlinput.ErrTooLarge) {
+		return err
+	}
 	if refused, ok := errors.AsType[*field.Error](err); ok {
 		return fmt.Errorf("kOps %s refuses its field %s", release.Linked, refused.Field)
 	}
@@ -222,6 +229,14 @@ func malformed(err error) error {
 // plain drops a byte-order mark, and the carriage returns of Windows line ends.
 func plain(content []byte) []byte {
 	return bytes.ReplaceAll(bytes.TrimPrefix(content, []byte("\uFEFF")), []byte("\r\n"), []byte("\n"))
+}
+
+// undecodable explains an error that has been through malformed.
+func undecodable(view *store.View, object string, err error, fix string) error {
+	if errors.Is(err, yamlinput.ErrTooLarge) {
+		return problem.New(bootstrapv1.StoreObjectTooLargeReason, "%s is too large: %v, which kOps never writes; %s", view.Location(object), err, fix)
+	}
+	return damaged(view, object, err.Error(), fix)
 }
 
 func damaged(view *store.View, object, cause, fix string) error {

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"path"
 
-	"sigs.k8s.io/yaml"
-
 	"github.com/capkops/capkops/bootstrap/internal/store"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // readStaticPods returns the digests of the manifests that nodeup copies unchanged from the store at each boot.
@@ -19,7 +18,7 @@ func readStaticPods(ctx context.Context, view *store.View, published []byte) ([]
 		ChannelsManifest string
 		ContainerdConfig struct{ SELinuxEnabled bool }
 	}
-	if err := yaml.Unmarshal(plain(published), &config); err != nil {
+	if err := yamlinput.Unmarshal(plain(published), &config); err != nil {
 		return nil, malformed(err)
 	}
 	var objects, digests []string

@@ -6,13 +6,13 @@ import (
 
 	"github.com/blang/semver/v4"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/yaml"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/controllers/internal/statestore"
 	"github.com/capkops/capkops/internal/maintenance/record"
 	"github.com/capkops/capkops/internal/protocol"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // boot is what tells one generation of kOps's own user data for a group from another. An empty field is not known.
@@ -44,7 +44,7 @@ func parseBootConfig(content []byte) boot {
 		NodeupConfigHash string
 		ConfigServer     struct{ CACertificates string }
 	}
-	if yaml.Unmarshal(content, &config) != nil {
+	if yamlinput.Unmarshal(content, &config) != nil {
 		return boot{}
 	}
 	return boot{nodeupConfigHash: config.NodeupConfigHash, trustedCAs: protocol.CAFingerprints([]byte(config.ConfigServer.CACertificates))}

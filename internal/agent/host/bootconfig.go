@@ -3,9 +3,8 @@ package host
 import (
 	"fmt"
 
-	"sigs.k8s.io/yaml"
-
 	"github.com/capkops/capkops/internal/protocol"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // BootConfiguration is what the agent reads of nodeup's boot configuration.
@@ -26,7 +25,7 @@ func (d Disk) ReadBootConfig() (BootConfiguration, error) {
 		return boot, err
 	}
 	// The parser's error may quote the file.
-	if yaml.Unmarshal(content, &boot) != nil {
+	if yamlinput.Unmarshal(content, &boot) != nil {
 		return BootConfiguration{}, fmt.Errorf("%s is not a boot configuration of nodeup", d.BootConfig())
 	}
 	return boot, nil

@@ -3,7 +3,7 @@ package host
 import (
 	"cmp"
 
-	"sigs.k8s.io/yaml"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // KubeletConfig is the kubelet's configuration file.
@@ -15,6 +15,6 @@ func (d Disk) ManifestDir() string {
 		StaticPodPath string `json:"staticPodPath"`
 	}
 	content, _ := d.Read(KubeletConfig)
-	_ = yaml.Unmarshal(content, &config) // A kubelet that cannot read it shows that itself.
+	_ = yamlinput.Unmarshal(content, &config) // A kubelet that cannot read it shows that itself.
 	return cmp.Or(config.StaticPodPath, "/etc/kubernetes/manifests")
 }

@@ -3,12 +3,12 @@ package inventory
 import (
 	"encoding/json"
 
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/protocol"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // authorities returns the value of the certificate-authorities annotation, or "" if the kubelet's
@@ -18,7 +18,7 @@ func (i *Inventory) authorities() string {
 	if err != nil {
 		return ""
 	}
-	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	config, err := yamlinput.RESTConfig(kubeconfig)
 	if err != nil {
 		return ""
 	}

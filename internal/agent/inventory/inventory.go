@@ -9,13 +9,13 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/journal"
 	"github.com/capkops/capkops/internal/version"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // unknown is the version of a binary that is there but will not say.
@@ -119,7 +119,8 @@ func inSrvKubernetes(names ...string) (paths []string) {
 func (i *Inventory) expiries() []time.Time {
 	var bundles [][]byte
 	for _, path := range i.Host.Glob(kubeconfigs...) {
-		if config, err := clientcmd.LoadFromFile(i.Host.Path(path)); err == nil {
+		content, _ := i.Host.Read(path) // One that cannot be read has no users.
+		if config, err := yamlinput.Kubeconfig(content); err == nil {
 			for _, user := range config.AuthInfos {
 				bundles = append(bundles, user.ClientCertificateData)
 			}

@@ -15,11 +15,11 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/yaml"
 
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/journal"
 	"github.com/capkops/capkops/internal/agent/kube"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // podCrashLoop is how many restarts of a pod's containers show that waiting is of no use.
@@ -43,7 +43,7 @@ func manifests(disk host.Disk) journal.StaticPods {
 		}
 		content, _ := disk.Read(file)
 		pod := journal.StaticPod{Manifest: fmt.Sprintf("%x", sha256.Sum256(content))}
-		if yaml.Unmarshal(content, &manifest) == nil && manifest.Metadata.Name != "" {
+		if yamlinput.Unmarshal(content, &manifest) == nil && manifest.Metadata.Name != "" {
 			pod.Name = cmp.Or(manifest.Metadata.Namespace, "default") + "/" + manifest.Metadata.Name
 		}
 		pods[file] = pod

@@ -20,10 +20,10 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/capkops/capkops/internal/version"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 const requestTimeout = 10 * time.Second
@@ -75,7 +75,7 @@ func (c *Client) session() (*session, error) {
 }
 
 func newSession(kubeconfig []byte) (*session, error) {
-	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	config, err := yamlinput.RESTConfig(kubeconfig)
 	if err != nil {
 		return nil, err
 	}

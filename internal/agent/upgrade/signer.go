@@ -10,12 +10,12 @@ import (
 	"net"
 	"time"
 
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/agent/host"
 	"github.com/capkops/capkops/internal/agent/job"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 const (
@@ -40,7 +40,7 @@ func CheckBoot(env *job.Env) job.Step {
 func ownSigner(disk host.Disk) node.Signer {
 	boot, _ := disk.ReadBootConfig()
 	kubeconfig, _ := disk.Read(host.Kubeconfig)
-	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	config, err := yamlinput.RESTConfig(kubeconfig)
 	if err != nil || boot.ClusterName == "" {
 		return node.Signer{}
 	}
