@@ -23,7 +23,7 @@ const (
 )
 
 // runFloor waits for a Cluster to be unpaused, then gives every KopsConfig one Secret and one status patch.
-func runFloor(ctx context.Context, namespace string) error {
+func runFloor(ctx context.Context) error {
 	restConfig, err := config.GetConfig()
 	if err != nil {
 		return err
@@ -39,11 +39,11 @@ func runFloor(ctx context.Context, namespace string) error {
 		return err
 	}
 	configs := &bootstrapv1.KopsConfigList{}
-	if err := c.List(ctx, configs, client.InNamespace(namespace)); err != nil {
+	if err := c.List(ctx, configs); err != nil {
 		return err
 	}
 	fmt.Println(floorReady)
-	if err := follow(ctx, c, &clusterv1.ClusterList{}, namespace, func(object runtime.Object) bool {
+	if err := follow(ctx, c, &clusterv1.ClusterList{}, func(object runtime.Object) bool {
 		cluster, ok := object.(*clusterv1.Cluster)
 		return ok && !*cluster.Spec.Paused
 	}); err != nil {

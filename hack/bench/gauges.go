@@ -3,14 +3,18 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capkops/capkops/hack/bench/harness"
@@ -23,11 +27,11 @@ type progress struct {
 	ended       chan error
 }
 
-// follow shows each object of a namespace to see, and each change, until that returns true. If the
+// follow shows each object of a kind to see, and each change, until that returns true. If the
 // API server ends the watch, as it does when a CRD changes, it shows them all again.
-func follow(ctx context.Context, c client.WithWatch, list client.ObjectList, namespace string, see func(runtime.Object) bool) error {
+func follow(ctx context.Context, c client.WithWatch, list client.ObjectList, see func(runtime.Object) bool) error {
 	return wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		watch, err := c.Watch(ctx, list, &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}})
+		watch, err := c.Watch(ctx, list, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
 		if err != nil {
 			return false, err
 		}
@@ -41,13 +45,13 @@ func follow(ctx context.Context, c client.WithWatch, list client.ObjectList, nam
 	})
 }
 
-func watchProgress(ctx context.Context, c client.WithWatch, kind schema.GroupVersionKind, namespace string) *progress {
+func watchProgress(ctx context.Context, c client.WithWatch, kind schema.GroupVersionKind) *progress {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind)
 	p := &progress{ended: make(chan error, 1)}
 	seen, ready := map[string]bool{}, map[string]bool{}
 	go func() {
-		p.ended <- follow(ctx, c, list, namespace, func(object runtime.Object) bool {
+		p.ended <- follow(ctx, c, list, func(object runtime.Object) bool {
 			config, ok := object.(*unstructured.Unstructured)
 			if !ok || config.GetKind() != kind.Kind || config.Object["status"] == nil {
 				return false
@@ -74,10 +78,24 @@ func (p *progress) err() error {
 	}
 }
 
-// takeProfile saves the manager's CPU profile, if one was asked for.
-func (t *trial) takeProfile(ctx context.Context, address string) error {
-	if t.profile == "" || t.name != "capkops" {
+// takeProfiles saves the CPU profiles that were asked for: the manager's, and the API server's beside it.
+func (t *trial) takeProfiles(ctx context.Context, managerAddress string) error {
+	if t.profile == "" {
 		return nil
 	}
-	return harness.SaveProfile(ctx, address, "profile?seconds=5", t.profile)
+	name := fmt.Sprint("profile?seconds=", t.profileSeconds)
+	var takers errgroup.Group
+	if t.name == "capkops" {
+		takers.Go(func() error {
+			return harness.SaveProfile(ctx, http.DefaultClient, "http://"+managerAddress, name, t.profile)
+		})
+	}
+	takers.Go(func() error {
+		admin, err := rest.HTTPClientFor(t.API.Config)
+		if err != nil {
+			return err
+		}
+		return harness.SaveProfile(ctx, admin, strings.TrimSuffix(t.API.Config.Host, "/"), name, t.profile+".apiserver-with-"+t.name)
+	})
+	return takers.Wait()
 }

@@ -8,26 +8,17 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"text/tabwriter"
 
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
-
 	"github.com/capkops/capkops/hack/bench/harness"
-	"github.com/capkops/capkops/internal/test/testenv"
 )
 
 type options struct {
 	machines, clusters, runs, noise int
+	profileSeconds                  int
 	only, profile                   string
-}
-
-// bench is what the runs share.
-type bench struct {
-	options
-	*harness.Servers
 }
 
 func main() {
@@ -37,40 +28,29 @@ func main() {
 	flag.IntVar(&o.runs, "runs", 3, "runs to take the median of")
 	flag.IntVar(&o.noise, "noise", 0, "unrelated Secrets of 100 KB beside them")
 	flag.StringVar(&o.only, "only", "capkops,kubeadm,floor", "who runs")
-	flag.StringVar(&o.profile, "profile", "", "file for a CPU profile of capkops's first seconds")
-	floor := flag.String("be-floor", "", "be the bare client, in this namespace")
+	flag.StringVar(&o.profile, "profile", "", "file for a CPU profile of capkops; the API server's are saved beside it")
+	flag.IntVar(&o.profileSeconds, "profile-seconds", 10, "how long a profile lasts, from the start of the burst")
+	floor := flag.Bool("be-floor", false, "be the bare client")
 	flag.Parse()
 
 	harness.Main(func(ctx context.Context) error {
-		if *floor != "" {
-			return runFloor(ctx, *floor)
+		if *floor {
+			return runFloor(ctx)
 		}
-		return harness.InTempDir(func(dir string) error { return run(ctx, o, dir) })
+		return run(ctx, o)
 	})
 }
 
-func run(ctx context.Context, o options, dir string) (err error) {
+func run(ctx context.Context, o options) error {
 	chosen := slices.DeleteFunc(contenders(), func(c contender) bool { return !slices.Contains(strings.Split(o.only, ","), c.name) })
 	if len(chosen) == 0 || o.runs < 1 || o.clusters < 1 || o.machines < o.clusters {
 		return errors.New("give at least one run, one cluster, a Machine for each cluster, and one of capkops, kubeadm and floor")
 	}
-	modules, err := testenv.ModuleDirs("sigs.k8s.io/cluster-api")
-	if err != nil {
-		return err
-	}
-	b := &bench{options: o}
-	if b.Servers, err = harness.Start(dir, func(env *envtest.Environment) {
-		env.CRDDirectoryPaths = append(env.CRDDirectoryPaths, filepath.Join(modules[0], "bootstrap/kubeadm/config/crd/bases"))
-	}); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, b.Stop()) }()
-
 	samples := map[string][]sample{}
-	// Taking turns spreads the API server's growth over all of them.
+	// Taking turns spreads changes in the machine's speed over all of them.
 	for i := range o.runs {
 		for _, c := range chosen {
-			s, err := b.measure(ctx, c, fmt.Sprint(c.name, "-", i))
+			s, err := measure(ctx, o, c)
 			if err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
 			}

@@ -2,20 +2,17 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/capkops/capkops/hack/bench/harness"
 	"github.com/capkops/capkops/internal/test/testenv"
@@ -23,7 +20,7 @@ import (
 
 const (
 	singleMachines = 200
-	rest           = 2 * time.Second
+	restTime       = 2 * time.Second
 )
 
 type sample struct{ wall, cpu, serverCPU, peakMiB, writes, reads, writesAtRest, p99Millis float64 }
@@ -45,49 +42,68 @@ func median(samples []sample) sample {
 	}
 }
 
-// trial is one contender's run, in a namespace of its own.
+// trial is one contender's run, on servers of its own.
 type trial struct {
-	*bench
+	options
 	contender
-	namespace string
-	paused    []*clusterv1.Cluster
-	process   *testenv.Process
-	configs   *progress
+	*harness.Servers
+	aws     awsObjects
+	paused  []*clusterv1.Cluster
+	process *testenv.Process
+	configs *progress
 }
 
-func (b *bench) measure(ctx context.Context, c contender, namespace string) (sample, error) {
+func measure(ctx context.Context, o options, c contender) (s sample, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Hour)
 	defer cancel()
-	t := &trial{bench: b, contender: c, namespace: namespace}
+	modules, err := testenv.ModuleDirs("sigs.k8s.io/cluster-api")
+	if err != nil {
+		return sample{}, err
+	}
+	err = harness.InTempDir(func(dir string) error {
+		servers, err := harness.Start(dir, func(env *envtest.Environment) {
+			env.CRDDirectoryPaths = append(env.CRDDirectoryPaths, filepath.Join(modules[0], "bootstrap/kubeadm/config/crd/bases"))
+		})
+		if err != nil {
+			return err
+		}
+		s, err = (&trial{options: o, contender: c, Servers: servers}).run(ctx)
+		return errors.Join(err, servers.Stop())
+	})
+	return s, err
+}
+
+func (t *trial) run(ctx context.Context) (sample, error) {
 	if err := t.populate(ctx); err != nil {
 		return sample{}, err
 	}
-	readsBefore := b.S3.Requests()
 	profilerAddress, err := testenv.FreeAddress()
 	if err != nil {
 		return sample{}, err
 	}
-	cmd, err := c.command(b, namespace, profilerAddress)
+	cmd, err := t.command(t, profilerAddress)
 	if err != nil {
 		return sample{}, err
 	}
-	if t.process, err = b.API.StartProcess(cmd); err != nil {
+	if t.process, err = t.API.StartProcess(cmd); err != nil {
 		return sample{}, err
 	}
 	defer t.process.Kill()
-	t.configs = watchProgress(ctx, b.API.Client, c.configKind, namespace)
+	t.configs = watchProgress(ctx, t.API.Client, t.configKind)
 	if err := t.await(ctx, t.hasSettled); err != nil {
 		return sample{}, err
 	}
-	time.Sleep(rest)
+	time.Sleep(restTime)
 
 	profiled := make(chan error, 1)
-	go func() { profiled <- t.takeProfile(ctx, profilerAddress) }()
+	go func() { profiled <- t.takeProfiles(ctx, profilerAddress) }()
 	s, err := t.burst(ctx)
-	if err = errors.Join(err, <-profiled); err == nil && c.reportsPause {
+	if err = errors.Join(err, <-profiled); err == nil && t.reportsPause {
 		s.p99Millis, err = t.oneAtATime(ctx)
 	}
-	s.reads = float64(b.S3.Requests() - readsBefore)
+	if err == nil && t.name == "capkops" {
+		err = confirmChecked(ctx, t.API.Client)
+	}
 	return s, err
 }
 
@@ -105,41 +121,6 @@ func (t *trial) await(ctx context.Context, done func() bool) error {
 		}
 		return done(), t.configs.err()
 	})
-}
-
-func (t *trial) createMachine(ctx context.Context, cluster *clusterv1.Cluster, name string) error {
-	config := &unstructured.Unstructured{}
-	config.SetGroupVersionKind(t.configKind)
-	_, err := t.API.CreateMachine(ctx, cluster, name, harness.StoreVersion, t.configKind.Kind, config)
-	return err
-}
-
-func (t *trial) populate(ctx context.Context) error {
-	if err := t.API.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.namespace}}); err != nil {
-		return err
-	}
-	for i := range t.clusters {
-		cluster, err := t.createCluster(ctx, t.contender, t.namespace, fmt.Sprint("cluster-", i))
-		if err != nil {
-			return err
-		}
-		t.paused = append(t.paused, cluster)
-	}
-	creators, ctx := errgroup.WithContext(ctx)
-	creators.SetLimit(16)
-	for i := range t.machines {
-		creators.Go(func() error { return t.createMachine(ctx, t.paused[i%t.clusters], fmt.Sprint("machine-", i)) })
-	}
-	bulk := make([]byte, 100_000)
-	_, _ = rand.Read(bulk) // It never fails.
-	for i := range t.noise {
-		creators.Go(func() error {
-			return t.API.Create(ctx, &corev1.Secret{
-				ObjectMeta: metav1.ObjectMeta{Namespace: t.namespace, Name: fmt.Sprint("unrelated-", i)}, Data: map[string][]byte{"value": slices.Clone(bulk)},
-			})
-		})
-	}
-	return creators.Wait()
 }
 
 func (t *trial) burst(ctx context.Context) (sample, error) {
@@ -162,14 +143,15 @@ func (t *trial) burst(ctx context.Context) (sample, error) {
 	}
 	wall := time.Since(started)
 	after, usageErr := harness.UsageOf(t.process.PID())
+	reads := t.S3.Requests()
 	load, loadErr := t.ServerLoad(ctx)
 
-	time.Sleep(rest)
+	time.Sleep(restTime)
 	settled, settledErr := t.ServerLoad(ctx)
-	time.Sleep(rest)
+	time.Sleep(restTime)
 	later, laterErr := t.ServerLoad(ctx)
 	return sample{
-		wall: wall.Seconds(), cpu: after.CPUSeconds - before.CPUSeconds, peakMiB: after.PeakMiB,
+		wall: wall.Seconds(), cpu: after.CPUSeconds - before.CPUSeconds, peakMiB: after.PeakMiB, reads: float64(reads),
 		serverCPU: load.CPUSeconds - loadBefore.CPUSeconds, writes: settled.Writes - loadBefore.Writes, writesAtRest: later.Writes - settled.Writes,
 	}, errors.Join(usageErr, loadErr, settledErr, laterErr)
 }

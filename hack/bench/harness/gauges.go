@@ -70,13 +70,13 @@ func sum(pattern *regexp.Regexp, metrics []byte) (total float64, err error) {
 	return total, nil
 }
 
-// SaveProfile saves what the pprof server at address gives for a name, such as heap.
-func SaveProfile(ctx context.Context, address, name, path string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/debug/pprof/"+name, nil)
+// SaveProfile saves what the pprof server at a URL gives for a name, such as heap.
+func SaveProfile(ctx context.Context, client *http.Client, server, name, path string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, server+"/debug/pprof/"+name, nil)
 	if err != nil {
 		return err
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := client.Do(request)
 	if err != nil {
 		return err
 	}

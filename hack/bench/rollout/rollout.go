@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"os"
 	"sync/atomic"
 	"time"
@@ -213,7 +214,7 @@ func (r *rollout) profileCPU(ctx context.Context) error {
 	if r.cpuProfile == "" {
 		return nil
 	}
-	return harness.SaveProfile(ctx, r.profiler, fmt.Sprintf("profile?seconds=%.0f", math.Ceil(r.ideal().Seconds())), r.cpuProfile)
+	return harness.SaveProfile(ctx, http.DefaultClient, "http://"+r.profiler, fmt.Sprintf("profile?seconds=%.0f", math.Ceil(r.ideal().Seconds())), r.cpuProfile)
 }
 
 func (r *rollout) profileHeap(ctx context.Context) error {
@@ -225,5 +226,5 @@ func (r *rollout) profileHeap(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	return harness.SaveProfile(ctx, r.profiler, "heap", r.heapProfile)
+	return harness.SaveProfile(ctx, http.DefaultClient, "http://"+r.profiler, "heap", r.heapProfile)
 }
