@@ -44,11 +44,8 @@ func run(ctx context.Context, keep bool) (err error) {
 	step("Making a state store with kops create cluster and kops update cluster")
 	releases := teststore.NewReleases()
 	defer releases.Close()
-	store, err := teststore.Metal(ctx, dir, teststore.MetalOptions{Releases: releases, ClusterName: "demo.example.com"})
+	store, err := teststore.Metal(ctx, dir, teststore.MetalOptions{Releases: releases, ClusterName: "demo.example.com", Set: []string{"spec.assets.fileRepository=" + releases.URL}})
 	if err != nil {
-		return err
-	}
-	if err := store.SetFileRepository(releases.URL); err != nil {
 		return err
 	}
 	caCert, caKey, err := store.CA()
@@ -76,17 +73,11 @@ func run(ctx context.Context, keep bool) (err error) {
 	}
 	defer manager.Kill()
 
-	if err := tour(ctx, api, &store.Store); err != nil {
+	if err := (&tour{api: api, store: store, releases: releases}).run(ctx, keep); err != nil {
 		if ctx.Err() != nil {
 			return errors.New("interrupted")
 		}
 		return fmt.Errorf("%w\nThe manager's log:\n%s", err, manager.Log())
-	}
-	if keep {
-		step("Staying up until Ctrl-C. In another terminal:")
-		fmt.Printf("export KUBECONFIG=%s\nexport KOPS_STATE_STORE=%s KOPS_CLUSTER_NAME=%s\n%s scale machinedeployment workers --replicas=3\n",
-			api.KubeconfigPath(), store.URL(), store.ClusterName, filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "kubectl"))
-		<-ctx.Done()
 	}
 	return nil
 }
@@ -109,7 +100,7 @@ func startManager(ctx context.Context, api *testenv.APIServer, storeURL string) 
 		return nil, err
 	}
 	manager, err := api.StartProcess(exec.Command("bin/capkops-manager", "--kubeconfig="+path, "--allowed-state-stores="+storeURL,
-		"--store-refresh-interval=10s", "--health-addr="+health, "--diagnostics-address=0"))
+		"--store-refresh-interval=2s", "--health-addr="+health, "--diagnostics-address=0"))
 	if err != nil {
 		return nil, err
 	}
