@@ -19,6 +19,7 @@ LDFLAGS := -s -w -X github.com/capkops/capkops/internal/version.Version=$(VERSIO
 # Read by tests, and not linked.
 TEST_MODULES := k8s.io/kops@v1.35.0 k8s.io/kops@v1.36.0
 TEST_MODULES += sigs.k8s.io/cluster-api-provider-aws/v2@v2.13.0 sigs.k8s.io/cluster-api-provider-gcp@v1.13.1
+TEST_MODULES += github.com/prometheus-operator/prometheus-operator@v0.92.1
 
 .PHONY: help build test test-race bench bench-rollout demo generate verify lint presubmit image release test-e2e clean
 

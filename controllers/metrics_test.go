@@ -92,4 +92,5 @@ func TestMetrics(t *testing.T) {
 	for _, name := range names {
 		f.Expect(f.scrape()).To(HaveKey(MatchRegexp("^"+strings.TrimSuffix(name, "_bucket")+"( |$)")), "an alert uses %s", name)
 	}
+	f.expectDashboardFilled()
 }

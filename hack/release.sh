@@ -45,6 +45,9 @@ bin/tools/kustomize build config/runtime-extension >"$out/runtime-extension-comp
 cp config/workload/rbac-metal.yaml "$out/workload-rbac-metal.yaml"
 cp config/workload/rbac-enroll.yaml "$out/workload-rbac-enroll.yaml"
 cp config/workload/rbac-alerts.yaml "$out/workload-rbac-alerts.yaml"
+cp config/prometheus/servicemonitor.yaml "$out/prometheus-servicemonitor.yaml"
+cp config/prometheus/alerts.yaml "$out/prometheus-alerts.yaml"
+cp config/prometheus/dashboard.json "$out/grafana-dashboard.json"
 cp metadata.yaml templates/cluster-template*.yaml "$out"
 
 # The agents come first, because the manager and the CLI are linked with their digests.

@@ -100,6 +100,8 @@ func TestRunning(t *testing.T) {
 		g.Eventually(holder).ShouldNot(BeElementOf("", first))
 	})
 
+	t.Run("answers the ServiceMonitor", func(t *testing.T) { testServiceMonitor(t, api) })
+
 	t.Run("keeps to its namespace and watch filter, and serves metrics", func(t *testing.T) {
 		g := NewWithT(t)
 		g.Expect(api.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "ours"}})).To(Succeed())

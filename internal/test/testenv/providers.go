@@ -34,29 +34,38 @@ var (
 	}
 )
 
-// InstallProvider downloads the provider's module, and installs its CRDs and any webhooks.
-func (s *APIServer) InstallProvider(provider Provider) error {
-	download := exec.Command("go", "mod", "download", "-json", provider.module)
+// DownloadModule returns the source directory of a MODULE@VERSION that is not in this build, if it has the checksum.
+func DownloadModule(version, sum string) (string, error) {
+	download := exec.Command("go", "mod", "download", "-json", version)
 	download.Dir = os.TempDir() // Outside this module, so that go.sum stays as it is.
 	out, err := download.Output()
 	if err != nil {
-		return fmt.Errorf("%s: %w: %s", download, err, out)
+		return "", fmt.Errorf("%s: %w: %s", download, err, out)
 	}
 	var module struct{ Dir, Sum string }
 	if err := json.Unmarshal(out, &module); err != nil {
-		return fmt.Errorf("%s: %w", download, err)
+		return "", fmt.Errorf("%s: %w", download, err)
 	}
-	if module.Sum != provider.sum {
-		return fmt.Errorf("%s has the checksum %s, not %s", provider.module, module.Sum, provider.sum)
+	if module.Sum != sum {
+		return "", fmt.Errorf("%s has the checksum %s, not %s", version, module.Sum, sum)
+	}
+	return module.Dir, nil
+}
+
+// InstallProvider downloads the provider's module, and installs its CRDs and any webhooks.
+func (s *APIServer) InstallProvider(provider Provider) error {
+	dir, err := DownloadModule(provider.module, provider.sum)
+	if err != nil {
+		return err
 	}
 	if provider.webhooks != "" {
-		if err := s.startWebhooks(provider.webhooks, filepath.Join(module.Dir, "config/webhook/manifests.yaml")); err != nil {
+		if err := s.startWebhooks(provider.webhooks, filepath.Join(dir, "config/webhook/manifests.yaml")); err != nil {
 			return fmt.Errorf("installing the webhooks of %s: %w", provider.module, err)
 		}
 	}
 	files := envtest.CRDInstallOptions{ErrorIfPathMissing: true}
 	for _, plural := range provider.plurals {
-		files.Paths = append(files.Paths, filepath.Join(module.Dir, "config/crd/bases", placeholderGroup+"_"+plural+".yaml"))
+		files.Paths = append(files.Paths, filepath.Join(dir, "config/crd/bases", placeholderGroup+"_"+plural+".yaml"))
 	}
 	if err := envtest.ReadCRDFiles(&files); err != nil {
 		return err
