@@ -86,7 +86,9 @@ type Keypair struct {
 
 // Read reads a cluster, with all of its groups, from its store. It returns when ctx ends even if
 // the store hangs. A group that is broken fails only the calls to [Snapshot.Group] that name it.
-func Read(ctx context.Context, source Source) (*Snapshot, error) {
+func Read(ctx context.Context, source Source) (*Snapshot, error) { return read(ctx, source, nil) }
+
+func read(ctx context.Context, source Source, watch *store.Watch) (*Snapshot, error) {
 	kept, err := source.settings()
 	if err != nil {
 		return nil, err
@@ -95,7 +97,7 @@ func Read(ctx context.Context, source Source) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	applied, err := state.Read(ctx, opened, strings.TrimSpace(source.ClusterName))
+	applied, err := state.Read(ctx, opened, strings.TrimSpace(source.ClusterName), watch)
 	if err != nil {
 		return nil, err
 	}

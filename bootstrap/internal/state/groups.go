@@ -101,7 +101,7 @@ func (s *State) readGroups(ctx context.Context, view *store.View) error {
 			s.Groups = append(s.Groups, &Group{Name: name})
 		}
 	}
-	view.Each(len(s.Groups), func(i int) { s.Groups[i].Err = s.readGroup(ctx, view, s.Groups[i]) })
+	store.Each(len(s.Groups), func(i int) { s.Groups[i].Err = s.readGroup(ctx, view, s.Groups[i]) })
 	return nil
 }
 

@@ -20,7 +20,7 @@ func ReadSSHKeys(ctx context.Context, from *store.Store, name string) ([][]byte,
 	if !clusterName.MatchString(name) {
 		return nil, problem.New(bootstrapv1.InvalidSourceReason, "%q is not a cluster's name: give the name that kops get clusters prints", name)
 	}
-	return store.Consistently(ctx, from, name, func(view *store.View) ([][]byte, error) {
+	return store.Consistently(ctx, from, name, nil, func(view *store.View) ([][]byte, error) {
 		ids, err := view.List(ctx, sshKeys)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err

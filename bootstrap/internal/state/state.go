@@ -57,13 +57,13 @@ type State struct {
 
 var clusterName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
 
-// Read takes one consistent view of a cluster.
-func Read(ctx context.Context, from *store.Store, name string) (*State, error) {
+// Read takes one consistent view of a cluster. watch may be nil.
+func Read(ctx context.Context, from *store.Store, name string, watch *store.Watch) (*State, error) {
 	if !clusterName.MatchString(name) {
 		return nil, problem.New(bootstrapv1.InvalidSourceReason,
 			"%q is not a cluster's name: give the name that kops get clusters prints, such as prod.example.com", name)
 	}
-	return store.Consistently(ctx, from, name, func(view *store.View) (*State, error) { return read(ctx, view, name) })
+	return store.Consistently(ctx, from, name, watch, func(view *store.View) (*State, error) { return read(ctx, view, name) })
 }
 
 func read(ctx context.Context, view *store.View, name string) (*State, error) {

@@ -78,3 +78,8 @@ func lasting(err error) bool {
 	known, ok := errors.AsType[*problem.Error](err)
 	return errors.Is(err, fs.ErrNotExist) || ok && known.Reason != bootstrapv1.StoreUnreachableReason
 }
+
+func denied(err error) bool {
+	known, ok := errors.AsType[*problem.Error](err)
+	return ok && known.Reason == bootstrapv1.StoreForbiddenReason
+}

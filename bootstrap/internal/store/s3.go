@@ -6,13 +6,16 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"net/url"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/credentials"
@@ -93,12 +96,12 @@ func (b *bucket) copy(ctx context.Context, key string, to io.Writer) error {
 }
 
 func (b *bucket) objects(ctx context.Context, dir string) ([]string, error) {
-	objects, _, err := b.list(ctx, dir)
-	return objects, err
+	objects, _, err := b.list(ctx, dir, new("/"))
+	return slices.Collect(maps.Keys(objects)), err
 }
 
 func (b *bucket) clusters(ctx context.Context) ([]string, error) {
-	_, dirs, err := b.list(ctx, "")
+	_, dirs, err := b.list(ctx, "", new("/"))
 	if err != nil {
 		return nil, err
 	}
@@ -114,9 +117,20 @@ func (b *bucket) clusters(ctx context.Context) ([]string, error) {
 	return names, nil
 }
 
-func (b *bucket) list(ctx context.Context, dir string) (objects, dirs []string, err error) {
+func (b *bucket) versions(ctx context.Context, tree string) (versions, error) {
+	objects, _, err := b.list(ctx, tree, nil)
+	listing := versions{}
+	for name, etag := range objects {
+		listing[tree+name] = etag
+	}
+	return listing, err
+}
+
+// list returns the ETags of a directory's objects by their relative keys. A delimiter keeps it out of the directories below, which it then names.
+func (b *bucket) list(ctx context.Context, dir string, delimiter *string) (objects versions, dirs []string, err error) {
 	prefix := strings.TrimPrefix(path.Join(b.prefix, dir)+"/", "/")
-	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &prefix, Delimiter: new("/")}
+	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &prefix, Delimiter: delimiter}
+	objects = versions{}
 	for {
 		page, err := inRegion(ctx, b, b.client.ListObjectsV2, input)
 		if err != nil {
@@ -124,7 +138,7 @@ func (b *bucket) list(ctx context.Context, dir string) (objects, dirs []string, 
 		}
 		for _, object := range page.Contents {
 			if object.Key != nil && *object.Key != prefix {
-				objects = append(objects, path.Base(*object.Key))
+				objects[strings.TrimPrefix(*object.Key, prefix)] = aws.ToString(object.ETag)
 			}
 		}
 		for _, common := range page.CommonPrefixes {

@@ -32,8 +32,9 @@ type backend interface {
 
 // Store is an open state store.
 type Store struct {
-	URL     string
-	backend backend
+	URL         string
+	backend     backend
+	credentials *S3Credentials
 }
 
 // Open prepares to read a store. Without credentials it uses the process's own.
@@ -42,7 +43,7 @@ func Open(rawURL string, credentials *S3Credentials) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	store := &Store{URL: url}
+	store := &Store{URL: url, credentials: credentials}
 	if dir, isFile := strings.CutPrefix(url, "file://"); isFile && credentials == nil {
 		store.backend = directory(dir)
 	} else if credentials != nil {

@@ -23,6 +23,13 @@ func openVFS(url string) (backend, error) {
 	if err != nil {
 		return nil, problem.New(bootstrapv1.InvalidSourceReason, "cannot open the state store: %v", err)
 	}
+	switch root := root.(type) {
+	case *vfs.S3Path:
+		return kopsS3{kopsVFS{root}}, nil
+	case *vfs.GSPath:
+		return kopsGCS{kopsVFS{root}, root}, nil
+	}
+	// kOps drops the versions from Azure's listings, and Swift's listings may lag behind its objects.
 	return kopsVFS{root}, nil
 }
 

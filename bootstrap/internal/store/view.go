@@ -3,7 +3,10 @@ package store
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io/fs"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,15 +27,24 @@ type View struct {
 	store   *Store
 	cluster string
 
-	mutex sync.Mutex
-	// checks each say whether one earlier read still gives the same answer.
-	checks []func(context.Context) (bool, error)
+	mutex  sync.Mutex
+	reads  []observation
 	outage error
 }
 
+// observation is one read of an object or a directory, and its answer.
+type observation struct {
+	key         string
+	isDirectory bool
+	answer      [sha256.Size]byte
+	// absent and denied say why there was no content.
+	absent, denied bool
+}
+
 // Consistently calls read until all that it saw is still there afterwards, since a store has no
-// transactions. An outage fails the whole call, whatever read made of it.
-func Consistently[T any](ctx context.Context, store *Store, cluster string, read func(*View) (T, error)) (T, error) {
+// transactions. An outage fails the whole call, whatever read made of it. A watch, which may be
+// nil, is left to follow what a successful call saw.
+func Consistently[T any](ctx context.Context, store *Store, cluster string, watch *Watch, read func(*View) (T, error)) (T, error) {
 	var none T
 	for attempt := range attempts {
 		select {
@@ -42,7 +54,16 @@ func Consistently[T any](ctx context.Context, store *Store, cluster string, read
 		}
 		view := &View{store: store, cluster: cluster}
 		value, readErr := read(view)
-		unchanged, err := view.unchanged(ctx)
+		if err := view.failure(); err != nil {
+			return none, err
+		}
+		var unchanged bool
+		var err error
+		if watch != nil && readErr == nil {
+			unchanged, err = watch.begin(ctx, view)
+		} else {
+			unchanged, err = store.confirm(ctx, view.reads)
+		}
 		if err != nil {
 			return none, err
 		}
@@ -62,16 +83,16 @@ func (v *View) Store() *Store { return v.store }
 
 // Get returns an object, or fs.ErrNotExist.
 func (v *View) Get(ctx context.Context, object string) ([]byte, error) {
-	return observe(ctx, v, func(ctx context.Context) ([]byte, error) { return v.store.get(ctx, v.cluster+"/"+object) })
+	return observe(ctx, v, observation{key: v.cluster + "/" + object}, v.store.get)
 }
 
 // List returns the sorted names of the objects directly in a directory.
 func (v *View) List(ctx context.Context, dir string) ([]string, error) {
-	return observe(ctx, v, func(ctx context.Context) ([]string, error) { return v.store.list(ctx, v.cluster+"/"+dir) })
+	return observe(ctx, v, observation{key: v.cluster + "/" + dir, isDirectory: true}, v.store.list)
 }
 
 // Each calls read for 0 to n-1, several at a time.
-func (v *View) Each(n int, read func(i int)) {
+func Each(n int, read func(i int)) {
 	var group errgroup.Group
 	group.SetLimit(parallelReads)
 	for i := range n {
@@ -80,30 +101,24 @@ func (v *View) Each(n int, read func(i int)) {
 	_ = group.Wait() // No call returns an error.
 }
 
-func observe[T []byte | []string](ctx context.Context, v *View, read func(context.Context) (T, error)) (T, error) {
+func observe[T []byte | []string](ctx context.Context, v *View, seen observation, read func(context.Context, string) (T, error)) (T, error) {
 	if err := v.failure(); err != nil {
 		return nil, err
 	}
-	value, err := read(ctx)
-	seen := fingerprint(value, err)
+	value, err := read(ctx, seen.key)
+	seen.answer, seen.absent, seen.denied = fingerprint(value, err), errors.Is(err, fs.ErrNotExist), denied(err)
 
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
 	if err != nil && !lasting(err) {
 		v.outage = err
 	}
-	v.checks = append(v.checks, func(ctx context.Context) (bool, error) {
-		value, err := read(ctx)
-		if err != nil && !lasting(err) {
-			return false, err
-		}
-		return fingerprint(value, err) == seen, nil
-	})
+	v.reads = append(v.reads, seen)
 	return value, err
 }
 
 func fingerprint[T []byte | []string](value T, err error) [sha256.Size]byte {
-	return sha256.Sum256(fmt.Appendf(nil, "%t %s", err == nil, value))
+	return sha256.Sum256(fmt.Appendf(nil, "%v %s", err, value))
 }
 
 func (v *View) failure() error {
@@ -112,16 +127,16 @@ func (v *View) failure() error {
 	return v.outage
 }
 
-func (v *View) unchanged(ctx context.Context) (bool, error) {
-	if err := v.failure(); err != nil {
-		return false, err
-	}
-	same, errs := make([]bool, len(v.checks)), make([]error, len(v.checks))
-	v.Each(len(v.checks), func(i int) { same[i], errs[i] = v.checks[i](ctx) })
-	for i := range v.checks {
-		if errs[i] != nil || !same[i] {
-			return false, errs[i]
+// confirm repeats reads, and reports whether each gives the same answer.
+func (s *Store) confirm(ctx context.Context, reads []observation) (bool, error) {
+	again := &View{store: s}
+	changed := make([]bool, len(reads))
+	Each(len(reads), func(i int) {
+		if seen := reads[i]; seen.isDirectory {
+			changed[i] = fingerprint(observe(ctx, again, seen, s.list)) != seen.answer
+		} else {
+			changed[i] = fingerprint(observe(ctx, again, seen, s.get)) != seen.answer
 		}
-	}
-	return true, nil
+	})
+	return !slices.Contains(changed, true), again.failure()
 }

@@ -30,6 +30,8 @@ type Cache struct {
 	poller  poll.Poller[request, *View]
 	// earlier holds, by control plane, the publications of its last good read.
 	earlier sync.Map
+	// followers holds a *bootstrap.Follower for each control plane.
+	followers sync.Map
 }
 
 // NewCache returns a Cache that reads credentials through secrets.
@@ -48,6 +50,7 @@ func NewCache(secrets client.Reader, allowed Allowed, interval time.Duration) *C
 // Track reads the control plane's store from now on.
 func (c *Cache) Track(ctx context.Context, controlPlane *controlplanev1.KopsManagedControlPlane) {
 	c.earlier.LoadOrStore(client.ObjectKeyFromObject(controlPlane), notedPublications(controlPlane))
+	c.followers.LoadOrStore(client.ObjectKeyFromObject(controlPlane), &bootstrap.Follower{})
 	c.poller.Track(ctx, client.ObjectKeyFromObject(controlPlane), requestOf(controlPlane.DeepCopy()))
 }
 
@@ -55,6 +58,7 @@ func (c *Cache) Track(ctx context.Context, controlPlane *controlplanev1.KopsMana
 func (c *Cache) Forget(controlPlane client.ObjectKey) {
 	c.poller.Forget(controlPlane)
 	c.earlier.Delete(controlPlane)
+	c.followers.Delete(controlPlane)
 	metrics.ForgetStore(controlPlane)
 }
 
@@ -77,10 +81,14 @@ func (c *Cache) View(controlPlane *controlplanev1.KopsManagedControlPlane) (*Vie
 // Read stands for a read of the store that begins after it was asked for.
 type Read uint64
 
-// RequestRead has the store read again. It is for a request that is carried out once: one made
-// right after kops update cluster must not be answered from the view before.
+// RequestRead has every object read again, whatever the store's listings say. It is for a request that is
+// carried out once: one made right after kops update cluster must not be answered from the view before.
 func (c *Cache) RequestRead(controlPlane *controlplanev1.KopsManagedControlPlane) Read {
-	return Read(c.poller.Hurry(client.ObjectKeyFromObject(controlPlane)))
+	key := client.ObjectKeyFromObject(controlPlane)
+	if follower, tracked := c.followers.Load(key); tracked {
+		c.followers.CompareAndSwap(key, follower, &bootstrap.Follower{})
+	}
+	return Read(c.poller.Hurry(key))
 }
 
 // AwaitRead returns a waiting Problem until that read has ended, and then the latest read's error.
@@ -102,7 +110,11 @@ func (c *Cache) read(ctx context.Context, key client.ObjectKey, req request) (_ 
 	if err != nil {
 		return nil, AsProblem(err, bootstrapv1.InvalidSourceReason)
 	}
-	snapshot, err := bootstrap.Read(ctx, source)
+	read := bootstrap.Read
+	if follower, tracked := c.followers.Load(key); tracked {
+		read = follower.(*bootstrap.Follower).Read
+	}
+	snapshot, err := read(ctx, source)
 	if err != nil {
 		return nil, AsProblem(err, bootstrapv1.StoreUnreachableReason)
 	}

@@ -149,6 +149,9 @@ func (s *S3) load(prefix string) (gofakes3.Backend, error) {
 		return nil, err
 	}
 	return backend, fs.WalkDir(s.dir, ".", func(key string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && key != "." && !strings.HasPrefix(key+"/", prefix) && !strings.HasPrefix(prefix, key+"/") {
+			return fs.SkipDir
+		}
 		if err != nil || entry.IsDir() || !strings.HasPrefix(key, prefix) {
 			return ignoreMissing(err)
 		}

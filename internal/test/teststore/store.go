@@ -80,6 +80,20 @@ func (s *Store) Set(object string, value any, path ...string) error {
 	return s.writeYAML(object, fields)
 }
 
+// CopyGroup adds an applied worker group that is like another.
+func (s *Store) CopyGroup(from, to string) error {
+	for original, copied := range map[string]string{"instancegroup/" + from: "instancegroup/" + to, WorkerConfig(from): WorkerConfig(to)} {
+		content, err := s.Read(original)
+		if err == nil {
+			err = s.Write(copied, content)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // SetFileRepository makes url the cluster's applied file repository. Given the URL of a
 // Releases server, rendering fetches every digest that it needs from there.
 func (s *Store) SetFileRepository(url string) error {
