@@ -42,6 +42,7 @@ var hostedCluster = lab.AWSCluster{Name: lab.HostedCluster, Groups: map[string]s
 }}
 
 func TestAWSJoin(t *testing.T) {
+	transcribe(t)
 	c := newAWSCluster(t, prepareAWS(t, hostedCluster)[0])
 	c.mustRun(strictly(c.readme.create))
 	c.mustRun(c.readme.scale)
@@ -50,6 +51,7 @@ func TestAWSJoin(t *testing.T) {
 	c.step("pinned", testAWSPinned)
 	c.step("served", testAWSServed)
 	c.step("second group", func(c awsCluster) { c.expectJoin(secondGroup, "us-east-1b") })
+	c.step("status", testAWSStatus)
 	c.step("another role", testAnotherRole)
 	c.step("terminated instance", testTerminatedInstance)
 	c.step("update", testAWSUpdate)
@@ -92,6 +94,14 @@ func testAWSServed(c awsCluster) {
 	g, machine := NewWithT(c.t), c.expectJoin(servedGroup, "us-east-1c")
 	g.Expect(c.bootConfig(g, machine)).To(And(ContainSubstring("ConfigServer:"), Not(ContainSubstring("ConfigBase:"))))
 	g.Expect(c.run(g, machine.Status.NodeRef.Name, "cat "+largeFilePath)).To(Equal(largeFile))
+}
+
+func testAWSStatus(c awsCluster) {
+	g, machine := NewWithT(c.t), c.waitForAgents(c.deployment(readmeGroup))[0]
+	c.waitForConfig(machine, bootstrapv1.UpToDateCondition, metav1.ConditionTrue)
+	g.Expect(c.mustRun("kubectl get kopsmanagedcontrolplanes,kopsconfigs,machines")).To(MatchRegexp(`%s .* Running `, machine.Name))
+	g.Expect(c.capkops("status")).To(MatchRegexp(`%s +%s +Ready +%s +UpToDate`, machine.Name, machine.Status.NodeRef.Name, machine.Spec.Version))
+	g.Expect(c.capkops("doctor", "machine/"+machine.Name)).To(MatchRegexp(`ok +Join `))
 }
 
 // testAnotherRole repeats a launch that joined, with only the instance profile changed.

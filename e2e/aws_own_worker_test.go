@@ -32,6 +32,7 @@ const (
 
 // This file's name puts the test after TestAWSJoin, whose kOps cluster and control plane it takes over.
 func TestEnroll(t *testing.T) {
+	transcribe(t)
 	w := bootOwnWorker(newAWSCluster(t, prepareAWS(t, hostedCluster)[0]))
 	w.step("enroll", ownWorker.testEnroll)
 	w.step("patch", ownWorker.testPatch)
@@ -135,6 +136,7 @@ func (w ownWorker) testEnroll() {
 			g.Expect(policy.Status).To(And(HaveField("ObservedGeneration", policy.Generation), HaveField("Machines", selected)), policy.Name)
 		}
 	}, "1m").Should(Succeed())
+	g.Expect(w.capkops("doctor", "ig/"+ownGroup)).To(MatchRegexp(`ok +Enrollment `))
 }
 
 // enrollCommand is the guide's.
@@ -189,6 +191,7 @@ func (w ownWorker) testDrift() {
 	expectUndisturbed := w.watchForDisturbance()
 	w.readStoreAgain()
 	w.waitForRow(` Drifted `)
+	g.Expect(w.preview("diff", "ig/"+ownGroup)).To(ContainSubstring("maxPods"))
 	for verb, says := range map[string]string{"upgrade": "spec.enroll.allowWorkerUpgrades", "reboot": "nodeup would fail"} {
 		id := "refused-" + verb
 		_, err := w.capkops(verb, "kopsnode/"+w.kopsNode(g).Name, "--id="+id, "--wait", "--timeout=1m")
@@ -214,7 +217,7 @@ func (w ownWorker) testUnenroll() {
 	g.Expect(w.traces(g)).To(ContainElements(HavePrefix("path "), HavePrefix("text "), HavePrefix("unit "), HavePrefix("process "), HavePrefix("annotation ")))
 	expectUndisturbed := w.watchForDisturbance()
 
-	w.patch(w.controlPlane(g), `{"spec":{"enroll":{"instanceGroups":null}}}`)
+	w.mustRun(`kubectl patch kopsmanagedcontrolplane prod.example.com --type merge --patch '{"spec":{"enroll":{"instanceGroups":null}}}'`)
 	g.Eventually(func() string { return w.mustRun("kubectl get kopsnodes,kopsnodegroups --output=name") }, "2m").Should(BeEmpty())
 	w.waitForOnlyResident()
 	// The kubelet needs a moment to remove the last pod's directories.

@@ -11,7 +11,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
-	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/e2e/internal/lab"
 )
 
@@ -24,17 +23,27 @@ func testAWSUpgrade(c awsCluster) {
 	launches := len(sent(g, lab.ByProvider, func(lab.Request) bool { return true }, "RunInstances"))
 
 	c.editWithKops("cluster", "--set=spec.kubernetesVersion="+lab.ReleaseURL+"/"+lab.KubernetesVersion, "--set=spec.kubelet.maxPods=77")
-	c.together(step{"pinned", func(c *cluster) { testAWSUpgradeOf(c, pinned) }}, step{"served", func(c *cluster) { testAWSUpgradeOf(c, served) }})
+	c.readStoreAgain()
+	c.waitForDrift(pinned, "")
+	c.waitForDrift(served, "")
+	g.Expect(c.capkops("status")).To(MatchRegexp(`%s .* %s +Drifted`, pinned.Name, lab.OldKubernetesVersion))
+	group := "md/" + c.deployment(readmeGroup)
+	g.Expect(c.preview("upgrade", group, "--id=to-1.34", "--dry-run")).To(And(ContainSubstring(lab.KubernetesVersion), ContainSubstring("maxPods")))
+	c.together(
+		step{"pinned", func(c *cluster) { testAWSUpgradeOf(c, pinned, group) }},
+		step{"served", func(c *cluster) { testAWSUpgradeOf(c, served, "machine/"+served.Name) }})
 
+	g.Expect(c.capkops("status", group)).To(MatchRegexp(`%s .* %s +UpToDate`, pinned.Name, lab.KubernetesVersion))
+	g.Expect(c.capkops("history", group)).To(MatchRegexp(`Upgrade:to-1.34 .* %s@\w+ +%s@\w+ .* Succeeded`, lab.OldKubernetesVersion, lab.KubernetesVersion))
 	c.waitForPods("web", 2)
 	g.Expect(sent(g, lab.ByProvider, func(lab.Request) bool { return true }, "RunInstances")).To(HaveLen(launches))
 }
 
-func testAWSUpgradeOf(c *cluster, machine clusterv1.Machine) {
+func testAWSUpgradeOf(c *cluster, machine clusterv1.Machine, target string) {
 	g, name := NewWithT(c.t), machine.Status.NodeRef.Name
 	before, certificate := c.node(g, name), c.certificate(g, name)
 
-	c.patch(&machine, annotation(node.UpgradeAnnotation, "to-1.34"))
+	g.Expect(c.capkops("upgrade", target, "--id=to-1.34", "--wait", "--timeout=5m")).Error().NotTo(HaveOccurred())
 	c.expectOutcome(machine.Name, "to-1.34", bootstrapv1.OutcomeSucceeded)
 	c.expectAt(machine, before.UID, lab.KubernetesVersion)
 	g.Expect(c.certificate(g, name)).NotTo(Equal(certificate))
@@ -47,6 +56,7 @@ func testAWSUpgradeOf(c *cluster, machine clusterv1.Machine) {
 
 // TestAWSUpdateOfReleasedObjects brings objects that an earlier capkops generate made up to date.
 func TestAWSUpdateOfReleasedObjects(t *testing.T) {
+	transcribe(t)
 	g := NewWithT(t)
 	c := newAWSCluster(t, prepareAWS(t, hostedCluster)[0])
 	c.mustRun(c.variables() + "clusterctl generate yaml --from /lab/src/testdata/released.yaml | kubectl create -f -")

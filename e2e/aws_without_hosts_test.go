@@ -30,6 +30,7 @@ var privateCluster = lab.AWSCluster{Name: "private.example.com", Flags: []string
 
 // TestAWSLaunch has the provider launch instances that get no hosts.
 func TestAWSLaunch(t *testing.T) {
+	transcribe(t)
 	clusters := prepareAWS(t, privateCluster,
 		lab.AWSCluster{Name: "ipv6.example.com", Flags: []string{"--ipv6"}},
 		lab.AWSCluster{Name: "ipv6-public.example.com", Flags: []string{"--ipv6", "--topology=public"}})

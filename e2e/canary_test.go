@@ -52,8 +52,7 @@ func testUnhealthyCanary(c *cluster) {
 func testApproval(c *cluster) {
 	g, before := NewWithT(c.t), c.banners()
 	c.setBanner("BANNER=approved")
-	preview, err := c.upgradeShared("good", "--dry-run")
-	g.Expect(err).To(exitedWith2, "nodes would have a run")
+	preview := c.preview("upgrade", "md/"+sharedWorkers, "--id=good", "--dry-run")
 	g.Expect(c.banners()).To(Equal(before))
 	g.Expect(get[clusterv1.MachineDeployment](g, c, sharedWorkers).Annotations).NotTo(HaveKeyWithValue(node.UpgradeAnnotation, "good"))
 
@@ -69,6 +68,7 @@ func testApproval(c *cluster) {
 	g.Expect(c.capkops("status", "md/"+sharedWorkers)).To(ContainSubstring(bootstrapv1.WaitForApprovalReason))
 
 	c.approveAndExpect("good", "BANNER=approved")
+	g.Expect(c.capkops("status", "md/"+sharedWorkers)).To(And(ContainSubstring("3/3"), Not(ContainSubstring("Drifted"))))
 	g.Expect(c.banners()).To(HaveKeyWithValue(canary, tried[canary]), "the canary is changed once")
 	g.Expect(preview).To(And(
 		ContainSubstring("+BANNER=approved"), MatchRegexp(`3 Machines \(.*\): live`), MatchRegexp(`Canary: +%s first`, canary)), "the preview must have foretold this")

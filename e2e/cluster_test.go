@@ -165,7 +165,7 @@ func (c *cluster) run(g Gomega, node, script string) string {
 
 // kubectl runs it on the workload cluster, and returns its standard output.
 func (c *cluster) kubectl(g Gomega, args ...string) string {
-	out, err := lab.Run(c.t.Context(), append([]string{"kubectl", "--kubeconfig=" + lab.WorkloadKubeconfig}, args...)...)
+	out, err := lab.RunAsUser(c.t.Context(), append([]string{"kubectl", "--kubeconfig=" + lab.WorkloadKubeconfig}, args...)...)
 	g.Expect(err).NotTo(HaveOccurred())
 	return out
 }
@@ -175,9 +175,27 @@ var exitedWith2 = MatchError(ContainSubstring("exit status 2"))
 // capkops runs the CLI in the test's namespace, and returns its standard output. The error has its exit status.
 func (c *cluster) capkops(args ...string) (string, error) {
 	c.t.Helper()
-	out, err := lab.Run(c.t.Context(), slices.Concat([]string{"capkops"}, args, []string{"--namespace=" + c.name})...)
+	out, err := lab.RunAsUser(c.t.Context(), slices.Concat([]string{"capkops"}, args, []string{"--namespace=" + c.name})...)
 	c.t.Logf("$ capkops %s\n%s", strings.Join(args, " "), out)
 	return out, err
+}
+
+// preview runs capkops diff, or a command with --dry-run, which must find something to do.
+func (c *cluster) preview(args ...string) string {
+	c.t.Helper()
+	out, err := c.capkops(args...)
+	NewWithT(c.t).Expect(err).To(exitedWith2)
+	return out
+}
+
+// inBackground starts the CLI. The result waits for it to end.
+func (c *cluster) inBackground(args ...string) (wait func() error) {
+	ended := make(chan error, 1)
+	go func() {
+		_, err := lab.RunAsUser(c.t.Context(), slices.Concat([]string{"capkops"}, args, []string{"--namespace=" + c.name})...)
+		ended <- err
+	}()
+	return func() error { return <-ended }
 }
 
 // workers describes a MachineDeployment and its KopsConfigTemplate, which are both called name.

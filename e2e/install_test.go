@@ -21,6 +21,7 @@ import (
 var ofProvider = client.MatchingLabels{"cluster.x-k8s.io/provider": "bootstrap-kops"}
 
 func TestInstall(t *testing.T) {
+	transcribe(t)
 	g := NewWithT(t)
 	g.Expect(env.Install(t.Context())).To(Succeed(), "with no variable set")
 	t.Run("restricted", testRestricted)

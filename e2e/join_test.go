@@ -42,6 +42,7 @@ var pinnedConfig = bootstrapv1.KopsConfigSpec{
 
 // TestJoinAndRollout holds two scenarios that mostly wait, and so can run at once.
 func TestJoinAndRollout(t *testing.T) {
+	transcribe(t)
 	enableInPlaceUpdates(t)
 	// With no agent named, nodes must get the one that the release was linked with.
 	c := newCluster(t, func(controlPlane *controlplanev1.KopsManagedControlPlane) { controlPlane.Spec.Agent = nil })

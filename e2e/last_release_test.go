@@ -27,6 +27,7 @@ import (
 // This file's name puts the test after TestJoinAndRollout, which uninstalls capkops. So it has nothing
 // to remove, and the next test has nothing to install.
 func TestUpgradeFromRelease(t *testing.T) {
+	transcribe(t)
 	g, ctx, started := NewWithT(t), t.Context(), time.Now()
 	note := func(what string) { t.Helper(); t.Logf("%s (at %s)", what, time.Since(started).Round(time.Second)) }
 	g.Expect(env.InstallReleased(ctx)).To(Succeed())
@@ -90,6 +91,8 @@ func TestUpgradeFromRelease(t *testing.T) {
 	}
 	c.waitForControlPlane(controlplanev1.MaintainingCondition, metav1.ConditionFalse)
 
+	g.Expect(c.capkops("version")).To(ContainSubstring("manager %s; agents %s (3)", lab.Version, lab.ReleasedVersion))
+
 	note("Each node was changed once, and the idle one never drifted")
 	states := agentStates()
 	for _, machine := range machines {
@@ -111,12 +114,14 @@ func TestUpgradeFromRelease(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred())
 	c.patch(get[controlplanev1.KopsManagedControlPlane](g, c, c.name), `{"spec":{"agent":`+indented(g, current.ControlPlane.Spec.Agent)+`}}`)
 	c.waitForConfig(first, bootstrapv1.UpToDateCondition, metav1.ConditionFalse)
-	c.annotateNode(first.Name, node.UpgradeAnnotation, "agent")
+	g.Expect(c.preview("diff", "machine/"+first.Name)).To(ContainSubstring("agent"))
+	g.Expect(c.capkops("upgrade", "machine/"+first.Name, "--id=agent", "--wait", "--timeout=5m")).Error().NotTo(HaveOccurred())
 	c.expectOutcome(first.Name, "agent", bootstrapv1.OutcomeSucceeded)
 	g.Eventually(func(g Gomega) node.HostStatus { return protocol.HostStatus(c.node(g, first.Name).Annotations) }).
 		Should(And(HaveField("Agent", lab.Version), HaveField("Modified", BeEmpty())))
 	g.Expect(c.node(g, first.Name).Status.NodeInfo.BootID).NotTo(Equal(bootID))
 	c.waitForConfig(first, bootstrapv1.UpToDateCondition, metav1.ConditionTrue)
+	g.Expect(c.capkops("version")).To(And(ContainSubstring(lab.ReleasedVersion+" (2)"), ContainSubstring(lab.Version+" (1)")))
 }
 
 func expectManager(t *testing.T, version string) {

@@ -72,6 +72,9 @@ func testLiveLabelAndTaint(c *cluster) {
 	c.labelInStore(label, "set")
 	c.editConfigs(sharedWorkers, `{"taints":[{"key":"`+dedicatedTaint+`","value":"live","effect":"NoSchedule"}]}`)
 	c.editPolicy(`{"maxUnavailable":"100%"}`)
+	c.waitForShared(metav1.ConditionFalse)
+	g.Expect(c.capkops("status", "md/"+sharedWorkers)).To(ContainSubstring("Drifted"))
+	g.Expect(c.preview("diff", "md/"+sharedWorkers)).To(And(ContainSubstring(label), ContainSubstring(dedicatedTaint), ContainSubstring("live")))
 	g.Expect(c.upgradeSharedAndWait("marked")).To(Succeed())
 	g.Expect(c.resultsOf(g, "marked")).To(And(HaveLen(3), HaveEach(succeededBy(bootstrapv1.ActionLive))))
 	marked := And(

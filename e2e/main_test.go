@@ -36,3 +36,12 @@ func TestMain(m *testing.M) {
 	env.Keep = *keep == "1"
 	os.Exit(m.Run())
 }
+
+// transcribe begins each test. It writes the commands that the test runs as a user would to _artifacts/transcripts.
+func transcribe(t *testing.T) {
+	t.Helper()
+	g := gomega.NewWithT(t)
+	end, err := lab.StartTranscript(t.Name())
+	g.Expect(err).NotTo(gomega.HaveOccurred())
+	t.Cleanup(func() { g.Expect(end()).To(gomega.Succeed()) })
+}

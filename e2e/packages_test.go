@@ -40,6 +40,7 @@ WantedBy=multi-user.target
 )
 
 func TestPackages(t *testing.T) {
+	transcribe(t)
 	c := newCluster(t, withCredentialsSecret)
 	c.addWorkers(workers{name: "nodes", replicas: 2})
 	c.addWorkers(workers{name: "late", version: lab.KubernetesVersion, config: bootstrapv1.KopsConfigSpec{

@@ -83,8 +83,8 @@ func (p patchedNodes) testSecurityUpdates() {
 	p.prometheus.setErrors(1)
 	p.editPolicy(fmt.Sprintf(`{"patch":{"hold":["lab-driver-*"]},
 		"gates":{"alerts":[{"service":{"namespace":%q,"name":%q,"port":%d},"ignore":"Watchdog"}]}}`, p.name, prometheusName, prometheusPort))
-	waited := make(chan error, 1)
-	go func() { waited <- p.patchSharedAndWait(id) }()
+	g.Expect(p.preview("patch", "md/"+sharedWorkers, "--id="+id, "--dry-run")).To(ContainSubstring("lab-driver-*"))
+	patched := p.inBackground("patch", "md/"+sharedWorkers, "--id="+id, "--wait", "--timeout=5m")
 
 	p.t.Log("A Prometheus that cannot be reached blocks, and so does its alert")
 	g.Expect(p.waitForPatch(id, bootstrapv1.RolloutRunning, bootstrapv1.WaitGateUnreadableReason)).To(And(ContainSubstring("gates.alerts[0]"), ContainSubstring("no ready endpoints")))
@@ -116,7 +116,7 @@ func (p patchedNodes) testSecurityUpdates() {
 	p.prometheus.setErrors(0)
 	p.waitForCheck(p.second, bootstrapv1.ChecksBefore, beforeCheck)()
 	p.waitForCheck(p.second, bootstrapv1.ChecksAfter, afterCheck)()
-	g.Expect(<-waited).To(Succeed())
+	g.Expect(patched()).To(Succeed())
 
 	before[p.first][kernel], before[p.first][library], before[p.second][library] = "1.1", "1.1", "1.1"
 	boots[p.first]++

@@ -20,6 +20,7 @@ import (
 )
 
 func TestRotateCA(t *testing.T) {
+	transcribe(t)
 	g, ctx := NewWithT(t), t.Context()
 	c := newCluster(t)
 	veteran := c.addMaintainable("veterans", 1, lab.KubernetesVersion)[0]
@@ -50,6 +51,8 @@ func TestRotateCA(t *testing.T) {
 		g.Eventually(func(g Gomega) metav1.Condition {
 			return expectCondition(g, get[controlplanev1.KopsManagedControlPlane](g, c, c.name).Status.Conditions, controlplanev1.CARotationSafeCondition, status)
 		}).Should(And(HaveField("Reason", stage), HaveField("Message", ContainSubstring(says))))
+		g.Expect(lab.RunAsUser(ctx, "kubectl", "get", "kopsmanagedcontrolplane", c.name, "--namespace="+c.name,
+			`--output=jsonpath={range .status.conditions[?(@.type=="CARotationSafe")]}{.reason} {.status}: {.message}{"\n"}{end}`)).To(ContainSubstring(says))
 	}
 	c.addSharedWorkers(0)
 	var recruits int32
@@ -63,7 +66,9 @@ func TestRotateCA(t *testing.T) {
 	apply("create")
 	rollControlPlane()
 	expectStage(metav1.ConditionFalse, controlplanev1.CAStagedReason, veteran.Name)
-	c.annotateNode(veteran.Name, node.UpgradeAnnotation, "staged")
+	c.waitForDrift(veteran, "")
+	g.Expect(c.preview("diff", "md/veterans")).To(ContainSubstring("drain and nodeup"))
+	upgraded := c.inBackground("upgrade", "md/veterans", "--id=staged", "--wait", "--timeout=10m")
 	first := recruit()[0]
 
 	t.Log("The host trusts the new CA, and its DaemonSet's pod does not yet")
@@ -74,6 +79,7 @@ func TestRotateCA(t *testing.T) {
 		return expectCondition(g, get[controlplanev1.KopsManagedControlPlane](g, c, c.name).Status.Conditions, controlplanev1.CARotationSafeCondition, metav1.ConditionFalse)
 	}, "3s").Should(HaveField("Message", ContainSubstring(veteran.Name)))
 	allowDeletion()
+	g.Expect(upgraded()).To(Succeed())
 	c.expectOutcome(veteran.Name, "staged", bootstrapv1.OutcomeSucceeded)
 	renewed := c.networkAgent(g, veteran.Name)
 	g.Expect(renewed).To(And(Not(HaveField("UID", original.UID)), Satisfy(isReady)))

@@ -17,6 +17,10 @@ flock --nonblock 9 || fail "Another run is using the lab named $lab_name: wait f
 finish() {
   local status=$? artifacts
   trap '' INT TERM HUP
+  if [[ -d $state/logs/transcripts ]]; then
+    mkdir -p _artifacts
+    cp -r "$state/logs/transcripts" _artifacts || true
+  fi
   if ((status != 0)) && [[ -d $state/logs ]]; then
     e2e/lab.sh exec /lab/src/scripts/collect-logs.sh end || true
     artifacts=_artifacts/$(date +%Y%m%d-%H%M%S)

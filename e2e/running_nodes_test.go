@@ -19,6 +19,7 @@ import (
 // This file's name puts its tests right after TestRotateCA, which leaves them three nodes. So a whole run boots none for them.
 
 func TestLiveChange(t *testing.T) {
+	transcribe(t)
 	c := threeNodes(t)
 	c.steps(
 		step{"agent and file", testLiveAgentAndFile}, step{"broken unit", testLiveBrokenUnit},
@@ -26,6 +27,7 @@ func TestLiveChange(t *testing.T) {
 }
 
 func TestCanary(t *testing.T) {
+	transcribe(t)
 	c := threeNodes(t)
 	// Nothing but the canary holds the other nodes back.
 	c.editPolicy(`{"maxUnavailable":"100%","canary":{"nodes":1,"soak":"2s","requireApproval":true}}`)
@@ -35,6 +37,7 @@ func TestCanary(t *testing.T) {
 }
 
 func TestPatch(t *testing.T) {
+	transcribe(t)
 	p := newPatchedNodes(threeNodes(t))
 	p.steps(
 		p.step("report", patchedNodes.testReport), p.step("security updates", patchedNodes.testSecurityUpdates),

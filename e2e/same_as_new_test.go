@@ -90,6 +90,7 @@ type oldNode struct {
 
 // TestSameAsNew holds a node that was changed in place to one that was created after the change.
 func TestSameAsNew(t *testing.T) {
+	transcribe(t)
 	g, ctx := NewWithT(t), t.Context()
 	t.Cleanup(func() { g.Expect(lab.NewRuntime.Use(context.Background(), workingKubeProxy)).To(Succeed()) })
 	g.Expect(lab.SetGroup(ctx, changingGroup, oldGroup)).To(Succeed())

@@ -57,7 +57,7 @@ ln -sfn "../repository/$version/capkops-linux-$arch" "$state/bin/capkops"
 
 rm -rf "$state/src"
 mkdir "$state/src"
-cp -r e2e/scripts e2e/images e2e/moto e2e/testdata hack/image-archive.sh README.md docs/reference/enrollment.md "$state/src"
+cp -r e2e/scripts e2e/images e2e/moto e2e/testdata hack/image-archive.sh README.md docs/guides/enroll-existing-nodes.md "$state/src"
 cp -r "$(module sigs.k8s.io/kind hack/tools)/images/base/files" "$state/src/images/kind/upstream"
 install -m 644 -t "$state/manifests" e2e/manifests/*.yaml "$(module k8s.io/kops)/k8s/crds/kops.k8s.io_hosts.yaml" \
   "$(module k8s.io/kops)/channels/stable" \

@@ -207,7 +207,7 @@ func (l *Lab) InstallOnAWS(ctx context.Context, script string) error {
 		if err := l.Uninstall(ctx); err != nil {
 			return err
 		}
-		if err := l.runInit(ctx, invocation{command: bash(script), env: variables}); err != nil {
+		if err := l.runInit(ctx, scriptAsUser(script).with(variables...)); err != nil {
 			return err
 		}
 		if err := errors.Join(WaitForRollout(ctx, Manager), WaitForRollout(ctx, capa)); err != nil {
@@ -230,10 +230,5 @@ func Shell(ctx context.Context, namespace, script string) (string, error) {
 	if err := clientcmd.WriteToFile(*config, kubeconfig); err != nil {
 		return "", err
 	}
-	return invocation{
-		command: bash(script),
-		env:     slices.Concat(s3Environment, ByCLI.environment(), []string{"KUBECONFIG=" + kubeconfig}),
-	}.run(ctx)
+	return scriptAsUser(script).with(slices.Concat(s3Environment, ByCLI.environment(), []string{"KUBECONFIG=" + kubeconfig})...).run(ctx)
 }
-
-func bash(script string) []string { return []string{"bash", "-euo", "pipefail", "-c", script} }

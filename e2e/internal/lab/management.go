@@ -37,14 +37,14 @@ var managerKeys = []string{
 
 // Clusterctl runs the real clusterctl on the management cluster, with variables as NAME=value.
 func Clusterctl(ctx context.Context, variables []string, args ...string) (string, error) {
-	return invocation{command: append([]string{"clusterctl"}, args...), env: variables}.run(ctx)
+	return asUser(append([]string{"clusterctl"}, args...)...).with(variables...).run(ctx)
 }
 
 // Readme is the project's README, whose instructions the lab follows.
 func Readme() (testmanual.Page, error) { return readPage("README.md") }
 
-// EnrollmentGuide is docs/reference/enrollment.md.
-func EnrollmentGuide() (testmanual.Page, error) { return readPage("enrollment.md") }
+// EnrollmentGuide is docs/guides/enroll-existing-nodes.md.
+func EnrollmentGuide() (testmanual.Page, error) { return readPage("enroll-existing-nodes.md") }
 
 func readPage(name string) (testmanual.Page, error) {
 	text, err := os.ReadFile("/lab/src/" + name)
@@ -103,7 +103,7 @@ cert-manager:
 }
 
 func (l *Lab) initProviders(ctx context.Context, variables []string, bootstrap string) error {
-	return l.runInit(ctx, invocation{command: []string{"clusterctl", "init", "--bootstrap", bootstrap, "--control-plane", "-"}, env: variables})
+	return l.runInit(ctx, asUser("clusterctl", "init", "--bootstrap", bootstrap, "--control-plane", "-").with(variables...))
 }
 
 func (l *Lab) runInit(ctx context.Context, clusterctlInit invocation) error {

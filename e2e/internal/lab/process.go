@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -28,15 +29,27 @@ func Run(ctx context.Context, command ...string) (string, error) {
 type invocation struct {
 	command, env []string
 	stdin        []byte
+	// typed is the command as the transcript shows it. The lab's own commands have none.
+	typed string
+}
+
+func (i invocation) with(env ...string) invocation {
+	i.env = env
+	return i
 }
 
 func (i invocation) run(ctx context.Context) (string, error) {
-	var stdout, stderr bytes.Buffer
+	var stdout bytes.Buffer
+	var both terminal
 	cmd := exec.CommandContext(ctx, i.command[0], i.command[1:]...)
 	cmd.Env = append(os.Environ(), i.env...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(i.stdin), &stdout, &stderr
-	if err := cmd.Run(); err != nil {
-		return stdout.String(), fmt.Errorf("%s: %w\n%s%s", strings.Join(i.command, " "), err, &stdout, &stderr)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(i.stdin), io.MultiWriter(&stdout, &both), &both
+	err := cmd.Run()
+	if i.typed != "" {
+		err = errors.Join(err, transcribe(i.typed, both.text.String(), err))
+	}
+	if err != nil {
+		return stdout.String(), fmt.Errorf("%s: %w\n%s", strings.Join(i.command, " "), err, &both.text)
 	}
 	return stdout.String(), nil
 }
@@ -93,7 +106,7 @@ func removeContainers(ctx context.Context) error {
 			return err
 		}
 	}
-	return runAll(ctx, []string{"sh", "-c", "rm -rf " + hostsDir + " " + workloadDir + " " + filesDir + " " + requestLog + " /lab/logs/saved " + machineLogsDir + "/*.host"})
+	return runAll(ctx, []string{"sh", "-c", "rm -rf " + hostsDir + " " + workloadDir + " " + filesDir + " " + requestLog + " /lab/logs/saved " + transcriptsDir + " " + machineLogsDir + "/*.host"})
 }
 
 // until repeats try until it succeeds, and returns its last error if it never does.
@@ -122,3 +135,5 @@ func timed(what string, start func() error) error {
 	fmt.Printf("lab: %s took %s\n", what, time.Since(began).Round(time.Second))
 	return nil
 }
+
+func bash(script string) []string { return []string{"bash", "-euo", "pipefail", "-c", script} }

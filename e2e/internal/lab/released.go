@@ -33,7 +33,7 @@ func StopManager(ctx context.Context) error {
 
 // UpgradeManager has clusterctl replace the manager, its CRDs and its RBAC with those of Version.
 func (l *Lab) UpgradeManager(ctx context.Context) error {
-	upgrade := invocation{command: []string{"clusterctl", "upgrade", "apply", "--bootstrap", "kops:" + Version}, env: OwnCredentials}
+	upgrade := asUser("clusterctl", "upgrade", "apply", "--bootstrap", "kops:"+Version).with(OwnCredentials...)
 	if err := l.runInit(ctx, upgrade); err != nil {
 		return err
 	}

@@ -56,7 +56,7 @@ func (k KopsCluster) Kops(ctx context.Context, args ...string) (string, error) {
 }
 
 func (k KopsCluster) kops(args ...string) invocation {
-	return invocation{command: append([]string{"kops"}, args...), env: append(k.environment(), "KUBECONFIG="+workloadDir+"/kops.kubeconfig")}
+	return asUser(append([]string{"kops"}, args...)...).with(append(k.environment(), "KUBECONFIG="+workloadDir+"/kops.kubeconfig")...)
 }
 
 // Kops runs the real kops on the bare-metal cluster, and returns its standard output.
