@@ -48,7 +48,7 @@ cp config/workload/rbac-alerts.yaml "$out/workload-rbac-alerts.yaml"
 cp config/prometheus/servicemonitor.yaml "$out/prometheus-servicemonitor.yaml"
 cp config/prometheus/alerts.yaml "$out/prometheus-alerts.yaml"
 cp config/prometheus/dashboard.json "$out/grafana-dashboard.json"
-cp metadata.yaml templates/cluster-template*.yaml "$out"
+cp metadata.yaml templates/*.yaml "$out"
 
 # The agents come first, because the manager and the CLI are linked with their digests.
 agent_flags="-X $version_package.AgentBaseURL=$release_url"

@@ -16,7 +16,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/external"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -37,9 +36,14 @@ func (f *fixture) flavor(name string, store *teststore.Store, variables ...strin
 }
 
 func (f *fixture) flavorNamed(cluster, name string, store *teststore.Store, variables ...string) *fixture {
+	f.generateCluster(store, variables, cluster, "--from", filepath.Join(templates, "cluster-template-"+name+".yaml")).dryRun()
+	return f
+}
+
+func (f *fixture) generateCluster(store *teststore.Store, variables []string, args ...string) *fixture {
 	home := f.t.TempDir()
-	command := exec.Command("clusterctl", "generate", "cluster", cluster, "--from", filepath.Join(templates, "cluster-template-"+name+".yaml"),
-		"--target-namespace", f.namespace, "--worker-machine-count", "1", "--kubeconfig", api.KubeconfigPath())
+	command := exec.Command("clusterctl", slices.Concat([]string{"generate", "cluster"}, args,
+		[]string{"--target-namespace", f.namespace, "--worker-machine-count", "1", "--kubeconfig", api.KubeconfigPath()})...)
 	command.Env = append([]string{
 		"HOME=" + home, "XDG_CONFIG_HOME=" + home, "CLUSTERCTL_DISABLE_VERSIONCHECK=true",
 		"KOPS_STATE_STORE=" + store.URL(), "KOPS_CLUSTER_NAME=" + store.ClusterName, "KOPS_INSTANCE_GROUP=nodes",
@@ -49,8 +53,7 @@ func (f *fixture) flavorNamed(cluster, name string, store *teststore.Store, vari
 	out, err := command.Output()
 	f.Expect(err).NotTo(HaveOccurred(), stderr.String())
 	f.Expect(string(out)).NotTo(ContainSubstring("${"))
-	f.load(out).dryRun()
-	return f
+	return f.load(out)
 }
 
 func awsVariables() []string {
@@ -66,6 +69,12 @@ func TestFlavors(t *testing.T) {
 		"aws": func(f *fixture) {
 			f.flavor("aws", awsStore, awsVariables()...).create()
 			f.readyAndValid()
+			f.replacesADeadNode(10 * time.Minute)
+		},
+		"aws-topology": func(f *fixture) {
+			f.topology("v1.34.0").create()
+			f.readyAndValid()
+			f.hasTheObjectsOfTheAWSFlavor()
 			f.replacesADeadNode(10 * time.Minute)
 		},
 		"gce": func(f *fixture) {
@@ -95,7 +104,7 @@ func TestFlavors(t *testing.T) {
 		},
 	}
 	g := NewWithT(t)
-	g.Expect(os.ReadDir(templates)).To(HaveLen(len(flavors)), "every flavor needs a test")
+	g.Expect(filepath.Glob(filepath.Join(templates, "cluster-template-*"))).To(HaveLen(len(flavors)), "every flavor needs a test")
 	for name, test := range flavors {
 		t.Run(name, func(t *testing.T) { test(withProviders(t)) })
 	}
@@ -103,12 +112,7 @@ func TestFlavors(t *testing.T) {
 
 // replacesADeadNode joins the only Machine, whose Node is kept until it has been silent for a while.
 func (f *fixture) replacesADeadNode(after time.Duration) {
-	machines := func() ([]clusterv1.Machine, error) {
-		list := &clusterv1.MachineList{}
-		err := api.Client.List(f.ctx, list, client.InNamespace(f.namespace))
-		return list.Items, err
-	}
-	first, err := machines()
+	first, err := f.machines()
 	f.Expect(first, err).To(HaveLen(1))
 	instance, err := external.GetObjectFromContractVersionedRef(f.ctx, api.Client, first[0].Spec.InfrastructureRef, f.namespace)
 	f.Expect(err).NotTo(HaveOccurred())
@@ -118,13 +122,13 @@ func (f *fixture) replacesADeadNode(after time.Duration) {
 	f.patch(instance, "spec: {providerID: '"+node.Spec.ProviderID+"'}")
 	f.Expect(api.Client.Status().Patch(f.ctx, instance, f.mergePatch("status: {ready: true}"))).To(Succeed())
 	kept := ConsistOf(And(HaveField("Status.NodeRef.Name", node.Name), HaveField("DeletionTimestamp", BeNil())))
-	f.Eventually(machines).Should(kept)
-	f.Consistently(machines).Should(kept)
+	f.Eventually(f.machines).Should(kept)
+	f.Consistently(f.machines).Should(kept)
 
 	before := client.MergeFrom(node.DeepCopy())
 	node.Status.Conditions[0].LastTransitionTime = metav1.NewTime(time.Now().Add(-after))
 	f.Expect(api.Client.Status().Patch(f.ctx, node, before)).To(Succeed())
-	f.Eventually(machines, 2*time.Minute).Should(ConsistOf(Not(HaveField("UID", first[0].UID))))
+	f.Eventually(f.machines, 2*time.Minute).Should(ConsistOf(Not(HaveField("UID", first[0].UID))))
 }
 
 // kopsResource returns the last value of each plain setting in a resource of kOps's own output for awsStore.

@@ -84,7 +84,8 @@ func runSuite(m *testing.M) (err error) {
 		}
 		standIns = append(standIns, testenv.StandIn{ClusterName: (*store).ClusterName, CACert: cert, CAKey: key})
 	}
-	if api, err = testenv.StartAPIServer(testenv.Options{Core: true, StandIns: standIns}); err != nil {
+	options := testenv.Options{Core: true, CoreFlags: []string{"--feature-gates=ClusterTopology=true"}, StandIns: standIns}
+	if api, err = testenv.StartAPIServer(options); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, api.Stop()) }()

@@ -26,7 +26,7 @@ type Provider struct {
 var (
 	AWSProvider = Provider{
 		module: "sigs.k8s.io/cluster-api-provider-aws/v2@v2.13.0", sum: "h1:yQz7GBrIkPLuEJ5MXNuZ/6eUssTJK8reUnZ6t5QIPnU=",
-		contract: "v1beta1_v1beta2", plurals: []string{"awsclusters", "awsmachines", "awsmachinetemplates", "awsmachinepools"},
+		contract: "v1beta1_v1beta2", plurals: []string{"awsclusters", "awsclustertemplates", "awsmachines", "awsmachinetemplates", "awsmachinepools"},
 	}
 	GCPProvider = Provider{
 		module: "sigs.k8s.io/cluster-api-provider-gcp@v1.13.1", sum: "h1:l4zdwsHFwcA8CP5P4NPar9fUu5kMwucKhp2IQBHduJs=",
