@@ -24,6 +24,13 @@ import (
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=awsmachines;awsmachinepools;gcpmachines,verbs=get
 // +kubebuilder:rbac:groups="",resources=events,verbs=list
 
+// Readers read a provider's objects.
+type Readers struct {
+	Live client.Reader
+	// Clusters reads AWSClusters and GCPClusters. It may be the manager's cache, in which Reconciler watches them anyway.
+	Clusters client.Reader
+}
+
 // Subject is a Machine or MachinePool to check.
 type Subject struct {
 	Cluster *clusterv1.Cluster
@@ -52,10 +59,10 @@ type Report struct {
 }
 
 // Check compares the subject's infrastructure with what kOps launches on the named cloud, and passes
-// on what its provider says of it. It makes two reads, and a third for a subject that is launching.
-func Check(ctx context.Context, reader client.Reader, subject Subject, cloudName string, group *launch.Group) (Report, error) {
+// on what its provider says of it. It makes one live read, and a second for a subject that is launching.
+func Check(ctx context.Context, readers Readers, subject Subject, cloudName string, group *launch.Group) (Report, error) {
 	provider, kind, _ := supported.OfMachine(subject.Machine.InfrastructureRef.GroupKind())
-	machine, err := get(ctx, reader, kind, subject.Cluster.Namespace, subject.Machine.InfrastructureRef.Name)
+	machine, err := get(ctx, readers.Live, kind, subject.Cluster.Namespace, subject.Machine.InfrastructureRef.Name)
 	if err != nil {
 		return Report{}, absent(machine, err)
 	}
@@ -66,7 +73,7 @@ func Check(ctx context.Context, reader client.Reader, subject Subject, cloudName
 	case ref.GroupKind() != clusterKind.GroupKind():
 		findings.Fatal("the provider launches nothing without its own kind of cluster", "point the Cluster's infrastructureRef at an object of kind "+clusterKind.Kind)
 	default:
-		cluster, err := get(ctx, reader, clusterKind, subject.Cluster.Namespace, ref.Name)
+		cluster, err := get(ctx, readers.Clusters, clusterKind, subject.Cluster.Namespace, ref.Name)
 		if err != nil {
 			return Report{}, absent(cluster, err)
 		}
@@ -79,7 +86,7 @@ func Check(ctx context.Context, reader client.Reader, subject Subject, cloudName
 	}
 	failure := cloud.ProviderError(machine)
 	if failure == "" && subject.Launching {
-		failure, err = lastWarning(ctx, reader, machine)
+		failure, err = lastWarning(ctx, readers.Live, machine)
 	}
 	return report(machine, group.Name, failure, findings), err
 }

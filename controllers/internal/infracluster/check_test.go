@@ -160,7 +160,7 @@ func (f *fixture) mistakes(store *teststore.Store, prefix string, mistakes []mis
 		if m.change != nil {
 			m.change(&subject, group)
 		}
-		report, err := infracluster.Check(f.ctx, api.Client, subject, cmp.Or(m.onCloud, snapshot.Cluster().CloudProvider), group)
+		report, err := infracluster.Check(f.ctx, infracluster.Readers{Live: api.Client, Clusters: api.Client}, subject, cmp.Or(m.onCloud, snapshot.Cluster().CloudProvider), group)
 		f.Expect(err).NotTo(HaveOccurred())
 		if m.says == "" {
 			f.Expect(report).To(BeZero(), "mistake %d", i)

@@ -35,14 +35,14 @@ func (r *Reconciler) checkInfrastructure(ctx context.Context, s *scope, group st
 	if err != nil || view.Cluster.BareMetal {
 		return err
 	}
-	expected, err := view.Snapshot.Launch(group, nil)
+	expected, err := view.Launch(group)
 	if unknown, ok := errors.AsType[*bootstrap.Error](err); ok {
 		mark(s, bootstrapv1.InfrastructureValidCondition, metav1.ConditionUnknown, bootstrapv1.InfrastructureUnknownReason, unknown.Message)
 		return nil
 	} else if err != nil {
 		return err
 	}
-	report, err := infracluster.Check(ctx, r.Live, subject, view.Cluster.CloudProvider, expected)
+	report, err := infracluster.Check(ctx, r.infrastructure, subject, view.Cluster.CloudProvider, expected)
 	if err != nil && first {
 		return err
 	} else if err != nil {

@@ -24,6 +24,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/daemonpods"
+	"github.com/capkops/capkops/controllers/internal/infracluster"
 	"github.com/capkops/capkops/controllers/internal/nodestatus"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/controllers/internal/statestore"
@@ -63,7 +64,8 @@ type Reconciler struct {
 	WatchFilter     string
 	RefreshInterval time.Duration
 
-	controller controller.Controller
+	controller     controller.Controller
+	infrastructure infracluster.Readers
 	// creationEvents limits the events for new Secrets, which in a burst would be
 	// a third of all writes.
 	creationEvents flowcontrol.PassiveRateLimiter

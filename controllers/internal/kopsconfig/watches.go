@@ -22,6 +22,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/infracluster"
 	"github.com/capkops/capkops/controllers/internal/nodestatus"
 	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/capi"
@@ -30,6 +31,7 @@ import (
 // SetupWithManager starts the controller.
 func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Options) (err error) {
 	r.creationEvents = flowcontrol.NewTokenBucketPassiveRateLimiter(2, 50)
+	r.infrastructure = infracluster.Readers{Live: r.Live, Clusters: mgr.GetCache()}
 	r.unpaused = cache.NewExpiring()
 	full := func(toRequests handler.MapFunc) handler.EventHandler {
 		return handler.EnqueueRequestsFromMapFunc(inFull(r, toRequests))

@@ -8,6 +8,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/bootstrap"
+	"github.com/capkops/capkops/internal/launch"
 	"github.com/capkops/capkops/internal/problem"
 )
 
@@ -18,9 +19,10 @@ type View struct {
 	Snapshot *bootstrap.Snapshot
 	Cluster  bootstrap.Cluster
 
-	changed func()
-	mu      sync.Mutex
-	groups  map[groupKey]*groupState
+	changed  func()
+	mu       sync.Mutex
+	groups   map[groupKey]*groupState
+	launches map[string]func() (*launch.Group, error)
 }
 
 type groupKey struct{ name, version string }
@@ -33,7 +35,7 @@ type groupState struct {
 }
 
 func newView(snapshot *bootstrap.Snapshot, changed func()) *View {
-	return &View{Snapshot: snapshot, Cluster: snapshot.Cluster(), changed: changed, groups: map[groupKey]*groupState{}}
+	return &View{Snapshot: snapshot, Cluster: snapshot.Cluster(), changed: changed, groups: map[groupKey]*groupState{}, launches: map[string]func() (*launch.Group, error){}}
 }
 
 // Group returns an instance group at a Kubernetes version, or at its own if that is empty. That may
@@ -53,6 +55,18 @@ func (v *View) Group(ctx context.Context, name, version string) (*bootstrap.Grou
 		go v.build(context.WithoutCancel(ctx), key, state)
 	}
 	return state.group, state.err
+}
+
+// Launch says how kOps launches a group's instances. All callers share the result, and must not change it.
+func (v *View) Launch(group string) (*launch.Group, error) {
+	v.mu.Lock()
+	describe, known := v.launches[group]
+	if !known {
+		describe = sync.OnceValues(func() (*launch.Group, error) { return v.Snapshot.Launch(group, nil) })
+		v.launches[group] = describe
+	}
+	v.mu.Unlock()
+	return describe()
 }
 
 func (v *View) build(ctx context.Context, key groupKey, state *groupState) {
