@@ -13,7 +13,6 @@ import (
 	eventsv1 "k8s.io/api/events/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -120,7 +119,7 @@ func (f *fixture) get(object client.Object) error {
 // change applies edit to the latest version of object.
 func (f *fixture) change(object client.Object, edit func()) {
 	f.t.Helper()
-	f.Expect(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	f.Expect(testenv.RetryOnConflict(func() error {
 		if err := f.get(object); err != nil {
 			return err
 		}

@@ -16,7 +16,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -169,9 +168,7 @@ func (f *fixture) get(object client.Object) error {
 
 func (f *fixture) update(object client.Object, edit func(), write func() error) {
 	f.t.Helper()
-	backoff := retry.DefaultRetry
-	backoff.Steps = 100
-	f.Expect(retry.RetryOnConflict(backoff, func() error {
+	f.Expect(testenv.RetryOnConflict(func() error {
 		if err := f.get(object); err != nil {
 			return err
 		}

@@ -15,7 +15,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/clock"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
@@ -128,7 +127,7 @@ func (f *fixture) delete(object client.Object) {
 
 func (f *fixture) change(object client.Object, edit func()) {
 	f.t.Helper()
-	f.Expect(retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	f.Expect(testenv.RetryOnConflict(func() error {
 		if err := api.Client.Get(f.ctx, client.ObjectKeyFromObject(object), object); err != nil {
 			return err
 		}
