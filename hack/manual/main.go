@@ -19,9 +19,8 @@ const heading = "## Field reference\n"
 
 // describedElsewhere names the type of each field whose inside the table leaves out.
 var describedElsewhere = map[string]string{
-	"spec.selector":      "label selector",
-	"spec.template.spec": "[KopsConfig spec](kopsconfig.md#field-reference)",
-	"status.conditions":  "list of conditions",
+	"spec.selector":     "label selector",
+	"status.conditions": "list of conditions",
 }
 
 func main() {
@@ -59,28 +58,31 @@ func rewritePage(crdFile string) error {
 		return fmt.Errorf("every kind needs a page: %w", err)
 	}
 	prose, _, _ := strings.Cut(string(page), heading)
-	return os.WriteFile(path, []byte(strings.TrimRight(prose, "\n")+"\n\n"+reference(crd.Spec.Versions[0].Schema.OpenAPIV3Schema)), 0o644)
+	return os.WriteFile(path, []byte(strings.TrimRight(prose, "\n")+"\n\n"+reference(crd.Spec.Names.Kind, crd.Spec.Versions[0].Schema.OpenAPIV3Schema)), 0o644)
 }
 
-func reference(root *apiextensionsv1.JSONSchemaProps) string {
+func reference(crdKind string, root *apiextensionsv1.JSONSchemaProps) string {
 	var out strings.Builder
 	out.WriteString(heading + "\n<!-- make generate writes the rest of this page from the comments in api/. -->\n")
 	for _, top := range []string{"spec", "status"} {
 		if schema, found := root.Properties[top]; found {
 			fmt.Fprintf(&out, "\n| In `%s` | Type | Description |\n|---|---|---|\n", top)
-			writeRows(&out, top, schema)
+			writeRows(&out, crdKind, top, schema)
 		}
 	}
 	return out.String()
 }
 
-func writeRows(out *strings.Builder, parent string, schema apiextensionsv1.JSONSchemaProps) {
+func writeRows(out *strings.Builder, crdKind, parent string, schema apiextensionsv1.JSONSchemaProps) {
 	if schema.Items != nil {
-		writeRows(out, parent+"[]", *schema.Items.Schema)
+		writeRows(out, crdKind, parent+"[]", *schema.Items.Schema)
 	}
 	for _, name := range slices.Sorted(maps.Keys(schema.Properties)) {
 		path, field := parent+"."+name, schema.Properties[name]
 		kind, elsewhere := describedElsewhere[path]
+		if made, isTemplate := strings.CutSuffix(crdKind, "Template"); isTemplate && path == "spec.template.spec" {
+			kind, elsewhere = fmt.Sprintf("[%s spec](%s.md#field-reference)", made, strings.ToLower(made)), true
+		}
 		if !elsewhere {
 			kind = typeName(field)
 		}
@@ -90,7 +92,7 @@ func writeRows(out *strings.Builder, parent string, schema apiextensionsv1.JSONS
 		_, below, _ := strings.Cut(path, ".")
 		fmt.Fprintf(out, "| `%s` | %s | %s |\n", below, kind, cell.Replace(strings.Join(strings.Fields(field.Description), " ")))
 		if !elsewhere {
-			writeRows(out, path, field)
+			writeRows(out, crdKind, path, field)
 		}
 	}
 }

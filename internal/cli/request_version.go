@@ -36,6 +36,9 @@ func (r *request) checkVersion(ctx context.Context, s *session, id string) error
 		return fmt.Errorf("--to is for a MachineDeployment, and %s is none: %s", r.subject, r.versionAdvice())
 	}
 	if pinned := deployment.Spec.Template.Spec.Version; pinned != "" {
+		if _, owned := deployment.Labels[clusterv1.ClusterTopologyOwnedLabel]; owned {
+			return fmt.Errorf("%s gets its version from a ClusterClass, so --to would have no effect: change spec.topology.version of Cluster %s", r.subject, deployment.Spec.ClusterName)
+		}
 		return fmt.Errorf("the template of %s pins its version to %s, so --to would have no effect: change or remove spec.template.spec.version", r.subject, pinned)
 	}
 	if err := r.checkRollout(deployment, id); err != nil {

@@ -24,6 +24,7 @@ import (
 type existingObjects struct {
 	// infrastructureRef is the Cluster's.
 	infrastructureRef clusterv1.ContractVersionedObjectReference
+	className         string
 	infrastructure    *unstructured.Unstructured
 	controlPlane      controlplanev1.KopsManagedControlPlaneSpec
 	configTemplates   map[string]*bootstrapv1.KopsConfigSpec
@@ -52,6 +53,9 @@ func (b *builder) readExisting(ctx context.Context) error {
 		return nil
 	}
 	err := b.existing.readCluster(ctx, *b.options.Management, b.name, b.options.Enroll)
+	if class := b.existing.className; class != "" {
+		return fmt.Errorf("the Cluster %s has the ClusterClass %s, and this output would conflict with the objects that it creates: edit the Cluster's spec.topology instead", b.name, class)
+	}
 	if err == nil && !b.options.Enroll {
 		err = b.existing.readProvider(ctx, *b.options.Management, b.name, b.kinds)
 	}
@@ -80,7 +84,7 @@ func (e *existingObjects) readCluster(ctx context.Context, from Management, name
 		return err
 	}
 	err := from.Get(ctx, client.ObjectKey{Namespace: from.Namespace, Name: name}, cluster)
-	e.controlPlane, e.infrastructureRef = controlPlane.Spec, cluster.Spec.InfrastructureRef
+	e.controlPlane, e.infrastructureRef, e.className = controlPlane.Spec, cluster.Spec.InfrastructureRef, cluster.Spec.Topology.ClassRef.Name
 	if apierrors.IsForbidden(err) && !needsCluster {
 		return nil
 	}

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/internal/generate"
 	"github.com/capkops/capkops/internal/test/scripted"
 )
 
@@ -104,6 +105,9 @@ func TestATopologysVersionFollowsKops(t *testing.T) {
 	f.topology("v1.33.5").create()
 	f.Eventually(f.bootstrapData).Should(HaveKeyWithValue("v1.33.5", ContainSubstring("/v1.33.5/bin/linux/amd64/kubelet")))
 	f.Expect(f.versionReached()).To(is(metav1.ConditionTrue, controlplanev1.ControlPlaneAheadReason, "runs v1.34.1"))
+
+	_, err := f.tryGenerate(awsStore, generate.Options{Update: true, Management: &generate.Management{Reader: api.Client, Namespace: f.namespace}})
+	f.Expect(err).To(MatchError(ContainSubstring("has the ClusterClass kops-aws")))
 
 	controlPlane, err := f.controlPlane()
 	f.Expect(err).NotTo(HaveOccurred())
