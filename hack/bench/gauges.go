@@ -20,7 +20,7 @@ import (
 	"github.com/capkops/capkops/hack/bench/harness"
 )
 
-// progress counts, from a watch, the configs that have a status and those that report their Secret.
+// progress counts, from a watch, the configs that have conditions and those that report their Secret.
 type progress struct {
 	seen, ready atomic.Int64
 	lastReady   atomic.Pointer[time.Time]
@@ -53,10 +53,12 @@ func watchProgress(ctx context.Context, c client.WithWatch, kind schema.GroupVer
 	go func() {
 		p.ended <- follow(ctx, c, list, func(object runtime.Object) bool {
 			config, ok := object.(*unstructured.Unstructured)
-			if !ok || config.GetKind() != kind.Kind || config.Object["status"] == nil {
+			if !ok || config.GetKind() != kind.Kind {
 				return false
 			}
-			seen[config.GetName()] = true
+			if _, found, _ := unstructured.NestedFieldNoCopy(config.Object, "status", "conditions"); found {
+				seen[config.GetName()] = true
+			}
 			if created, _, _ := unstructured.NestedBool(config.Object, "status", "initialization", "dataSecretCreated"); created && !ready[config.GetName()] {
 				ready[config.GetName()] = true
 				p.lastReady.Store(new(time.Now()))
