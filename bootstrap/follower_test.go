@@ -198,7 +198,8 @@ func TestAFollowerSeesChangesInCloudStorage(t *testing.T) {
 	from.StateStore = "gs://state"
 	upload := func(object string, content []byte) {
 		address := "http://" + os.Getenv("STORAGE_EMULATOR_HOST") + "/upload/storage/v1/b/state/o?uploadType=media&name=" + store.ClusterName + "/" + object
-		response := must(http.Post(address, "text/plain", bytes.NewReader(content)))
+		response, err := http.Post(address, "text/plain", bytes.NewReader(content))
+		check(err)
 		check(response.Body.Close(), store.Write(object, content))
 		g.Expect(response.StatusCode).To(Equal(http.StatusOK))
 	}

@@ -53,7 +53,7 @@ func bindConnection(command *cobra.Command) *connection {
 
 	cobra.CheckErr(command.RegisterFlagCompletionFunc(clientcmd.FlagNamespace, c.completion(namespaceNames)))
 	cobra.CheckErr(command.RegisterFlagCompletionFunc(clientcmd.FlagContext, func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-		config, err := c.rules.Load()
+		config, err := c.rules.Load() //nolint:forbidigo // The user's own kubeconfig is read as kubectl reads it.
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
