@@ -3,6 +3,7 @@ package capi
 import (
 	"encoding/json"
 	"errors"
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,22 +29,27 @@ const RolloutsBackupAnnotation = node.Prefix + "rollouts-backup"
 // RolloutsBackup holds a copy of each Group's rollouts, which kubectl replace would drop.
 type RolloutsBackup map[string]bootstrapv1.MaintenanceRollouts
 
+// ReadRolloutsBackup leaves out what is damaged, which is written again from the Groups.
+func ReadRolloutsBackup(controlPlane metav1.Object) (backup RolloutsBackup) {
+	if json.Unmarshal([]byte(controlPlane.GetAnnotations()[RolloutsBackupAnnotation]), &backup) != nil {
+		return nil
+	}
+	maps.DeleteFunc(backup, func(_ string, rollouts bootstrapv1.MaintenanceRollouts) bool {
+		return record.ValidateRollouts(rollouts) != nil
+	})
+	return backup
+}
+
 // ScheduleGroups converts a cluster's Groups, given by Key, for the rules of maintenance. With damage, no run may start.
 func ScheduleGroups(controlPlane metav1.Object, objects map[string]Group) (groups []schedule.Group, damage error) {
-	var backup RolloutsBackup
-	if json.Unmarshal([]byte(controlPlane.GetAnnotations()[RolloutsBackupAnnotation]), &backup) != nil {
-		backup = nil // It is written again from the Groups.
-	}
+	backup := ReadRolloutsBackup(controlPlane)
 	for name, object := range objects {
 		deployment, isDeployment := object.(*clusterv1.MachineDeployment)
 		g := schedule.Group{
 			Name: name, Paused: annotations.HasPaused(object) || (isDeployment && ptr.Deref(deployment.Spec.Paused, false)),
 			Requests: run.Requested(object.GetAnnotations(), bootstrapv1.SourceMachineDeployment), Approval: approval(object.GetAnnotations()),
 		}
-		g.OnHold = OnHold(object)
-		if record.ValidateRollouts(backup[name]) == nil {
-			g.Backup = backup[name]
-		}
+		g.OnHold, g.Backup = OnHold(object), backup[name]
 		var err error
 		if g.Rollouts, err = record.ReadRollouts(object); errors.Is(err, record.ErrNewerFormat) {
 			damage = err

@@ -40,10 +40,7 @@ func Verify(sealed string, trusted []ed25519.PublicKey) (node.Plan, error) {
 	if !ok {
 		return node.Plan{}, errors.New("the plan is not signed")
 	}
-	message := slices.Concat([]byte(planDomain), payload)
-	if !slices.ContainsFunc(trusted, func(key ed25519.PublicKey) bool {
-		return len(key) == ed25519.PublicKeySize && ed25519.Verify(key, message, signature)
-	}) {
+	if !signedByAny(trusted, slices.Concat([]byte(planDomain), payload), signature) {
 		return node.Plan{}, errors.New("the plan was altered, or signed by a key that this node does not trust")
 	}
 	var p node.Plan
@@ -54,6 +51,12 @@ func Verify(sealed string, trusted []ed25519.PublicKey) (node.Plan, error) {
 		return node.Plan{}, fmt.Errorf("the plan has format %d and this agent reads format %d: replace the Machine", p.Format, node.Format)
 	}
 	return p, nil
+}
+
+func signedByAny(trusted []ed25519.PublicKey, message, signature []byte) bool {
+	return slices.ContainsFunc(trusted, func(key ed25519.PublicKey) bool {
+		return len(key) == ed25519.PublicKeySize && ed25519.Verify(key, message, signature)
+	})
 }
 
 // SealReport returns the value of the applied annotation.

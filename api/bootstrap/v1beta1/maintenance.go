@@ -15,6 +15,8 @@ import (
 const (
 	// MaintenanceAnnotation on a Machine or a KopsNode holds its MaintenanceRecord as JSON.
 	MaintenanceAnnotation = node.Prefix + "maintenance"
+	// MaintenanceCopyAnnotation on a Node holds a signed copy of that record, from which the manager recovers one that is lost or out of date.
+	MaintenanceCopyAnnotation = node.Prefix + "maintenance-copy"
 	// InPlaceUpdateAnnotation on a Machine holds the ID of the request that stands for
 	// Cluster API's latest in-place update of it.
 	InPlaceUpdateAnnotation = node.Prefix + "in-place-update"
@@ -138,6 +140,10 @@ type MaintenanceRecord struct {
 	Results []MaintenanceResult `json:"results,omitempty"`
 	// Sequence is that of the latest plan.
 	Sequence uint64 `json:"sequence,omitempty"`
+	// CopyNumber rises with each change that the record's copy on the Node must have.
+	CopyNumber uint64 `json:"copyNumber,omitempty"`
+	// ManagedVersion is what the latest upgrade set the Machine's spec.version to, if it did.
+	ManagedVersion string `json:"managedVersion,omitempty"`
 	// Owns lists what the manager set and must therefore remove.
 	Owns MaintenanceMarks `json:"owns,omitzero"`
 	// Packages are those on the node.
@@ -351,6 +357,10 @@ type MaintenanceRollout struct {
 	Reason string `json:"reason,omitempty"`
 	// Message says why the rollout waits or has halted.
 	Message string `json:"message,omitempty"`
+	// HaltedAt is the node whose failure has halted it.
+	HaltedAt string `json:"haltedAt,omitempty"`
+	// Earlier holds short digests of the IDs that were completed before this one, oldest first and separated by spaces.
+	Earlier string `json:"earlier,omitempty"`
 }
 
 // MaintenanceOf reads a Machine's record. It is empty if the Machine never had a request.

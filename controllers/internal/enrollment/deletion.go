@@ -121,6 +121,7 @@ func (s *scope) restore(ctx context.Context, deleted *bootstrapv1.KopsNode) erro
 func (s *scope) finishRestoring(ctx context.Context, text string) error {
 	successor := &bootstrapv1.KopsNode{}
 	if json.Unmarshal([]byte(text), successor) == nil && successor.Spec.ClusterName == s.key.Name {
+		disown(&successor.ObjectMeta)
 		s.settings.Own(&successor.ObjectMeta)
 		err := s.Client.Create(ctx, successor)
 		if client.IgnoreAlreadyExists(err) != nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {

@@ -112,6 +112,7 @@ func TestAMoveInMidRun(t *testing.T) {
 func TestPlanNumbersRiseAfterARestoreFromBackup(t *testing.T) {
 	f, w := rebootHeldAt(t, "")
 	f.unannotate(w.machine(), bootstrapv1.MaintenanceAnnotation)
+	f.unannotate(w.node(), bootstrapv1.MaintenanceCopyAnnotation)
 	f.annotate(w.node(), node.RebootAnnotation, "two")
 	f.after(time.Second)
 	f.Expect(w.Plans).To(HaveLen(4))

@@ -101,10 +101,10 @@ func TestRefusals(t *testing.T) {
 			w := f.worker()
 			arrange(f, w)
 			f.annotate(w.machine(), node.UpgradeAnnotation, "one")
-			untouched := w.node().ResourceVersion
+			untouched := w.nodeWithoutCopy()
 			f.settle()
 			f.Expect(w.record()).To(ended(bootstrapv1.OutcomeRefused, why))
-			f.Expect(w.node().ResourceVersion).To(Equal(untouched))
+			f.Expect(w.nodeWithoutCopy()).To(Equal(untouched))
 			f.Expect(w.events()).To(ConsistOf("UpgradeRefused"))
 			f.expectIdle()
 		})

@@ -284,6 +284,7 @@ func TestAStaleCacheDoesNotReleaseAPackage(t *testing.T) {
 	f.activate("1.0.0", bootstrapv1.DisruptionNone)
 	f.settle()
 	f.frozen = before
+	f.unannotate(w.node(), bootstrapv1.MaintenanceCopyAnnotation) // It would show that the cache is stale.
 	f.restart()
 	f.delete(asked)
 	f.settle()

@@ -135,6 +135,7 @@ func TestANodeWhoseRecordIsRemovedInMidRunIsBroken(t *testing.T) {
 	f.annotate(next.node(), node.RebootAnnotation, "one")
 	f.unannotate(w.node(), node.RebootAnnotation)
 	f.unannotate(w.machine(), bootstrapv1.MaintenanceAnnotation)
+	f.unannotate(w.node(), bootstrapv1.MaintenanceCopyAnnotation)
 	f.settle()
 	f.Expect(f.maintaining()).To(condition(metav1.ConditionFalse, controlplanev1.MaintenanceNodeBrokenReason, "the record of its run was lost"))
 	f.Expect(next.Plans).To(BeEmpty(), "the node keeps its slot")

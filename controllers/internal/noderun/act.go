@@ -38,11 +38,14 @@ func (s *step) carryOut(ctx context.Context, stored *record.Record, seen *observ
 	return record.Wait{}, nil
 }
 
-// markNode gives the Node the marks, the labels, the taints and the plan that the stored record calls for.
+// markNode gives the Node the marks, the labels, the taints and the plan that the stored record calls for, and in the same write a copy of that.
 func (s *step) markNode(ctx context.Context, stored *record.Record, seen *observation) error {
 	current, n := stored.Run, s.node.DeepCopy()
 	run.MarkNode(n, stored)
 	seen.RenewNode(n, current)
+	if err := s.scope.CopyRecord(ctx, s.holder, n); err != nil {
+		return err
+	}
 	if !run.HasPlan(current) {
 		delete(n.Annotations, node.PlanAnnotation)
 	} else if key := seen.signingKey; key != nil {

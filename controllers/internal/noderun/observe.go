@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/ed25519"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -19,6 +20,9 @@ import (
 	"github.com/capkops/capkops/internal/problem"
 	"github.com/capkops/capkops/internal/protocol"
 )
+
+// errRecovered ends a step whose record has just been replaced, and may now have another run or none.
+var errRecovered = errors.New("the record was recovered from the Node")
 
 // observation is a run's input, and what else was read with it.
 type observation struct {
@@ -37,6 +41,11 @@ func (s *step) observe(ctx context.Context) (*observation, error) {
 	seen := &observation{}
 	s.node, seen.readErr = s.readNode(remote)
 	s.confirmed = s.confirmed || seen.readErr == nil
+	if s.node != nil {
+		if recovered, err := s.scope.RecoverRecord(ctx, s.holder, s.node); err != nil || recovered != s.holder {
+			return nil, cmp.Or(err, errRecovered)
+		}
+	}
 
 	current, err := s.scope.Record(s.holder)
 	if err != nil {

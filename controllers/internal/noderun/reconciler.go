@@ -91,7 +91,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	next, err := s.advance(ctx)
 	s.noteVersions()
 	switch {
-	case apierrors.IsConflict(err):
+	case apierrors.IsConflict(err), errors.Is(err, errRecovered):
 		s.confirmed = false
 		return ctrl.Result{RequeueAfter: conflictRetry}, nil
 	case errors.Is(err, nodestate.ErrUnreachable):

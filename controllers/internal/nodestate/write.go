@@ -99,23 +99,26 @@ func (s *Scope) Adopt(object client.Object) bool {
 // returns the Holder as it then is. n may be nil.
 func (s *Scope) StoreRecord(ctx context.Context, holder capi.Holder, n *corev1.Node, next record.Record) (capi.Holder, error) {
 	old, err := s.Record(holder)
+	next.CopyNumber, next.ManagedVersion = old.CopyNumber, old.ManagedVersion
 	if err != nil || record.Equal(&old, &next) {
 		return holder, err
 	}
-	text, err := record.Encode(next)
+	target, installed := run.Installed(&old, &next)
+	if installed {
+		if next.ManagedVersion = ""; target.Managed {
+			next.ManagedVersion = target.Version
+		}
+	}
+	// Unless the Node is at hand, it may have a later copy, which a new number would hide.
+	if n != nil {
+		next = record.Renumbered(&old, next, s.client.Clock.Now())
+	}
+	updated, err := withRecord(holder, &old, &next)
 	if err != nil {
 		return holder, err
 	}
-	updated := holder.DeepCopyObject().(capi.Holder)
-	SetAnnotation(updated, bootstrapv1.MaintenanceAnnotation, text)
-	if ours, wanted := run.SkipRemediation(&old, &next); ours {
-		setAnnotation(updated, clusterv1.MachineSkipRemediationAnnotation, "", wanted)
-	}
-	if target, installed := run.Installed(&old, &next); installed {
-		SetAnnotation(updated, node.ConfigurationAnnotation, target.Digest)
-		if machine, ok := updated.(*clusterv1.Machine); ok && target.Managed {
-			machine.Spec.Version = target.Version
-		}
+	if installed {
+		setInstalled(updated, target.Digest, next.ManagedVersion)
 	}
 	if err := s.Patch(ctx, updated, holder); err != nil {
 		return holder, fmt.Errorf("recording the maintenance of %s: %w", record.NameNode(capi.Key(holder)), err)
@@ -124,6 +127,23 @@ func (s *Scope) StoreRecord(ctx context.Context, holder capi.Holder, n *corev1.N
 		s.Announce(ctx, updated, n, event)
 	}
 	return updated, nil
+}
+
+func withRecord(holder capi.Holder, old, next *record.Record) (capi.Holder, error) {
+	text, err := record.Encode(*next)
+	updated := holder.DeepCopyObject().(capi.Holder)
+	SetAnnotation(updated, bootstrapv1.MaintenanceAnnotation, text)
+	if ours, wanted := run.SkipRemediation(old, next); ours {
+		setAnnotation(updated, clusterv1.MachineSkipRemediationAnnotation, "", wanted)
+	}
+	return updated, err
+}
+
+func setInstalled(holder capi.Holder, digest, managedVersion string) {
+	SetAnnotation(holder, node.ConfigurationAnnotation, digest)
+	if machine, ok := holder.(*clusterv1.Machine); ok && managedVersion != "" {
+		machine.Spec.Version = managedVersion
+	}
 }
 
 // NoteBegun says that this process is about to write a run's first record, from objects that it has just read afresh.

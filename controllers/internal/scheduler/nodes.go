@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -49,6 +50,9 @@ func (ro *round) markNodes(ctx context.Context) []error {
 	return forEach(ctx, changes, func(ctx context.Context, change schedule.NodeMarks) error {
 		updated := change.Node.DeepCopy()
 		change.Marks.Apply(updated)
+		if err := ro.scope.CopyRecord(ctx, ro.scope.Holders[change.Name], updated); err != nil || equality.Semantic.DeepEqual(updated, change.Node) {
+			return err
+		}
 		return ro.scope.PatchNode(ctx, updated, change.Node)
 	})
 }

@@ -124,7 +124,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	ro := &round{Reconciler: r, history: past.(*history), scope: scope}
 	ro.rounds++
 
-	if err := ro.decide(ctx); err != nil {
+	if err := ro.decide(ctx); apierrors.IsConflict(err) {
+		return ctrl.Result{RequeueAfter: Soon}, nil
+	} else if err != nil {
 		return ro.stall(ctx, err)
 	}
 	if err := ro.act(ctx); err != nil {
@@ -142,7 +144,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 }
 
 func (ro *round) decide(ctx context.Context) error {
-	for _, read := range []func(context.Context) error{ro.scope.ReadSettings, ro.scope.ReadHolders, ro.scope.ReadNodes, ro.watchNodes} {
+	for _, read := range []func(context.Context) error{ro.scope.ReadSettings, ro.scope.ReadHolders, ro.scope.ReadNodes, ro.watchNodes, ro.scope.RecoverRecords} {
 		if err := read(ctx); err != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -43,7 +42,7 @@ func (ro *round) storeTable(ctx context.Context, rollouts capi.RolloutsBackup) e
 	nodestate.SetAnnotation(updated, schedule.TableAnnotation, table)
 	// In a move the Cluster is paused, and its groups may not all be here.
 	if !ro.snapshot.Paused {
-		backup, err := encodeBackup(rollouts)
+		backup, err := encodeBackup(rollouts, capi.ReadRolloutsBackup(base))
 		if err != nil {
 			return err
 		}
@@ -63,20 +62,6 @@ func (ro *round) storeTable(ctx context.Context, rollouts capi.RolloutsBackup) e
 	}
 	ro.scope.ControlPlane = updated
 	return nil
-}
-
-func encodeBackup(all capi.RolloutsBackup) (string, error) {
-	backup := capi.RolloutsBackup{}
-	for name, rollouts := range all {
-		if len(rollouts) > 0 {
-			backup[name] = schedule.Backup(rollouts)
-		}
-	}
-	if len(backup) == 0 {
-		return "", nil
-	}
-	text, err := json.Marshal(backup)
-	return string(text), err
 }
 
 // begin starts a run that the stored table allows. If it is cut short, the next round frees the

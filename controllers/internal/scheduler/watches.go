@@ -169,6 +169,8 @@ func nodeChanged(old client.Object, n *corev1.Node) urgency {
 	switch tainted := run.AwaitsPackages(n); {
 	case nodestate.RequestsDiffer(old, n) || run.AwaitsPackages(before) != tainted || (tainted && nodestate.AnnotationsDiffer(old, n, run.AgentAnnotation)):
 		return promptly
+	case nodestate.AnnotationsDiffer(old, n, bootstrapv1.MaintenanceCopyAnnotation):
+		return lazily
 	case before == nil || nodeDiffers(before, n) || before.Status.NodeInfo.BootID != n.Status.NodeInfo.BootID ||
 		nodestate.AnnotationsDiffer(old, n, node.CertificatesExpireAnnotation, node.HostAnnotation):
 		return ifActive

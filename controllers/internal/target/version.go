@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/blang/semver/v4"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
@@ -130,22 +131,30 @@ func versionIsManaged(machine *clusterv1.Machine, set *clusterv1.MachineSet) boo
 
 // owners returns the Machine's MachineSet and that set's MachineDeployment, where it has them.
 func (r *Resolver) owners(ctx context.Context, machine *clusterv1.Machine) (*clusterv1.MachineSet, *clusterv1.MachineDeployment, error) {
-	owner := metav1.GetControllerOfNoCopy(machine)
-	if owner == nil || owner.Kind != "MachineSet" {
-		return nil, nil, nil
+	set, deployment := &clusterv1.MachineSet{}, &clusterv1.MachineDeployment{}
+	if found, err := r.readOwner(ctx, machine, "MachineSet", clusterv1.MachineSetNameLabel, set); !found {
+		return nil, nil, err
 	}
-	set := &clusterv1.MachineSet{}
-	if err := r.client.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: owner.Name}, set); err != nil {
-		return nil, nil, fmt.Errorf("reading the Machine's MachineSet: %w", err)
-	}
-	if owner = metav1.GetControllerOfNoCopy(set); owner == nil || owner.Kind != "MachineDeployment" {
-		return set, nil, nil
-	}
-	deployment := &clusterv1.MachineDeployment{}
-	if err := r.client.Get(ctx, client.ObjectKey{Namespace: machine.Namespace, Name: owner.Name}, deployment); err != nil {
-		return nil, nil, fmt.Errorf("reading the Machine's MachineDeployment: %w", err)
+	if found, err := r.readOwner(ctx, set, "MachineDeployment", clusterv1.MachineDeploymentNameLabel, deployment); !found {
+		return set, nil, err
 	}
 	return set, deployment, nil
+}
+
+// readOwner goes by the label if the object has no controller, as it has none between a restore from backup and its adoption.
+func (r *Resolver) readOwner(ctx context.Context, object client.Object, kind, label string, owner client.Object) (found bool, _ error) {
+	name, controller := object.GetLabels()[label], metav1.GetControllerOfNoCopy(object)
+	if controller != nil {
+		name = controller.Name
+	}
+	if name == "" || (controller != nil && controller.Kind != kind) {
+		return false, nil
+	}
+	err := r.client.Get(ctx, client.ObjectKey{Namespace: object.GetNamespace(), Name: name}, owner)
+	if err != nil && (controller != nil || !apierrors.IsNotFound(err)) {
+		return false, fmt.Errorf("reading the Machine's %s: %w", kind, err)
+	}
+	return err == nil, nil
 }
 
 // controlPlaneVersion is the version that the API server last gave. The store's is used only

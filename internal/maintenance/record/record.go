@@ -139,7 +139,7 @@ func Equal(a, b *Record) bool {
 		slices.Equal(a.Results, b.Results) && slices.Equal(a.Packages.Failures, b.Packages.Failures) &&
 		slices.EqualFunc(a.Packages.Installed, b.Packages.Installed, func(a, b bootstrapv1.InstalledPackage) bool { return a.Digest == b.Digest }) &&
 		(a.Waiting == b.Waiting || (a.Waiting != nil && b.Waiting != nil && *a.Waiting == *b.Waiting)) &&
-		a.Rebooted == b.Rebooted && deepEqual(a.Patch, b.Patch) && deepEqual(a.Run, b.Run)
+		a.CopyNumber == b.CopyNumber && a.ManagedVersion == b.ManagedVersion && a.Rebooted == b.Rebooted && deepEqual(a.Patch, b.Patch) && deepEqual(a.Run, b.Run)
 }
 
 func deepEqual[T any](a, b *T) bool { return a == b || equality.Semantic.DeepEqual(a, b) }

@@ -1,10 +1,12 @@
 package record
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -62,6 +64,32 @@ func EncodeRollouts(rollouts bootstrapv1.MaintenanceRollouts) (string, error) {
 func Unfinished(rollout bootstrapv1.MaintenanceRollout) bool {
 	return rollout.State == bootstrapv1.RolloutRunning || rollout.State == bootstrapv1.RolloutHalted
 }
+
+// Withdraw returns a rollout as it is once its request is gone.
+func Withdraw(rollout bootstrapv1.MaintenanceRollout) bootstrapv1.MaintenanceRollout {
+	if Unfinished(rollout) {
+		rollout.State, rollout.Reason, rollout.Message, rollout.HaltedAt = bootstrapv1.RolloutWithdrawn, "", "", ""
+	}
+	return rollout
+}
+
+// CompletedEarlier reports whether the group had completed the ID before this rollout.
+func CompletedEarlier(rollout bootstrapv1.MaintenanceRollout, id string) bool {
+	return slices.Contains(strings.Fields(rollout.Earlier), digestOfID(id))
+}
+
+// EarlierAfter returns the Earlier of the rollout that follows this one.
+func EarlierAfter(rollout bootstrapv1.MaintenanceRollout) string {
+	if rollout.State != bootstrapv1.RolloutCompleted {
+		return rollout.Earlier
+	}
+	latest := digestOfID(rollout.ID)
+	digests := append(slices.DeleteFunc(strings.Fields(rollout.Earlier), func(digest string) bool { return digest == latest }), latest)
+	return strings.Join(digests[max(0, len(digests)-maxResults):], " ")
+}
+
+// digestOfID is short, since one annotation of the control plane holds the rollouts of all groups.
+func digestOfID(id string) string { return fmt.Sprintf("%.5x", sha256.Sum256([]byte(id))) }
 
 // HeldVersion is the version of an unfinished upgrade, or nothing. One that halted before any node
 // had that version holds none, so that a mistaken version does not stop scale-up.

@@ -109,3 +109,8 @@ func HasPlan(run *record.Run) bool {
 	}
 	return true
 }
+
+// LacksCopy reports whether the Node is to be given a copy of the record. One whose agent was removed keeps nothing of capkops's.
+func LacksCopy(n *corev1.Node, holder string, r *record.Record) bool {
+	return r.CopyNumber != 0 && HasAgent(n) && record.CopyHeaderOf(n) != record.CopyHeader{Number: r.CopyNumber, Holder: holder}
+}

@@ -78,7 +78,7 @@ func (g *canaryGate) beginRollout(key canaryKey) {
 	tried := slices.DeleteFunc(c.membersOf(c.groups[key.group]), func(m *member) bool { return !g.hasTried(k, m) })
 	slices.SortStableFunc(tried, byLatestRun(key.kind))
 	for _, m := range tried[:min(len(tried), c.canaryRulesFor(key).Nodes)] {
-		if k.Nodes = append(k.Nodes, CanaryNode{Machine: m.Name, Patch: m.patchByHand(k.Request)}); len(k.Held) > 0 {
+		if k.Nodes = append(k.Nodes, CanaryNode{Machine: m.Name, Patch: m.patchWithID(k.Request)}); len(k.Held) > 0 {
 			k.Targets = with(k.Targets, m.Configuration)
 		}
 	}
@@ -86,12 +86,12 @@ func (g *canaryGate) beginRollout(key canaryKey) {
 }
 
 // hasTried reports whether an earlier run has given the node the rollout's change, so that it needs none now. It then
-// soaks as a canary. Otherwise each new ID would take a change that had stopped at its canary to one more node.
+// soaks as a canary. Otherwise each new ID would take a change that had stopped at its canary to one more node, and so would a restore from backup.
 func (g *canaryGate) hasTried(k *Canary, m *member) bool {
 	result, verdict := m.Record.Result(k.Request), g.verdicts[m.Name]
-	needsNoRun := m.didByHand(k.Request) || (verdict.Request == k.Request && verdict.Done != "") || (result != nil && result.Action == bootstrapv1.ActionNone)
+	needsNoRun := m.didByHand(k.Request) || (verdict.Request == k.Request && verdict.Done != "") || (result != nil && result.Outcome == bootstrapv1.OutcomeSucceeded)
 	if k.key().updatesOS() {
-		return needsNoRun && m.patchByHand(k.Request) != ""
+		return needsNoRun && m.patchWithID(k.Request) != ""
 	}
 	return needsNoRun && (len(k.Held) == 0 || slices.Contains(k.Held, m.Configuration))
 }

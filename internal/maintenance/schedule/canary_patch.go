@@ -23,9 +23,10 @@ func (c *Cluster) triedBy(n CanaryNode) []node.OSUpdate {
 	return nil
 }
 
-// patchByHand returns the ID of the run in which the node has installed updates under a rollout's ID, by a request of its own.
-func (m *member) patchByHand(request record.Request) string {
-	if request.Source = bootstrapv1.SourceMachine; m.Record.Patch != nil && m.Record.Patch.Request == request {
+// patchWithID returns the ID of the run in which the node has installed updates under a rollout's ID, in the rollout or by a request of its own.
+func (m *member) patchWithID(request record.Request) string {
+	byHand := record.Request{Kind: request.Kind, Source: bootstrapv1.SourceMachine, ID: request.ID}
+	if m.Record.Patch != nil && (m.Record.Patch.Request == request || m.Record.Patch.Request == byHand) {
 		return m.Record.Patch.RunID
 	}
 	return ""

@@ -2,8 +2,11 @@ package schedule
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/internal/maintenance/record"
@@ -54,6 +57,52 @@ func (c *Cluster) missingHalts(halts []Halt, m *member, request record.Request, 
 		return nil
 	}
 	return []Halt{halt}
+}
+
+// lostHalts returns those of rollouts and packages that the table lacks, as it does after kubectl replace of the control plane or a restore from backup.
+func (c *Cluster) lostHalts(halts []Halt) (lost []Halt) {
+	for _, name := range slices.Sorted(maps.Keys(c.groups)) {
+		for _, request := range c.groups[name].Requests {
+			if haltOfRollout(halts, c.groups[name], request) == nil {
+				lost = append(lost, c.lostHalt(c.groups[name], request)...)
+			}
+		}
+	}
+	for _, m := range c.members {
+		for _, failure := range c.currentFailures(m) {
+			blamed := []bootstrapv1.PackageChange{{InstalledPackage: bootstrapv1.InstalledPackage{Name: failure.Name}, Revision: failure.Revision}}
+			lost = append(lost, c.missingPackageHalts(slices.Concat(halts, lost), m, blamed, failure.Message)...)
+		}
+	}
+	return lost
+}
+
+func (c *Cluster) lostHalt(g *Group, request record.Request) []Halt {
+	rollout := g.Rollouts[request.Kind]
+	// The backup is stored together with the table, so it knows first of a halt that was lifted.
+	if rollout.ID != request.ID || !record.Unfinished(rollout) || g.Backup[request.Kind].State == bootstrapv1.RolloutWithdrawn {
+		return nil
+	}
+	if rollout.HaltedAt != "" && rollout.Message != "" {
+		return []Halt{{Owner: g.Name, Request: request, Machine: rollout.HaltedAt, Message: rollout.Message}}
+	}
+	for _, m := range c.members {
+		if m.Group == g.Name && m.failedSince(request, rollout.Started) {
+			return c.missingHalts(nil, m, request, m.Record.Result(request).Message)
+		}
+	}
+	return nil
+}
+
+func (m *member) failedSince(request record.Request, t metav1.Time) bool {
+	return record.LeftUndone(&m.Record, request) && !m.Record.Result(request).Time.Before(&t)
+}
+
+func haltOfRollout(halts []Halt, g *Group, request record.Request) *Halt {
+	if i := slices.IndexFunc(halts, func(h Halt) bool { return h.Owner == g.Name && h.Request == request }); i >= 0 {
+		return &halts[i]
+	}
+	return nil
 }
 
 func resumeAdvice(p *policy) string {

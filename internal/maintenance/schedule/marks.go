@@ -9,11 +9,12 @@ import (
 
 // NodeMarks is a change to the Node of a node that has no run and is not starting one.
 type NodeMarks struct {
+	Name  string
 	Node  *corev1.Node
 	Marks run.MarksAtRest
 }
 
-// NodeMarks returns the Nodes whose marks must change. Those that are next in line come first.
+// NodeMarks returns the Nodes whose marks, or whose copy of the record, must change. Those that are next in line come first.
 func (d *Decision) NodeMarks() []NodeMarks {
 	var changes []NodeMarks
 	consider := func(m *member) {
@@ -22,8 +23,8 @@ func (d *Decision) NodeMarks() []NodeMarks {
 		}
 		has := run.MarksAtRestOf(m.Object)
 		wants := run.MarksAtRest{Scheduled: d.drainsSoon(m, has.Scheduled), Excluded: has.Excluded && d.recordAtRest(m).Broken != ""}
-		if wants != has {
-			changes = append(changes, NodeMarks{Node: m.Object, Marks: wants})
+		if wants != has || run.LacksCopy(m.Object, m.Name, &m.Record) {
+			changes = append(changes, NodeMarks{Name: m.Name, Node: m.Object, Marks: wants})
 		}
 	}
 	for _, m := range d.cluster.queue {

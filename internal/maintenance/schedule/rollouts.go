@@ -1,8 +1,10 @@
 package schedule
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -16,8 +18,8 @@ func (g *Group) withoutOutdated() *Group {
 	current := *g
 	for _, request := range g.Requests {
 		stored, backup := g.Rollouts[request.Kind], g.Backup[request.Kind]
-		if backup.ID == request.ID && backup.State != "" &&
-			(stored.ID != backup.ID || stored.Started.Before(&backup.Started) || (backup.State == bootstrapv1.RolloutCompleted && stored.State != backup.State)) {
+		behind := stored.ID != backup.ID || stored.Started.Before(&backup.Started) || (backup.State == bootstrapv1.RolloutCompleted && stored.State != backup.State)
+		if backup.State != "" && behind && (backup.ID == request.ID || record.CompletedEarlier(backup, stored.ID)) {
 			current.Rollouts = maps.Clone(current.Rollouts)
 			delete(current.Rollouts, request.Kind)
 		}
@@ -94,18 +96,17 @@ func (d *Decision) Rollouts(group string, target Target) bootstrapv1.Maintenance
 	maps.Copy(rollouts, g.Backup)
 	maps.Copy(rollouts, g.Rollouts)
 	for kind, rollout := range rollouts {
-		if record.Unfinished(rollout) && !slices.ContainsFunc(g.Requests, func(r record.Request) bool { return r.Kind == kind }) {
-			rollout.State, rollout.Reason, rollout.Message = bootstrapv1.RolloutWithdrawn, "", ""
-			rollouts[kind] = rollout
+		if !slices.ContainsFunc(g.Requests, func(r record.Request) bool { return r.Kind == kind }) {
+			rollouts[kind] = record.Withdraw(rollout)
 		}
 	}
 	for _, request := range g.Requests {
 		_, stored := g.Rollouts[request.Kind]
 		switch rollout, known := rollouts[request.Kind]; {
-		case !known:
-			rollouts[request.Kind] = d.recoverRollout(g, request)
-		case rollout.ID != request.ID || rollout.State == bootstrapv1.RolloutWithdrawn:
-			rollouts[request.Kind] = d.newRollout(request)
+		case !known || rollout.ID != request.ID:
+			rollouts[request.Kind] = d.nextRollout(g, request, rollout)
+		case rollout.State == bootstrapv1.RolloutWithdrawn:
+			rollouts[request.Kind] = d.resumeRollout(g, request, rollout)
 		case stored && record.Unfinished(rollout):
 			rollouts[request.Kind] = d.progress(g, request, target)
 		}
@@ -114,21 +115,39 @@ func (d *Decision) Rollouts(group string, target Target) bootstrapv1.Maintenance
 }
 
 // newRollout has no target. That is resolved in a later round, once the last one is no longer held.
-func (d *Decision) newRollout(request record.Request) bootstrapv1.MaintenanceRollout {
-	return bootstrapv1.MaintenanceRollout{ID: request.ID, State: bootstrapv1.RolloutRunning, Started: record.Timestamp(d.cluster.snapshot.Now)}
+func (d *Decision) newRollout(request record.Request, last bootstrapv1.MaintenanceRollout) bootstrapv1.MaintenanceRollout {
+	return bootstrapv1.MaintenanceRollout{
+		ID: request.ID, State: bootstrapv1.RolloutRunning, Started: record.Timestamp(d.cluster.snapshot.Now), Earlier: record.EarlierAfter(last),
+	}
 }
 
-// recoverRollout is for a request of which nothing is stored. If nodes have carried it out, it is
-// no new request: it began no later than their first result, and is over if no older node is left.
-func (d *Decision) recoverRollout(g *Group, request record.Request) bootstrapv1.MaintenanceRollout {
-	rollout, members, seen := d.newRollout(request), d.cluster.membersOf(g), false
+// resumeRollout is for an ID that was withdrawn and is set again. It starts after the failures so far, so that those halt it no longer.
+func (d *Decision) resumeRollout(g *Group, request record.Request, last bootstrapv1.MaintenanceRollout) bootstrapv1.MaintenanceRollout {
+	rollout := d.newRollout(request, last)
+	for _, m := range d.cluster.members {
+		if m.Group == g.Name && m.failedSince(request, rollout.Started) {
+			rollout.Started.Time = m.Record.Result(request).Time.Add(time.Second)
+		}
+	}
+	return rollout
+}
+
+// nextRollout is for an ID other than that of the last rollout, if there is any. It may be no new request: a revert brings an earlier
+// ID back, and a restore an earlier rollout. If nodes have carried it out, it began no later than their first result, and is over if no older node is left.
+func (d *Decision) nextRollout(g *Group, request record.Request, last bootstrapv1.MaintenanceRollout) bootstrapv1.MaintenanceRollout {
+	rollout, members, seen := d.newRollout(request, last), d.cluster.membersOf(g), false
+	var done int32
 	for _, m := range members {
-		if record.CarriedOut(&m.Record, request) {
+		if done += count(!record.LeftUndone(&m.Record, request)); record.CarriedOut(&m.Record, request) {
 			seen, rollout.Started.Time = true, earliest(rollout.Started.Time, m.Record.Result(request).Time.Time)
 		}
 	}
-	if seen && g.MissingNode == "" && !slices.ContainsFunc(members, func(m *member) bool { return !record.Satisfied(&m.Record, request) && !m.createdAfter(rollout.Started) }) {
-		rollout.State, rollout.Done, rollout.Total = bootstrapv1.RolloutCompleted, int32(len(members)), int32(len(members))
+	// A restored Machine is new and has no Node yet, however old its node is.
+	left := func(m *member) bool {
+		return !record.Satisfied(&m.Record, request) && (m.Object == nil || record.LeftUndone(&m.Record, request) || !m.createdAfter(rollout.Started))
+	}
+	if record.CompletedEarlier(last, request.ID) || (seen && g.MissingNode == "" && !slices.ContainsFunc(members, left)) {
+		rollout.State, rollout.Done, rollout.Total = bootstrapv1.RolloutCompleted, done, int32(len(members))
 	}
 	return rollout
 }
@@ -144,7 +163,7 @@ func (c *Cluster) membersOf(g *Group) (members []*member) {
 
 func (d *Decision) progress(g *Group, request record.Request, target Target) bootstrapv1.MaintenanceRollout {
 	before := g.Rollouts[request.Kind]
-	rollout := bootstrapv1.MaintenanceRollout{ID: before.ID, State: bootstrapv1.RolloutRunning, Started: before.Started, Version: before.Version}
+	rollout := bootstrapv1.MaintenanceRollout{ID: before.ID, State: bootstrapv1.RolloutRunning, Started: before.Started, Version: before.Version, Earlier: before.Earlier}
 	var next *member
 	moving := d.cluster.runsOnLeavingNode(g, request)
 	for _, m := range d.cluster.membersOf(g) {
@@ -162,7 +181,7 @@ func (d *Decision) progress(g *Group, request record.Request, target Target) boo
 	}
 	switch {
 	case !wait.IsZero():
-		rollout.State = bootstrapv1.RolloutHalted
+		rollout.State, rollout.HaltedAt = bootstrapv1.RolloutHalted, cmp.Or(haltOfRollout(d.Table.Halts, g, request), &Halt{}).Machine
 	case next != nil && run.KindOf(request.Kind).NeedsTarget && rollout.Version == "":
 		rollout.Version, wait = target.Version, target.Wait
 	case moving:
@@ -182,8 +201,8 @@ func (d *Decision) progress(g *Group, request record.Request, target Target) boo
 }
 
 func (d *Decision) halted(g *Group, request record.Request) record.Wait {
-	if halt := slices.IndexFunc(d.Table.Halts, func(h Halt) bool { return h.Owner == g.Name && h.Request == request }); halt >= 0 {
-		return record.Wait{Reason: bootstrapv1.WaitRolloutHaltedReason, Message: d.Table.Halts[halt].Message}
+	if halt := haltOfRollout(d.Table.Halts, g, request); halt != nil {
+		return record.Wait{Reason: bootstrapv1.WaitRolloutHaltedReason, Message: halt.Message}
 	}
 	// One that is set again must get its version before its target can be compared.
 	if g.Rollouts[request.Kind].Version == "" {

@@ -48,7 +48,7 @@ func ReadTable(annotations map[string]string) (Table, error) {
 		err = table.validate()
 	}
 	if err != nil {
-		return Table{}, fmt.Errorf("annotation %s is damaged (%w): remove it, which lets halted rollouts go on", TableAnnotation, err)
+		return Table{}, fmt.Errorf("annotation %s is damaged (%w): remove it, which lifts the halts of automatic runs", TableAnnotation, err)
 	}
 	table.Format = 0
 	return table, nil
@@ -108,6 +108,7 @@ func (c *Cluster) updatedTable() Table {
 			table.Halts = append(table.Halts, c.missingHalts(table.Halts, m, current.Request, current.Message)...)
 		}
 	}
+	table.Halts = append(table.Halts, c.lostHalts(table.Halts)...)
 	return table
 }
 
