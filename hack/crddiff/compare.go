@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 )
 
 type object = map[string]any
@@ -73,6 +74,8 @@ func (c *comparison) schema(path string, old, current object) {
 		was, is := old[key], current[key]
 		switch {
 		case key == "description" || loosened(key, was, is):
+		case key == "default" && was == nil && strings.Contains(path+".", " .status."):
+			// It changes nothing that a user has asked for.
 		case key == "properties":
 			c.each(path+".", asObject(was), asObject(is), c.schema)
 		case (key == "items" || key == "additionalProperties") && asObject(was) != nil && asObject(is) != nil:

@@ -29,6 +29,7 @@ spec:
           color: {type: string, enum: [red, blue]}
           tags: {type: array, x-kubernetes-list-type: atomic, items: {type: string, pattern: a+}}
           labels: {type: object, additionalProperties: {type: string, maxLength: 5}}
+          status: {type: object, properties: {age: {type: number}}}
 `
 
 func TestChanges(t *testing.T) {
@@ -39,6 +40,7 @@ func TestChanges(t *testing.T) {
 	}
 	for _, c := range []struct{ from, to, want string }{
 		{"A widget.", "A gadget.", ""},
+		{"{age: {type: number}}", "{age: {type: number, default: -1}}, default: {}", ""},
 		{"no size", "give a size", ""},
 		{"properties:\n", "properties:\n          shape: {type: string, maxLength: 1}\n", ""},
 		{"required: [size]", "required: []", ""},
@@ -65,6 +67,7 @@ func TestChanges(t *testing.T) {
 		{"type: integer", "type: number", "widgets v1 .size: type changed from integer to number"},
 		{"minimum: 1", "minimum: 2", "widgets v1 .size: minimum changed from 1 to 2"},
 		{"maximum: 9", "maximum: 8", "widgets v1 .size: maximum changed from 9 to 8"},
+		{"[red, blue]", "[red, blue], default: red", "widgets v1 .color: default changed from <nil> to red"},
 		{"default: 3", "default: 4", "widgets v1 .size: default changed from 3 to 4"},
 		{"default: 3", "default: 3, enum: [3]", "widgets v1 .size: enum changed from <nil> to [3]"},
 		{"default: 3", "default: 3, multipleOf: 3", "widgets v1 .size: multipleOf changed from <nil> to 3"},

@@ -85,5 +85,13 @@ const (
 	UnenrollmentBlockedReason = "UnenrollmentBlocked"
 )
 
+// These two sum up the other conditions for kstatus, and repeat the reason of one. Each is present only while it is true.
+const (
+	// ReconcilingCondition says that the object waits for something that may pass.
+	ReconcilingCondition = "Reconciling"
+	// StalledCondition says that it will not get further until someone changes something.
+	StalledCondition = "Stalled"
+)
+
 // HostFinalizer holds a bare-metal KopsConfig until its Host has left the workload cluster.
 const HostFinalizer = "kops.cluster.x-k8s.io/host"

@@ -204,6 +204,7 @@ type SecretKey struct {
 // KopsConfigStatus is what the manager last saw of a KopsConfig.
 type KopsConfigStatus struct {
 	// conditions are Ready, UpToDate, AgentConfigured, CertificatesValid, InfrastructureValid, Maintaining and Paused.
+	// Reconciling and Stalled sum them up for kstatus.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -234,8 +235,9 @@ type KopsConfigStatus struct {
 	// +optional
 	Ready bool `json:"ready,omitempty"`
 
-	// observedGeneration is the latest generation that was reconciled without error.
+	// observedGeneration is the latest generation that was reconciled without error. It is -1 at first.
 	// +optional
+	// +kubebuilder:default=-1
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 }
 
@@ -281,6 +283,7 @@ type KopsConfig struct {
 
 	// status is what the manager last saw.
 	// +optional
+	// +kubebuilder:default={}
 	Status KopsConfigStatus `json:"status,omitempty,omitzero"`
 }
 

@@ -238,6 +238,7 @@ type MaintenanceAutomatic struct {
 // KopsMaintenancePolicyStatus is where the selected Machines stand.
 type KopsMaintenancePolicyStatus struct {
 	// conditions are Valid and Maintaining.
+	// Reconciling and Stalled sum them up for kstatus.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -280,8 +281,9 @@ type KopsMaintenancePolicyStatus struct {
 	// +kubebuilder:validation:MaxItems=50
 	Nodes []MaintenanceNodeStatus `json:"nodes,omitempty"`
 
-	// observedGeneration is the generation that this status is about.
+	// observedGeneration is the generation that this status is about. It is -1 at first.
 	// +optional
+	// +kubebuilder:default=-1
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 }
 
@@ -340,6 +342,7 @@ type KopsMaintenancePolicy struct {
 
 	// status is where the selected Machines stand.
 	// +optional
+	// +kubebuilder:default={}
 	Status KopsMaintenancePolicyStatus `json:"status,omitempty,omitzero"`
 }
 

@@ -84,6 +84,7 @@ const (
 // KopsPackageStatus is the state of the package on the nodes.
 type KopsPackageStatus struct {
 	// conditions are Ready.
+	// Reconciling and Stalled sum them up for kstatus.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -114,8 +115,9 @@ type KopsPackageStatus struct {
 	// +optional
 	Detail string `json:"detail,omitempty"`
 
-	// observedGeneration is the generation that this status is about.
+	// observedGeneration is the generation that this status is about. It is -1 at first.
 	// +optional
+	// +kubebuilder:default=-1
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 }
 
@@ -143,6 +145,7 @@ type KopsPackage struct {
 
 	// status is what the manager last saw.
 	// +optional
+	// +kubebuilder:default={}
 	Status KopsPackageStatus `json:"status,omitempty,omitzero"`
 }
 

@@ -138,6 +138,7 @@ type Binary struct {
 type KopsManagedControlPlaneStatus struct {
 	// conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining, NodesEnrolled,
 	// PackageBundleUpToDate, VersionReached and Paused.
+	// Reconciling and Stalled sum them up for kstatus.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -194,8 +195,9 @@ type KopsManagedControlPlaneStatus struct {
 	// +optional
 	NewerPackageBundleName string `json:"newerPackageBundleName,omitempty"`
 
-	// observedGeneration is the latest generation that was reconciled without error.
+	// observedGeneration is the latest generation that was reconciled without error. It is -1 at first.
 	// +optional
+	// +kubebuilder:default=-1
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 }
 
@@ -234,6 +236,7 @@ type KopsManagedControlPlane struct {
 
 	// status is what the manager last saw.
 	// +optional
+	// +kubebuilder:default={}
 	Status KopsManagedControlPlaneStatus `json:"status,omitempty,omitzero"`
 }
 

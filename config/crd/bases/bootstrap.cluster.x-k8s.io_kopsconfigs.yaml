@@ -367,11 +367,13 @@ spec:
               rule: '!has(self.configSource) || self.configSource != ''Served'' ||
                 (!has(self.taints) && !has(self.kubelet))'
           status:
+            default: {}
             description: status is what the manager last saw.
             properties:
               conditions:
-                description: conditions are Ready, UpToDate, AgentConfigured, CertificatesValid,
-                  InfrastructureValid, Maintaining and Paused.
+                description: |-
+                  conditions are Ready, UpToDate, AgentConfigured, CertificatesValid, InfrastructureValid, Maintaining and Paused.
+                  Reconciling and Stalled sum them up for kstatus.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -465,8 +467,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               observedGeneration:
+                default: -1
                 description: observedGeneration is the latest generation that was
-                  reconciled without error.
+                  reconciled without error. It is -1 at first.
                 format: int64
                 type: integer
               ready:

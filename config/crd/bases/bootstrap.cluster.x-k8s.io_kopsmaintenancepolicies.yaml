@@ -539,10 +539,13 @@ spec:
             - clusterName
             type: object
           status:
+            default: {}
             description: status is where the selected Machines stand.
             properties:
               conditions:
-                description: conditions are Valid and Maintaining.
+                description: |-
+                  conditions are Valid and Maintaining.
+                  Reconciling and Stalled sum them up for kstatus.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -646,8 +649,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               observedGeneration:
+                default: -1
                 description: observedGeneration is the generation that this status
-                  is about.
+                  is about. It is -1 at first.
                 format: int64
                 type: integer
               pending:

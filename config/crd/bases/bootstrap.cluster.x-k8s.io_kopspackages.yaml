@@ -167,10 +167,13 @@ spec:
             - packageName
             type: object
           status:
+            default: {}
             description: status is what the manager last saw.
             properties:
               conditions:
-                description: conditions are Ready.
+                description: |-
+                  conditions are Ready.
+                  Reconciling and Stalled sum them up for kstatus.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -242,8 +245,9 @@ spec:
                 format: int32
                 type: integer
               observedGeneration:
+                default: -1
                 description: observedGeneration is the generation that this status
-                  is about.
+                  is about. It is -1 at first.
                 format: int64
                 type: integer
               selectedNodes:

@@ -293,6 +293,7 @@ spec:
                 those binaries are of'
               rule: has(self.nodeup) == has(self.nodeupVersion)
           status:
+            default: {}
             description: status is what the manager last saw.
             properties:
               cloudProvider:
@@ -303,6 +304,7 @@ spec:
                 description: |-
                   conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining, NodesEnrolled,
                   PackageBundleUpToDate, VersionReached and Paused.
+                  Reconciling and Stalled sum them up for kstatus.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -416,8 +418,9 @@ spec:
                   one's series, if that is another.
                 type: string
               observedGeneration:
+                default: -1
                 description: observedGeneration is the latest generation that was
-                  reconciled without error.
+                  reconciled without error. It is -1 at first.
                 format: int64
                 type: integer
               servingKeypairID:

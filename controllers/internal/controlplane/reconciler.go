@@ -27,6 +27,7 @@ import (
 
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/daemonpods"
+	"github.com/capkops/capkops/controllers/internal/kstatus"
 	"github.com/capkops/capkops/controllers/internal/poll"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/controllers/internal/statestore"
@@ -174,6 +175,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, patcher.Patch(ctx, controlPlane, patchOptions...)
 	}
 	err = r.reconcile(ctx, &scope{controlPlane: controlPlane, cluster: cluster})
+	kstatus.SetForControlPlane(controlPlane)
 	if err == nil {
 		patchOptions = append(patchOptions, patch.WithStatusObservedGeneration{})
 	} else if apierrors.IsConflict(err) {

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/internal/problem"
 	"github.com/capkops/capkops/internal/protocol"
@@ -23,6 +24,8 @@ var ownedConditions = []string{
 	controlplanev1.SigningKeyReadyCondition,
 	controlplanev1.CARotationSafeCondition,
 	controlplanev1.VersionReachedCondition,
+	bootstrapv1.ReconcilingCondition,
+	bootstrapv1.StalledCondition,
 }
 
 func markTrue(s *scope, conditionType, reason, message string) {

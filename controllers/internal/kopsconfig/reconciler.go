@@ -25,6 +25,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/daemonpods"
 	"github.com/capkops/capkops/controllers/internal/infracluster"
+	"github.com/capkops/capkops/controllers/internal/kstatus"
 	"github.com/capkops/capkops/controllers/internal/nodestatus"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/controllers/internal/statestore"
@@ -111,6 +112,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if s.cluster != nil {
 		reportMaintenance(s)
 	}
+	kstatus.SetForConfig(config)
 	if writeErr := r.writeStatus(ctx, s, before); err != nil || writeErr != nil {
 		return retry(errors.Join(err, writeErr))
 	}

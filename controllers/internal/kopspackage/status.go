@@ -14,6 +14,7 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
+	"github.com/capkops/capkops/controllers/internal/kstatus"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
@@ -30,6 +31,7 @@ func (r *Reconciler) writeStatus(ctx context.Context, asked *bootstrapv1.KopsPac
 		ready.Status = metav1.ConditionTrue
 	}
 	meta.SetStatusCondition(&status.Conditions, ready)
+	kstatus.SetForPackage(&status, asked.Generation)
 	if updated.Status = status; equality.Semantic.DeepEqual(asked.Status, status) {
 		return nil
 	}

@@ -14,6 +14,7 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/kstatus"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
 	"github.com/capkops/capkops/internal/capi"
 	"github.com/capkops/capkops/internal/maintenance/record"
@@ -97,7 +98,8 @@ func (ro *round) writePolicyStatus(ctx context.Context, policy *bootstrapv1.Kops
 		condition.ObservedGeneration = policy.Generation
 		meta.SetStatusCondition(&conditions, condition)
 	}
-	if status.Conditions = conditions; equality.Semantic.DeepEqual(status, policy.Status) {
+	status.Conditions = conditions
+	if kstatus.SetForPolicy(&status, policy.Generation); equality.Semantic.DeepEqual(status, policy.Status) {
 		return nil
 	}
 	updated.Status = status
