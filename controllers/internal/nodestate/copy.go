@@ -29,7 +29,7 @@ func (s *Scope) CopyRecord(ctx context.Context, holder capi.Holder, n *corev1.No
 	}
 	key, err := s.SigningKey(ctx)
 	if problem.From(err) != nil {
-		return nil // A run must be able to end without the key, and the control plane reports its loss.
+		return nil //nolint:nilerr // A run must be able to end without the key, and the control plane reports its loss.
 	} else if err != nil {
 		return err
 	}

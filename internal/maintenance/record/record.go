@@ -135,11 +135,18 @@ func ValidateRequest(request Request) error {
 // Equal reports whether two records say the same. It is quick for a node that has no run.
 func Equal(a, b *Record) bool {
 	return a.Broken == b.Broken && a.Sequence == b.Sequence && a.Owns == b.Owns && a.LastRunID == b.LastRunID && a.UpgradedNodeUID == b.UpgradedNodeUID &&
-		a.Cleaned == b.Cleaned && slices.Equal(a.BrokenPods.StaticPods, b.BrokenPods.StaticPods) && slices.Equal(a.BrokenPods.DaemonSets, b.BrokenPods.DaemonSets) &&
-		slices.Equal(a.Results, b.Results) && slices.Equal(a.Packages.Failures, b.Packages.Failures) &&
-		slices.EqualFunc(a.Packages.Installed, b.Packages.Installed, func(a, b bootstrapv1.InstalledPackage) bool { return a.Digest == b.Digest }) &&
+		a.Cleaned == b.Cleaned && samePods(a.BrokenPods, b.BrokenPods) && slices.Equal(a.Results, b.Results) && samePackages(a.Packages, b.Packages) &&
 		(a.Waiting == b.Waiting || (a.Waiting != nil && b.Waiting != nil && *a.Waiting == *b.Waiting)) &&
 		a.CopyNumber == b.CopyNumber && a.ManagedVersion == b.ManagedVersion && a.Rebooted == b.Rebooted && deepEqual(a.Patch, b.Patch) && deepEqual(a.Run, b.Run)
+}
+
+func samePods(a, b bootstrapv1.MaintenancePods) bool {
+	return slices.Equal(a.StaticPods, b.StaticPods) && slices.Equal(a.DaemonSets, b.DaemonSets)
+}
+
+func samePackages(a, b bootstrapv1.PackageRecord) bool {
+	return slices.Equal(a.Failures, b.Failures) &&
+		slices.EqualFunc(a.Installed, b.Installed, func(a, b bootstrapv1.InstalledPackage) bool { return a.Digest == b.Digest })
 }
 
 func deepEqual[T any](a, b *T) bool { return a == b || equality.Semantic.DeepEqual(a, b) }
