@@ -47,11 +47,12 @@ type KopsConfigSpec struct {
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$`
 	InstanceGroup string `json:"instanceGroup,omitempty"`
 
-	// configSource says where nodeup reads the configuration from. The default is Pinned.
+	// configSource says where nodeup reads the node's configuration: from the user data with Pinned, or from kops-controller
+	// with Served. The default is Pinned.
 	// +optional
 	ConfigSource ConfigSource `json:"configSource,omitempty"`
 
-	// taints are registered with the Node, beside the group's own.
+	// taints are registered with the Node, in addition to those of the instance group.
 	// +optional
 	// +listType=map
 	// +listMapKey=key
@@ -63,33 +64,33 @@ type KopsConfigSpec struct {
 	// +optional
 	Kubelet *KubeletSettings `json:"kubelet,omitempty"`
 
-	// files are written before the first command runs.
+	// files are written to the node before preNodeupCommands and nodeup run.
 	// +optional
 	// +listType=map
 	// +listMapKey=path
 	// +kubebuilder:validation:MaxItems=200
 	Files []File `json:"files,omitempty"`
 
-	// preNodeupCommands run in order, each in its own bash, before nodeup.
-	// The first to fail stops the bootstrap.
+	// preNodeupCommands run in order before nodeup, each in its own bash shell. If one fails, the bootstrap stops.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=200
 	PreNodeupCommands []string `json:"preNodeupCommands,omitempty"`
 
-	// postNodeupCommands run in order, each in its own bash, once the kubelet has registered.
-	// The first to fail stops the bootstrap.
+	// postNodeupCommands run in order once the kubelet has registered the Node, each in its own bash shell. If one fails, the
+	// bootstrap stops.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=200
 	PostNodeupCommands []string `json:"postNodeupCommands,omitempty"`
 
-	// dockerConfig must be set for a Pinned node when the store has a dockerconfig secret.
-	// Embed makes those credentials readable in the user data.
+	// dockerConfig says whether a Pinned node gets the registry credentials in the state store's dockerconfig secret, and must
+	// be set if that secret exists. Embed puts them in the user data, where anyone who can read that can see them. Omit leaves
+	// them out.
 	// +optional
 	DockerConfig DockerConfigPolicy `json:"dockerConfig,omitempty"`
 
-	// agent says whether the node gets capkops-agent. The default is Install.
+	// agent says whether the node gets capkops-agent, without which it cannot be maintained in place. The default is Install.
 	// +optional
 	Agent AgentPolicy `json:"agent,omitempty"`
 
@@ -102,19 +103,19 @@ type KopsConfigSpec struct {
 
 // Taint is a taint that the kubelet registers its Node with.
 type Taint struct {
-	// key of the taint.
+	// key is the key of the taint.
 	// +required
 	// +kubebuilder:validation:MaxLength=317
 	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
 	Key string `json:"key"`
 
-	// value of the taint.
+	// value is the value of the taint.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$`
 	Value string `json:"value,omitempty"`
 
-	// effect of the taint on pods that do not tolerate it.
+	// effect is the effect of the taint on pods that do not tolerate it.
 	// +required
 	// +kubebuilder:validation:Enum=NoSchedule;PreferNoSchedule;NoExecute
 	Effect string `json:"effect"`
@@ -123,24 +124,24 @@ type Taint struct {
 // File is a file to write on the node. With neither content nor contentFrom it is empty.
 // +kubebuilder:validation:XValidation:rule="!(has(self.content) && has(self.contentFrom))",message="set content or contentFrom, not both"
 type File struct {
-	// path is absolute. Missing directories are created.
+	// path is the absolute path of the file on the node. Missing directories are created.
 	// +required
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:Pattern=`^/.*[^/]$`
 	Path string `json:"path"`
 
-	// owner is user or user:group, by name or number. The default is root:root.
+	// owner is the file's owner, as user or user:group, by name or number. The default is root:root.
 	// +optional
 	// +kubebuilder:validation:MaxLength=65
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9_][-A-Za-z0-9_.]*(:[A-Za-z0-9_][-A-Za-z0-9_.]*)?$`
 	Owner string `json:"owner,omitempty"`
 
-	// mode is in octal. The default is "0644", or "0600" with contentFrom.
+	// mode is the file's permissions, in octal. The default is "0644", or "0600" with contentFrom.
 	// +optional
 	// +kubebuilder:validation:Pattern=`^[0-7]{3,4}$`
 	Mode string `json:"mode,omitempty"`
 
-	// content is written byte for byte.
+	// content is the content of the file, which is written exactly as given.
 	// +optional
 	Content string `json:"content,omitempty"`
 
@@ -148,8 +149,8 @@ type File struct {
 	// +optional
 	ContentFrom *FileSource `json:"contentFrom,omitempty"`
 
-	// onChange is all that a running node needs after the file has changed. A policy with disruption Minimal
-	// then changes the file without a drain. Changing onChange itself changes no node.
+	// onChange says what a running node must do for a change of this file to take effect. If it is set, a policy with
+	// disruption Minimal changes the file without a drain. Editing onChange itself changes no node.
 	// +optional
 	OnChange FileOnChange `json:"onChange,omitempty,omitzero"`
 }
@@ -168,7 +169,8 @@ const (
 // FileOnChange says what to do when an upgrade changes a file.
 // +kubebuilder:validation:XValidation:rule="has(self.unit) == (self.action != 'None')",message="Reload and Restart need a unit, and None takes none"
 type FileOnChange struct {
-	// action is None for a file that is read whenever it is needed.
+	// action says whether to reload or restart the unit after the file has changed. Use None for a file that is read each time
+	// it is needed.
 	// +required
 	Action FileAction `json:"action"`
 
@@ -181,20 +183,20 @@ type FileOnChange struct {
 
 // FileSource says where a file's content is kept.
 type FileSource struct {
-	// secret is a key of a Secret in the KopsConfig's namespace.
+	// secret names the Secret, in the KopsConfig's namespace, and the key that holds the file's content.
 	// +required
 	Secret SecretKey `json:"secret"`
 }
 
 // SecretKey names one value in a Secret.
 type SecretKey struct {
-	// name of the Secret.
+	// name is the name of the Secret.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	Name string `json:"name"`
 
-	// key in the Secret's data.
+	// key is the key in the Secret's data.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
@@ -203,8 +205,9 @@ type SecretKey struct {
 
 // KopsConfigStatus is what the manager last saw of a KopsConfig.
 type KopsConfigStatus struct {
-	// conditions are Ready, UpToDate, AgentConfigured, CertificatesValid, InfrastructureValid, Maintaining and Paused.
-	// Reconciling and Stalled sum them up for kstatus.
+	// conditions describe the state of the KopsConfig and its node. Their types are Ready, UpToDate, AgentConfigured,
+	// CertificatesValid, InfrastructureValid, Maintaining, RebootRequired and Paused. Reconciling and Stalled summarize them
+	// for tools that use kstatus, such as Flux.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -231,11 +234,11 @@ type KopsConfigStatus struct {
 	// +kubebuilder:validation:MaxItems=32
 	MaintenanceResults []KopsConfigMaintenanceResult `json:"maintenanceResults,omitempty"`
 
-	// ready repeats initialization.dataSecretCreated for readers of kOps's own KopsConfig.
+	// ready has the same value as initialization.dataSecretCreated, for clients that were written for kOps's own KopsConfig.
 	// +optional
 	Ready bool `json:"ready,omitempty"`
 
-	// observedGeneration is the latest generation that was reconciled without error. It is -1 at first.
+	// observedGeneration is the latest generation that was reconciled without error. It is -1 until then.
 	// +optional
 	// +kubebuilder:default=-1
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
@@ -243,7 +246,7 @@ type KopsConfigStatus struct {
 
 // KopsConfigMaintenanceResult is how one request ended on the Machine.
 type KopsConfigMaintenanceResult struct {
-	// request is the source, the kind and the ID, such as Machine/Upgrade/june or MachineDeployment/Reboot/7.
+	// request identifies the request by its source, kind and ID, such as Machine/Upgrade/june or MachineDeployment/Reboot/7.
 	// +required
 	Request string `json:"request"`
 
@@ -254,7 +257,7 @@ type KopsConfigMaintenanceResult struct {
 
 // KopsConfigInitialization is the part of the status that Cluster API waits on.
 type KopsConfigInitialization struct {
-	// dataSecretCreated is true once the Secret exists.
+	// dataSecretCreated is true once the Secret with the bootstrap data exists.
 	// +optional
 	DataSecretCreated *bool `json:"dataSecretCreated,omitempty"`
 }
@@ -281,7 +284,7 @@ type KopsConfig struct {
 	// +optional
 	Spec KopsConfigSpec `json:"spec,omitempty,omitzero"`
 
-	// status is what the manager last saw.
+	// status is the observed state of the KopsConfig and its node.
 	// +optional
 	// +kubebuilder:default={}
 	Status KopsConfigStatus `json:"status,omitempty,omitzero"`

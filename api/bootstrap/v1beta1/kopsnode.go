@@ -37,7 +37,7 @@ const (
 
 // KopsNodeSpec says which node this is. The manager writes it. It holds what is known of the host, because clusterctl move drops status.
 type KopsNodeSpec struct {
-	// clusterName is the Cluster, in this namespace, that has the node.
+	// clusterName is the name of the Cluster, in this namespace, that the node belongs to.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
@@ -51,14 +51,14 @@ type KopsNodeSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="nodeName cannot be changed"
 	NodeName string `json:"nodeName"`
 
-	// nodeUID tells the Node from a later one of the same name.
+	// nodeUID is the UID of the Node, which distinguishes it from a later Node of the same name.
 	// +required
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=64
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="nodeUID cannot be changed"
 	NodeUID types.UID `json:"nodeUID"`
 
-	// type says who created the node, and so which runs it may have.
+	// type says what created the node, which determines the kinds of maintenance that it can have.
 	// +required
 	Type KopsNodeType `json:"type"`
 
@@ -67,12 +67,12 @@ type KopsNodeSpec struct {
 	// +kubebuilder:validation:MaxLength=253
 	InstanceGroup string `json:"instanceGroup,omitempty"`
 
-	// machinePoolName is the MachinePool of a node of that type.
+	// machinePoolName is the name of the node's MachinePool, if type is MachinePool.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	MachinePoolName string `json:"machinePoolName,omitempty"`
 
-	// kopsConfigName is the KopsConfig of that MachinePool.
+	// kopsConfigName is the name of the KopsConfig of the node's MachinePool, if type is MachinePool.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	KopsConfigName string `json:"kopsConfigName,omitempty"`
@@ -82,7 +82,7 @@ type KopsNodeSpec struct {
 	// +kubebuilder:validation:MaxLength=64
 	CreatedWith string `json:"createdWith,omitempty"`
 
-	// enrollment says how far one of kOps's own nodes is in getting or losing the agent.
+	// enrollment records the installation or removal of the agent on a node that kOps launched.
 	// +optional
 	Enrollment KopsNodeEnrollment `json:"enrollment,omitempty,omitzero"`
 }
@@ -104,7 +104,7 @@ const (
 
 // KopsNodeEnrollment is what the manager has put on a host, and what it found there.
 type KopsNodeEnrollment struct {
-	// state says whether the node has the agent. Runs start only while it is Enrolled.
+	// state says whether the node has the agent. Maintenance starts only while the state is Enrolled.
 	// +required
 	State EnrollmentState `json:"state"`
 
@@ -113,17 +113,18 @@ type KopsNodeEnrollment struct {
 	// +kubebuilder:validation:MaxLength=64
 	Revision string `json:"revision,omitempty"`
 
-	// kopsVersion is that of the host's nodeup, when the node was last enrolled.
+	// kopsVersion is the version of the host's nodeup when the node was last enrolled.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	KopsVersion string `json:"kopsVersion,omitempty"`
 
-	// nodeupConfigHash is that of the configuration which its nodeup then accepted. A bare-metal host has none.
+	// nodeupConfigHash is the hash of the configuration that the host's nodeup accepted when the node was last enrolled. A
+	// bare-metal host has none.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	NodeupConfigHash string `json:"nodeupConfigHash,omitempty"`
 
-	// trustedCAs are the SHA-256 fingerprints of the CAs in its boot configuration.
+	// trustedCAs are the SHA-256 fingerprints of the CAs in the host's boot configuration.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=16
@@ -137,20 +138,20 @@ type KopsNodeEnrollment struct {
 	// +kubebuilder:validation:items:MaxLength=64
 	StaticPods []string `json:"staticPods,omitempty"`
 
-	// pod is the one that is installing or removing the agent. No other pod's report is trusted.
+	// pod identifies the pod that is installing or removing the agent. The manager trusts no other pod's report.
 	// +optional
 	Pod KopsNodeEnrollmentPod `json:"pod,omitempty,omitzero"`
 }
 
 // KopsNodeEnrollmentPod identifies a pod that the manager has created in the workload cluster.
 type KopsNodeEnrollmentPod struct {
-	// uid is the pod's.
+	// uid is the UID of the pod.
 	// +required
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=64
 	UID types.UID `json:"uid"`
 
-	// revision is a digest of what the pod was given.
+	// revision is a digest of the settings that the pod was created with.
 	// +required
 	// +kubebuilder:validation:MaxLength=64
 	Revision string `json:"revision"`
@@ -158,37 +159,38 @@ type KopsNodeEnrollmentPod struct {
 
 // KopsNodeStatus is what the manager last saw of the node.
 type KopsNodeStatus struct {
-	// conditions are Enrolled, UpToDate, Maintaining, RebootRequired, CertificatesValid and Paused.
+	// conditions describe the state of the node. Their types are Enrolled, UpToDate, Maintaining, RebootRequired,
+	// CertificatesValid and Paused.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
 	// +kubebuilder:validation:MaxItems=32
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
-	// group is ig/NAME or mp/NAME, as the capkops command takes it.
+	// group names the node's group as the capkops command does: ig/NAME for an instance group, or mp/NAME for a MachinePool.
 	// +optional
 	Group string `json:"group,omitempty"`
 
-	// version is the kubelet's.
+	// version is the version of the node's kubelet.
 	// +optional
 	Version string `json:"version,omitempty"`
 
-	// certificatesExpire is when the first of the node's certificates does.
+	// certificatesExpire is the time at which the first of the node's certificates expires.
 	// +optional
 	CertificatesExpire metav1.Time `json:"certificatesExpire,omitempty,omitzero"`
 
-	// targetConfiguration is the digest of the configuration that an upgrade would install now.
-	// It is empty while that is not known, and on the control plane.
+	// targetConfiguration is the digest of the configuration that an upgrade would install now. It is empty while that is not
+	// known, and for a control-plane node.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	TargetConfiguration string `json:"targetConfiguration,omitempty"`
 
-	// nodeupConfigOutdated is true if an enrolled node's nodeup would fail at the next boot, or install another
-	// manifest for etcd, because kOps has since applied another configuration to its group. It is unset until that is known.
+	// nodeupConfigOutdated is true if kOps has applied a newer configuration to an enrolled node's instance group, so that at
+	// the next boot nodeup would fail or would install a different manifest for etcd. It is unset until that is known.
 	// +optional
 	NodeupConfigOutdated *bool `json:"nodeupConfigOutdated,omitempty"`
 
-	// maintenanceResults say how the latest requests by annotation ended, oldest first.
+	// maintenanceResults say how the latest requests that were made by annotation ended, oldest first.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32
@@ -199,8 +201,8 @@ type KopsNodeStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 }
 
-// KopsNode stands for a node that has no KopsConfig of its own: one that is enrolled, or one of a MachinePool.
-// It takes the same annotations as a Machine. The manager creates it, and deleting it never touches the Node.
+// KopsNode represents a node that has no KopsConfig of its own: an enrolled node, or a node of a MachinePool. It takes the
+// same annotations as a Machine. The manager creates it, and deleting it never touches the Node.
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:path=kopsnodes,scope=Namespaced,categories=cluster-api
 // +kubebuilder:subresource:status
@@ -225,7 +227,7 @@ type KopsNode struct {
 	// +required
 	Spec KopsNodeSpec `json:"spec"`
 
-	// status is what the manager last saw.
+	// status is the observed state of the node.
 	// +optional
 	Status KopsNodeStatus `json:"status,omitempty,omitzero"`
 }

@@ -7,7 +7,7 @@ import (
 // KopsNodeGroupSpec says which instance group this is. The manager writes it.
 // +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the spec cannot be changed"
 type KopsNodeGroupSpec struct {
-	// clusterName is the Cluster, in this namespace, that has the group.
+	// clusterName is the name of the Cluster, in this namespace, that the instance group belongs to.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
@@ -20,8 +20,8 @@ type KopsNodeGroupSpec struct {
 	InstanceGroup string `json:"instanceGroup"`
 }
 
-// KopsNodeGroup stands for an enrolled instance group. It takes the same annotations as a MachineDeployment,
-// which ask for a rollout over the group's KopsNodes. The manager creates it.
+// KopsNodeGroup represents an enrolled instance group. It takes the same annotations as a MachineDeployment, which request
+// a rollout over the group's KopsNodes. The manager creates it.
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:path=kopsnodegroups,scope=Namespaced,categories=cluster-api
 // +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.spec.clusterName`

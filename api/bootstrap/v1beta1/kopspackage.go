@@ -24,23 +24,24 @@ type KopsPackageSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="packageName cannot be changed: delete this KopsPackage and make another"
 	PackageName PackageName `json:"packageName"`
 
-	// version is one in the bundle. Empty or latest is the highest stable one that suits each
-	// node, and never downgrades.
+	// version is the version to install, which must be in the active bundle. If it is empty or latest, each node gets the
+	// highest stable version that supports it, and is never downgraded.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:XValidation:rule="self.matches('^(latest|[0-9]+[.][0-9]+[.][0-9]+(-[-.0-9A-Za-z]+)?)?$')",message="must be latest or a whole version without a leading v, such as 1.10.0"
 	Version string `json:"version,omitempty"`
 
-	// selector picks Machines by label. If it is empty it picks all of the Cluster's. It picks KopsNodes
-	// only if it requires a label that they alone have, or with includeKopsNodes.
+	// selector selects the Cluster's Machines by label. An empty selector selects all of them. It selects KopsNodes only if
+	// includeKopsNodes is true, or if it requires one of the labels node-type, instance-group or machine-pool, with the prefix
+	// kops.cluster.x-k8s.io/.
 	// +optional
 	Selector metav1.LabelSelector `json:"selector,omitempty,omitzero"`
 
-	// includeKopsNodes lets any selector pick KopsNodes too, but for the control plane's.
+	// includeKopsNodes makes the selector apply to KopsNodes as well as Machines, except for control-plane nodes.
 	// +optional
 	IncludeKopsNodes bool `json:"includeKopsNodes,omitempty"`
 
-	// values fill the package's templates. They are not secret.
+	// values fill the placeholders in the package's templates. Do not put secrets in them.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=64
 	Values map[string]PackageText `json:"values,omitempty"`
@@ -83,8 +84,8 @@ const (
 
 // KopsPackageStatus is the state of the package on the nodes.
 type KopsPackageStatus struct {
-	// conditions are Ready.
-	// Reconciling and Stalled sum them up for kstatus.
+	// conditions describe the state of the package. Ready is true if the state is Installed. Reconciling and Stalled summarize
+	// it for tools that use kstatus, such as Flux.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -95,19 +96,21 @@ type KopsPackageStatus struct {
 	// +optional
 	State PackageState `json:"state,omitempty"`
 
-	// targetVersion is what the nodes should have, as "1.10.0 (latest)". Where they differ, it lists each.
+	// targetVersion is the version that the nodes should have, such as "1.10.0 (latest)". If that differs between nodes, it
+	// lists each version.
 	// +optional
 	TargetVersion string `json:"targetVersion,omitempty"`
 
-	// currentVersion is what they have. Where they differ, it lists each.
+	// currentVersion is the version that the nodes have. If that differs between nodes, it lists each version.
 	// +optional
 	CurrentVersion string `json:"currentVersion,omitempty"`
 
-	// selectedNodes is how many Machines are selected.
+	// selectedNodes is how many Machines and KopsNodes are selected.
 	// +optional
 	SelectedNodes int32 `json:"selectedNodes"`
 
-	// doneNodes is how many of them are as asked.
+	// doneNodes is how many of the selected nodes already have the package as requested, or no longer have it if the
+	// KopsPackage is being deleted.
 	// +optional
 	DoneNodes int32 `json:"doneNodes"`
 
@@ -115,7 +118,8 @@ type KopsPackageStatus struct {
 	// +optional
 	Detail string `json:"detail,omitempty"`
 
-	// observedGeneration is the generation that this status is about. It is -1 at first.
+	// observedGeneration is the generation that this status describes. It is -1 until the manager has reconciled the
+	// KopsPackage.
 	// +optional
 	// +kubebuilder:default=-1
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
@@ -139,11 +143,11 @@ type KopsPackage struct {
 	// +optional
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// spec says which package, and where.
+	// spec says which package to install, and on which nodes.
 	// +required
 	Spec KopsPackageSpec `json:"spec"`
 
-	// status is what the manager last saw.
+	// status is the observed state of the package on the nodes.
 	// +optional
 	// +kubebuilder:default={}
 	Status KopsPackageStatus `json:"status,omitempty,omitzero"`

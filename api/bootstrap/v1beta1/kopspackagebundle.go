@@ -26,16 +26,17 @@ type PackageText string
 
 // KopsPackageBundleSpec is a catalog of node software.
 type KopsPackageBundleSpec struct {
-	// series groups the bundles that succeed one another. Those without one form a series too.
+	// series groups bundles that are releases of the same catalog, so that the manager can report a newer one. All bundles
+	// without a series count as one series.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	Series string `json:"series,omitempty"`
 
-	// version orders the bundles of a series.
+	// version is the semantic version of the bundle, which orders the bundles of a series.
 	// +required
 	Version SemanticVersion `json:"version"`
 
-	// packages are what a KopsPackage may ask for.
+	// packages lists the packages that a KopsPackage can install from this bundle.
 	// +optional
 	// +listType=map
 	// +listMapKey=name
@@ -45,12 +46,12 @@ type KopsPackageBundleSpec struct {
 
 // BundlePackage is a piece of software in all its versions.
 type BundlePackage struct {
-	// name is what a KopsPackage asks for.
+	// name is the name of the package, which a KopsPackage gives as its packageName.
 	// +required
 	// +kubebuilder:validation:XValidation:rule="!(self in ['agent', 'containerd', 'kubelet', 'nodeup', 'runc'])",message="the agent reports a component of this name itself: choose another"
 	Name PackageName `json:"name"`
 
-	// versions may be in any order.
+	// versions lists the versions of the package, in any order.
 	// +required
 	// +listType=map
 	// +listMapKey=version
@@ -74,11 +75,11 @@ const (
 
 // PackageVersion is one version of a package.
 type PackageVersion struct {
-	// version with a pre-release part is never the latest.
+	// version is the semantic version of the package. A pre-release is never chosen as the latest version.
 	// +required
 	Version SemanticVersion `json:"version"`
 
-	// kubernetes bounds the kubelets that the version suits.
+	// kubernetes is the range of kubelet versions that this version of the package supports.
 	// +optional
 	Kubernetes KubernetesRange `json:"kubernetes,omitempty,omitzero"`
 
@@ -93,53 +94,55 @@ type PackageVersion struct {
 	// +optional
 	Disruption PackageDisruption `json:"disruption,omitempty"`
 
-	// values are those that a KopsPackage may give to the templates.
+	// values declares the values that a KopsPackage may set for this version's templates.
 	// +optional
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=64
 	Values []PackageValue `json:"values,omitempty"`
 
-	// artifacts are downloads. If any names an architecture, the version suits only those named.
+	// artifacts are files and archives to download. If any of them names an architecture, this version supports only the
+	// architectures that are named.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=16
 	Artifacts []PackageArtifact `json:"artifacts,omitempty"`
 
-	// files are written as root.
+	// files are text files to write on the node. They are owned by root.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32
 	Files []PackageFile `json:"files,omitempty"`
 
-	// units are written to /etc/systemd/system, started in this order and stopped in reverse.
+	// units are systemd units. They are written to /etc/systemd/system, started in this order and stopped in reverse order.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=16
 	Units []PackageUnit `json:"units,omitempty"`
 
-	// install runs once the files are in place, before the units start. It runs again at each
-	// change, and when a rollback returns to this version.
+	// install is a command that runs after the files are written and before the units start. It runs again at each change, and
+	// when a rollback returns to this version.
 	// +optional
 	Install PackageCommand `json:"install,omitempty,omitzero"`
 
-	// uninstall runs when the package leaves the node, after the units stop and before the files go.
+	// uninstall is a command that runs when the package is removed from the node, after the units stop and before the files
+	// are deleted.
 	// +optional
 	Uninstall PackageCommand `json:"uninstall,omitempty,omitzero"`
 
-	// health runs after the units start, until it succeeds or its timeout passes.
+	// health is a command that checks the package after the units start. It is repeated until it succeeds or times out.
 	// +optional
 	Health PackageCommand `json:"health,omitempty,omitzero"`
 }
 
 // KubernetesRange is a span of minor versions.
 type KubernetesRange struct {
-	// min is the oldest, such as "1.33".
+	// min is the oldest supported minor version of Kubernetes, such as "1.33".
 	// +optional
 	// +kubebuilder:validation:Pattern=`^1\.(0|[1-9][0-9]{0,2})$`
 	Min string `json:"min,omitempty"`
 
-	// max is the newest, with all its patch releases.
+	// max is the newest supported minor version of Kubernetes, including all of its patch releases.
 	// +optional
 	// +kubebuilder:validation:Pattern=`^1\.(0|[1-9][0-9]{0,2})$`
 	Max string `json:"max,omitempty"`
@@ -147,11 +150,11 @@ type KubernetesRange struct {
 
 // PackageRequirement is a package that another needs.
 type PackageRequirement struct {
-	// name is the package's.
+	// name is the name of the required package.
 	// +required
 	Name PackageName `json:"name"`
 
-	// minVersion is the oldest that will do.
+	// minVersion is the oldest acceptable version of the required package.
 	// +optional
 	MinVersion SemanticVersion `json:"minVersion,omitempty"`
 }
@@ -163,11 +166,11 @@ type PackageValue struct {
 	// +kubebuilder:validation:Pattern=`^[A-Za-z][A-Za-z0-9_]{0,62}$`
 	Name string `json:"name"`
 
-	// default is used if the KopsPackage gives none. Without a default it must give one.
+	// default is the value to use if the KopsPackage sets none. Without a default, the KopsPackage must set the value.
 	// +optional
 	Default *PackageText `json:"default,omitempty"`
 
-	// pattern is an RE2 expression for the whole value. The default allows letters, digits and _.,:/@=+-
+	// pattern is an RE2 regular expression that the whole value must match. The default allows letters, digits and _.,:/@=+-
 	// +optional
 	// +kubebuilder:validation:MaxLength=256
 	Pattern string `json:"pattern,omitempty"`
@@ -176,7 +179,7 @@ type PackageValue struct {
 // PackageArtifact is a file or an archive to download.
 // +kubebuilder:validation:XValidation:rule="!has(self.mode) || !has(self.archive)",message="an archive holds its own modes: leave mode out"
 type PackageArtifact struct {
-	// architecture, if set, is the only one that gets this.
+	// architecture limits the artifact to nodes of one architecture. By default all nodes get it.
 	// +optional
 	// +kubebuilder:validation:Enum=amd64;arm64
 	Architecture string `json:"architecture,omitempty"`
@@ -195,34 +198,34 @@ type PackageArtifact struct {
 	// +kubebuilder:validation:Pattern=`^[0-9a-fA-F]{64}$`
 	SHA256 string `json:"sha256"`
 
-	// path is the file's, or the directory into which the archive is unpacked.
+	// path is where the file is written on the node, or the directory into which the archive is unpacked.
 	// +required
 	Path PackagePath `json:"path"`
 
-	// mode is the file's, in octal. The default is "0755".
+	// mode is the permissions of the downloaded file, in octal. The default is "0755".
 	// +optional
 	// +kubebuilder:validation:Pattern=`^[0-7]{3,4}$`
 	Mode string `json:"mode,omitempty"`
 
-	// archive says that the download is to be unpacked.
+	// archive says how to unpack the download. Without it, the download is installed as a single file.
 	// +optional
 	Archive PackageArchive `json:"archive,omitempty,omitzero"`
 }
 
 // PackageArchive says how to unpack a download.
 type PackageArchive struct {
-	// format is the archive's.
+	// format is the format of the archive.
 	// +required
 	// +kubebuilder:validation:Enum=tar;tar.gz;zip
 	Format string `json:"format"`
 
-	// maxBytes bounds the unpacked files together.
+	// maxBytes is the limit on the total size of the unpacked files.
 	// +required
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=17179869184
 	MaxBytes int64 `json:"maxBytes"`
 
-	// stripComponents drops so many leading directories from each name.
+	// stripComponents is how many leading directories to remove from each path in the archive.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=16
@@ -232,27 +235,27 @@ type PackageArchive struct {
 // PackageFile is a file whose text is in the bundle.
 // +kubebuilder:validation:XValidation:rule="!has(self.content) || !has(self.template)",message="set content or template, not both"
 type PackageFile struct {
-	// architecture, if set, is the only one that gets this.
+	// architecture limits the file to nodes of one architecture. By default all nodes get it.
 	// +optional
 	// +kubebuilder:validation:Enum=amd64;arm64
 	Architecture string `json:"architecture,omitempty"`
 
-	// path is the file's.
+	// path is the absolute path of the file on the node.
 	// +required
 	Path PackagePath `json:"path"`
 
-	// mode is in octal. The default is "0644".
+	// mode is the file's permissions, in octal. The default is "0644".
 	// +optional
 	// +kubebuilder:validation:Pattern=`^[0-7]{3,4}$`
 	Mode string `json:"mode,omitempty"`
 
-	// content is written as it is.
+	// content is the content of the file, which is written exactly as given.
 	// +optional
 	// +kubebuilder:validation:MaxLength=65536
 	Content string `json:"content,omitempty"`
 
-	// template is written with each {{ values.NAME }}, {{ values.NAME | json }} and
-	// {{ values.NAME | shell }} replaced. It may not be among systemd's files.
+	// template is the content of the file, with placeholders that are replaced by values: {{ values.NAME }}, {{ values.NAME |
+	// json }} and {{ values.NAME | shell }}. A file in one of systemd's directories cannot be a template.
 	// +optional
 	// +kubebuilder:validation:MaxLength=65536
 	Template string `json:"template,omitempty"`
@@ -260,12 +263,12 @@ type PackageFile struct {
 
 // PackageUnit is a systemd unit.
 type PackageUnit struct {
-	// architecture, if set, is the only one that gets this.
+	// architecture limits the unit to nodes of one architecture. By default all nodes get it.
 	// +optional
 	// +kubebuilder:validation:Enum=amd64;arm64
 	Architecture string `json:"architecture,omitempty"`
 
-	// name is the unit's, such as exporter.service.
+	// name is the name of the unit, such as exporter.service.
 	// +required
 	// +kubebuilder:validation:MaxLength=128
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9][-A-Za-z0-9_.@]*\.(service|socket|timer|path|mount|slice|target)$`
@@ -277,29 +280,29 @@ type PackageUnit struct {
 	// +kubebuilder:validation:MaxLength=16384
 	Content string `json:"content"`
 
-	// start, which is true by default, enables and starts the unit. It must then stay active.
+	// start says whether the unit is enabled and started, after which it must stay active. The default is true.
 	// +optional
 	Start *bool `json:"start,omitempty"`
 }
 
 // PackageCommand is a script that runs as root.
 type PackageCommand struct {
-	// run is given to bash, with errexit, nounset and pipefail. It is never a template.
+	// run is a script that bash runs as root, with errexit, nounset and pipefail. It is never a template.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=16384
 	// +kubebuilder:validation:Pattern=`^[^\x00]*$`
 	Run string `json:"run"`
 
-	// timeoutSeconds is 60 by default.
+	// timeoutSeconds is how long the command may take. The default is 60.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=600
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
 }
 
-// KopsPackageBundle is a catalog of node software that never changes. A KopsManagedControlPlane
-// in its namespace makes it the active one.
+// KopsPackageBundle is an immutable catalog of node software. To activate it for a cluster, name it in the
+// spec.packageBundleName of a KopsManagedControlPlane in the same namespace.
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:path=kopspackagebundles,shortName=kpb,scope=Namespaced,categories=cluster-api
 // +kubebuilder:metadata:labels="clusterctl.cluster.x-k8s.io/move="

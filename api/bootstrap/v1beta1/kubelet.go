@@ -8,29 +8,30 @@ import (
 // KubeletSettings override an instance group's kubelet settings. The fields have the names
 // and meanings of kOps's spec.kubelet. Maps are merged key by key; other values replace.
 type KubeletSettings struct {
-	// maxPods is the most pods that the node runs.
+	// maxPods is the maximum number of pods on the node.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	MaxPods *int32 `json:"maxPods,omitempty"`
 
-	// podPidsLimit is the most processes in one pod; -1 is no limit.
+	// podPidsLimit is the maximum number of processes in one pod. -1 means no limit.
 	// +optional
 	// +kubebuilder:validation:Minimum=-1
 	PodPidsLimit *int64 `json:"podPidsLimit,omitempty"`
 
-	// kubeReserved is kept back for Kubernetes's daemons, by resource name.
+	// kubeReserved lists the resources that are reserved for Kubernetes system daemons, by resource name.
 	// +optional
 	KubeReserved map[string]resource.Quantity `json:"kubeReserved,omitempty"`
 
-	// systemReserved is kept back for the operating system, by resource name.
+	// systemReserved lists the resources that are reserved for the operating system, by resource name.
 	// +optional
 	SystemReserved map[string]resource.Quantity `json:"systemReserved,omitempty"`
 
-	// evictionHard lists thresholds that evict at once, such as "memory.available<100Mi,nodefs.available<10%".
+	// evictionHard lists the thresholds at which pods are evicted immediately, such as
+	// "memory.available<100Mi,nodefs.available<10%".
 	// +optional
 	EvictionHard *string `json:"evictionHard,omitempty"`
 
-	// evictionSoft lists thresholds that evict after a grace period.
+	// evictionSoft lists the thresholds at which pods are evicted after a grace period.
 	// +optional
 	EvictionSoft string `json:"evictionSoft,omitempty"`
 
@@ -44,13 +45,13 @@ type KubeletSettings struct {
 	// +kubebuilder:validation:Maximum=100
 	ImageGCHighThresholdPercent *int32 `json:"imageGCHighThresholdPercent,omitempty"`
 
-	// imageGCLowThresholdPercent is the disk use at which their removal stops.
+	// imageGCLowThresholdPercent is the disk use at which the removal of unused images stops.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
 	ImageGCLowThresholdPercent *int32 `json:"imageGCLowThresholdPercent,omitempty"`
 
-	// serializeImagePulls pulls one image at a time.
+	// serializeImagePulls makes the kubelet pull one image at a time.
 	// +optional
 	SerializeImagePulls *bool `json:"serializeImagePulls,omitempty"`
 
@@ -78,13 +79,13 @@ type KubeletSettings struct {
 	// +listType=atomic
 	AllowedUnsafeSysctls []string `json:"allowedUnsafeSysctls,omitempty"`
 
-	// shutdownGracePeriod is how long a shutdown waits for pods.
+	// shutdownGracePeriod is how long the node delays its shutdown so that pods can terminate.
 	// +optional
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(ms|s|m|h)){1,4}$`
 	ShutdownGracePeriod *metav1.Duration `json:"shutdownGracePeriod,omitempty"`
 
-	// shutdownGracePeriodCriticalPods is the part of that time kept for critical pods.
+	// shutdownGracePeriodCriticalPods is the part of shutdownGracePeriod that is reserved for critical pods.
 	// +optional
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(ms|s|m|h)){1,4}$`

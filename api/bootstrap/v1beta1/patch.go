@@ -8,12 +8,13 @@ import (
 
 // MaintenancePatchSettings says which updates of the operating system a patch installs.
 type MaintenancePatchSettings struct {
-	// updates is Security by default: those that the distribution marks as such, and what they depend on.
+	// updates says which updates to install. Security, the default, installs those that the distribution marks as security
+	// updates, and their dependencies. All installs every update.
 	// +optional
 	// +kubebuilder:validation:Enum=Security;All
 	Updates node.Updates `json:"updates,omitempty"`
 
-	// hold names packages to leave as they are. A * stands for any text, as in nvidia-*.
+	// hold names packages of the operating system that a patch must not update. A * matches any text, as in nvidia-*.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=100

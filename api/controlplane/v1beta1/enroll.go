@@ -14,7 +14,8 @@ type Enroll struct {
 	// +kubebuilder:validation:items:Pattern=`^(\*|[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)$`
 	InstanceGroups []string `json:"instanceGroups,omitempty"`
 
-	// image holds the agent, and runs once on each node with full privileges. By default it is that of the manager's own release.
+	// image is the container image that installs the agent. It runs once on each node, with full privileges. The default is
+	// the agent image of the manager's own release.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:Pattern=`^[^\s]+$`
@@ -33,12 +34,12 @@ type Enroll struct {
 
 // EtcdCluster is one of the control plane's etcd clusters, as kOps last applied it.
 type EtcdCluster struct {
-	// name is such as main or events.
+	// name is the name of the etcd cluster, such as main or events.
 	// +required
 	// +kubebuilder:validation:MaxLength=253
 	Name string `json:"name"`
 
-	// members is how many it should have.
+	// members is how many members the etcd cluster should have.
 	// +required
 	Members int32 `json:"members"`
 }

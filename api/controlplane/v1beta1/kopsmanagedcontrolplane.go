@@ -31,8 +31,8 @@ type KopsManagedControlPlaneSpec struct {
 	// +optional
 	ControlPlaneEndpoint clusterv1.APIEndpoint `json:"controlPlaneEndpoint,omitempty,omitzero"`
 
-	// apiAddresses are the IP addresses at which nodes reach the API server and kops-controller.
-	// They replace those in the store, and matter only where nodes do not use DNS for this.
+	// apiAddresses are the IP addresses at which nodes reach the API server and kops-controller. They override the addresses
+	// in the state store, and are used only if nodes do not find the control plane through DNS.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32
@@ -40,8 +40,9 @@ type KopsManagedControlPlaneSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.all(a, isIP(a))",message="apiAddresses must be IP addresses, without port or prefix length"
 	APIAddresses []string `json:"apiAddresses,omitempty"`
 
-	// startupTaints are the keys of taints that nodes register with and that something removes once the node is ready.
-	// Their absence is not drift, and no upgrade sets them. Keys that end in not-ready, as Cilium's does, need not be listed.
+	// startupTaints are the keys of taints that a node registers with and that a controller removes once the node is ready. A
+	// node that lacks such a taint has not drifted, and an upgrade does not add it again. You need not list keys that end in
+	// not-ready, such as Cilium's.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=64
@@ -49,20 +50,20 @@ type KopsManagedControlPlaneSpec struct {
 	// +kubebuilder:validation:items:MaxLength=317
 	StartupTaints []string `json:"startupTaints,omitempty"`
 
-	// nodeup says where nodes get nodeup. By default it is the release in the store's
-	// kops-version.txt, from the cluster's file repository if it has one.
+	// nodeup says where nodes download nodeup. By default they get the kOps release that the state store's kops-version.txt
+	// names, from the cluster's file repository if it has one.
 	// +optional
 	// +listType=map
 	// +listMapKey=architecture
 	Nodeup []Binary `json:"nodeup,omitempty"`
 
-	// nodeupVersion is the kOps version that the binaries in nodeup are of, such as 1.37.0.
-	// No node is made while the store's is another.
+	// nodeupVersion is the kOps version of the binaries in nodeup, such as 1.37.0. No bootstrap data is written for an
+	// instance group that was applied with a different version of kOps.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	NodeupVersion string `json:"nodeupVersion,omitempty"`
 
-	// agent says where nodes get capkops-agent. By default it is the manager's own release.
+	// agent says where nodes download capkops-agent. By default they get the agent of the manager's own release.
 	// +optional
 	// +listType=map
 	// +listMapKey=architecture
@@ -70,14 +71,15 @@ type KopsManagedControlPlaneSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.all(b, has(b.urls))",message="each agent binary needs urls"
 	Agent []Binary `json:"agent,omitempty"`
 
-	// kubernetesReleaseURL holds Kubernetes releases, as <url>/v1.34.3/bin/linux/amd64/kubelet.
-	// It is used for Machines whose version is not the store's.
+	// kubernetesReleaseURL is the base URL from which Kubernetes binaries are downloaded, as in
+	// <url>/v1.34.3/bin/linux/amd64/kubelet. It is used for Machines whose Kubernetes version differs from the state store's.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:Pattern=`^https?://[^\s]+$`
 	KubernetesReleaseURL string `json:"kubernetesReleaseURL,omitempty"`
 
-	// packageBundleName is the active KopsPackageBundle, in this namespace. The manager never changes it.
+	// packageBundleName names the KopsPackageBundle, in this namespace, from which the cluster's packages are installed. The
+	// manager never changes it.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	PackageBundleName string `json:"packageBundleName,omitempty"`
@@ -91,22 +93,23 @@ type KopsManagedControlPlaneSpec struct {
 	// +kubebuilder:validation:items:MaxLength=255
 	RepeatableHooks []string `json:"repeatableHooks,omitempty"`
 
-	// enroll puts the agent on kOps's own nodes, so that they can be maintained. By default none has it.
+	// enroll installs the agent on nodes that kOps launched, so that they can be maintained in place. By default no node is
+	// enrolled.
 	// +optional
 	Enroll Enroll `json:"enroll,omitempty,omitzero"`
 }
 
 // StateStore locates a kOps state store.
 type StateStore struct {
-	// url is what kOps calls KOPS_STATE_STORE, such as s3://bucket/prefix.
+	// url is the location of the state store, as in KOPS_STATE_STORE, such as s3://bucket/prefix.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=1024
 	URL string `json:"url"`
 
-	// credentialsSecretName names a Secret in this namespace with the keys accessKeyID and
-	// secretAccessKey, and optionally sessionToken, region and endpoint. It suits s3:// stores only.
-	// Without it the manager uses its own credentials, for the stores that it is allowed to open.
+	// credentialsSecretName names a Secret in this namespace with the keys accessKeyID and secretAccessKey, and optionally
+	// sessionToken, region and endpoint. It works only with s3:// stores. Without it the manager uses its own credentials, for
+	// the stores that it is allowed to open.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	CredentialsSecretName string `json:"credentialsSecretName,omitempty"`
@@ -114,12 +117,13 @@ type StateStore struct {
 
 // Binary is an executable for one processor architecture.
 type Binary struct {
-	// architecture that the binary runs on.
+	// architecture is the processor architecture that the binary runs on.
 	// +required
 	// +kubebuilder:validation:Enum=amd64;arm64
 	Architecture string `json:"architecture"`
 
-	// urls are mirrors, tried in order. For nodeup they may be left out to give the digest alone.
+	// urls are mirrors of the binary, which are tried in order. For nodeup you may leave them out, to set only the digest and
+	// keep the default URLs.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MinItems=1
@@ -136,9 +140,9 @@ type Binary struct {
 
 // KopsManagedControlPlaneStatus is what the manager last saw of the kOps cluster.
 type KopsManagedControlPlaneStatus struct {
-	// conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining, NodesEnrolled,
-	// PackageBundleUpToDate, VersionReached and Paused.
-	// Reconciling and Stalled sum them up for kstatus.
+	// conditions describe the state of the kOps cluster. Their types are Available, StoreReadable, KubeconfigReady,
+	// SigningKeyReady, CARotationSafe, Maintaining, NodesEnrolled, PackageBundleUpToDate, VersionReached and Paused.
+	// Reconciling and Stalled summarize them for tools that use kstatus, such as Flux.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -149,15 +153,17 @@ type KopsManagedControlPlaneStatus struct {
 	// +optional
 	Initialization KopsManagedControlPlaneInitialization `json:"initialization,omitempty,omitzero"`
 
-	// externalManagedControlPlane is always true. Without it Cluster API deletes workers undrained.
+	// externalManagedControlPlane is always true, because the control plane has no Machines. Without it, Cluster API would
+	// delete workers without draining them.
 	// +optional
 	ExternalManagedControlPlane *bool `json:"externalManagedControlPlane,omitempty"`
 
-	// version is the lowest that the API server and the control-plane Nodes had when it last answered.
+	// version is the lowest Kubernetes version among the API server and the control-plane Nodes, as of the last time that the
+	// API server answered.
 	// +optional
 	Version string `json:"version,omitempty"`
 
-	// versions lists all of theirs, lowest first.
+	// versions lists the Kubernetes versions of the API server and the control-plane Nodes, lowest first.
 	// +optional
 	// +listType=map
 	// +listMapKey=version
@@ -179,23 +185,24 @@ type KopsManagedControlPlaneStatus struct {
 	// +optional
 	CloudProvider string `json:"cloudProvider,omitempty"`
 
-	// etcdClusters are the control plane's, as kOps last applied them.
+	// etcdClusters lists the control plane's etcd clusters, as kOps last applied them.
 	// +optional
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=16
 	EtcdClusters []EtcdCluster `json:"etcdClusters,omitempty"`
 
-	// servingKeypairID is the CA keypair that issued the API server's certificate, and so the one
-	// that kops-controller signs with. It is empty if that certificate is not from a trusted one.
+	// servingKeypairID is the ID of the CA keypair that issued the API server's certificate, which is also the one that
+	// kops-controller signs with. It is empty if no trusted keypair issued that certificate.
 	// +optional
 	ServingKeypairID string `json:"servingKeypairID,omitempty"`
 
-	// newerPackageBundleName is the newest bundle of the active one's series, if that is another.
+	// newerPackageBundleName names the newest KopsPackageBundle in the active bundle's series. It is empty if there is no
+	// newer bundle than the active one.
 	// +optional
 	NewerPackageBundleName string `json:"newerPackageBundleName,omitempty"`
 
-	// observedGeneration is the latest generation that was reconciled without error. It is -1 at first.
+	// observedGeneration is the latest generation that was reconciled without error. It is -1 until then.
 	// +optional
 	// +kubebuilder:default=-1
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
@@ -234,7 +241,7 @@ type KopsManagedControlPlane struct {
 	// +required
 	Spec KopsManagedControlPlaneSpec `json:"spec"`
 
-	// status is what the manager last saw.
+	// status is the observed state of the kOps cluster.
 	// +optional
 	// +kubebuilder:default={}
 	Status KopsManagedControlPlaneStatus `json:"status,omitempty,omitzero"`

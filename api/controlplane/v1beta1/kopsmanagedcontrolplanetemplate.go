@@ -33,8 +33,9 @@ type KopsManagedControlPlaneTemplateResourceSpec struct {
 	// +optional
 	StateStore StateStore `json:"stateStore,omitempty,omitzero"`
 
-	// startupTaints are the keys of taints that nodes register with and that something removes once the node is ready.
-	// Their absence is not drift, and no upgrade sets them. Keys that end in not-ready, as Cilium's does, need not be listed.
+	// startupTaints are the keys of taints that a node registers with and that a controller removes once the node is ready. A
+	// node that lacks such a taint has not drifted, and an upgrade does not add it again. You need not list keys that end in
+	// not-ready, such as Cilium's.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=64
@@ -42,20 +43,20 @@ type KopsManagedControlPlaneTemplateResourceSpec struct {
 	// +kubebuilder:validation:items:MaxLength=317
 	StartupTaints []string `json:"startupTaints,omitempty"`
 
-	// nodeup says where nodes get nodeup. By default it is the release in the store's
-	// kops-version.txt, from the cluster's file repository if it has one.
+	// nodeup says where nodes download nodeup. By default they get the kOps release that the state store's kops-version.txt
+	// names, from the cluster's file repository if it has one.
 	// +optional
 	// +listType=map
 	// +listMapKey=architecture
 	Nodeup []Binary `json:"nodeup,omitempty"`
 
-	// nodeupVersion is the kOps version that the binaries in nodeup are of, such as 1.37.0.
-	// No node is made while the store's is another.
+	// nodeupVersion is the kOps version of the binaries in nodeup, such as 1.37.0. No bootstrap data is written for an
+	// instance group that was applied with a different version of kOps.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	NodeupVersion string `json:"nodeupVersion,omitempty"`
 
-	// agent says where nodes get capkops-agent. By default it is the manager's own release.
+	// agent says where nodes download capkops-agent. By default they get the agent of the manager's own release.
 	// +optional
 	// +listType=map
 	// +listMapKey=architecture
@@ -63,14 +64,15 @@ type KopsManagedControlPlaneTemplateResourceSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.all(b, has(b.urls))",message="each agent binary needs urls"
 	Agent []Binary `json:"agent,omitempty"`
 
-	// kubernetesReleaseURL holds Kubernetes releases, as <url>/v1.34.3/bin/linux/amd64/kubelet.
-	// It is used for Machines whose version is not the store's.
+	// kubernetesReleaseURL is the base URL from which Kubernetes binaries are downloaded, as in
+	// <url>/v1.34.3/bin/linux/amd64/kubelet. It is used for Machines whose Kubernetes version differs from the state store's.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:Pattern=`^https?://[^\s]+$`
 	KubernetesReleaseURL string `json:"kubernetesReleaseURL,omitempty"`
 
-	// packageBundleName is the active KopsPackageBundle, in this namespace. The manager never changes it.
+	// packageBundleName names the KopsPackageBundle, in this namespace, from which the cluster's packages are installed. The
+	// manager never changes it.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	PackageBundleName string `json:"packageBundleName,omitempty"`
@@ -84,7 +86,8 @@ type KopsManagedControlPlaneTemplateResourceSpec struct {
 	// +kubebuilder:validation:items:MaxLength=255
 	RepeatableHooks []string `json:"repeatableHooks,omitempty"`
 
-	// enroll puts the agent on kOps's own nodes, so that they can be maintained. By default none has it.
+	// enroll installs the agent on nodes that kOps launched, so that they can be maintained in place. By default no node is
+	// enrolled.
 	// +optional
 	Enroll Enroll `json:"enroll,omitempty,omitzero"`
 }
