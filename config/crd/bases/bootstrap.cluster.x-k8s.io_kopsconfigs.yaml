@@ -70,50 +70,54 @@ spec:
             description: spec describes the node.
             properties:
               agent:
-                description: agent says whether the node gets capkops-agent. The default
-                  is Install.
+                description: agent says whether the node gets capkops-agent, without
+                  which it cannot be maintained in place. The default is Install.
                 enum:
                 - Install
                 - Skip
                 type: string
               configSource:
-                description: configSource says where nodeup reads the configuration
-                  from. The default is Pinned.
+                description: |-
+                  configSource says where nodeup reads the node's configuration: from the user data with Pinned, or from kops-controller
+                  with Served. The default is Pinned.
                 enum:
                 - Pinned
                 - Served
                 type: string
               dockerConfig:
                 description: |-
-                  dockerConfig must be set for a Pinned node when the store has a dockerconfig secret.
-                  Embed makes those credentials readable in the user data.
+                  dockerConfig says whether a Pinned node gets the registry credentials in the state store's dockerconfig secret, and must
+                  be set if that secret exists. Embed puts them in the user data, where anyone who can read that can see them. Omit leaves
+                  them out.
                 enum:
                 - Embed
                 - Omit
                 type: string
               files:
-                description: files are written before the first command runs.
+                description: files are written to the node before preNodeupCommands
+                  and nodeup run.
                 items:
                   description: File is a file to write on the node. With neither content
                     nor contentFrom it is empty.
                   properties:
                     content:
-                      description: content is written byte for byte.
+                      description: content is the content of the file, which is written
+                        exactly as given.
                       type: string
                     contentFrom:
                       description: contentFrom takes the content from a Secret.
                       properties:
                         secret:
-                          description: secret is a key of a Secret in the KopsConfig's
-                            namespace.
+                          description: secret names the Secret, in the KopsConfig's
+                            namespace, and the key that holds the file's content.
                           properties:
                             key:
-                              description: key in the Secret's data.
+                              description: key is the key in the Secret's data.
                               maxLength: 253
                               minLength: 1
                               type: string
                             name:
-                              description: name of the Secret.
+                              description: name is the name of the Secret.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -125,17 +129,18 @@ spec:
                       - secret
                       type: object
                     mode:
-                      description: mode is in octal. The default is "0644", or "0600"
-                        with contentFrom.
+                      description: mode is the file's permissions, in octal. The default
+                        is "0644", or "0600" with contentFrom.
                       pattern: ^[0-7]{3,4}$
                       type: string
                     onChange:
                       description: |-
-                        onChange is all that a running node needs after the file has changed. A policy with disruption Minimal
-                        then changes the file without a drain. Changing onChange itself changes no node.
+                        onChange says what a running node must do for a change of this file to take effect. If it is set, a policy with
+                        disruption Minimal changes the file without a drain. Editing onChange itself changes no node.
                       properties:
                         action:
-                          description: action is None for a file that is read whenever
+                          description: |-
+                            action says whether to reload or restart the unit after the file has changed. Use None for a file that is read each time
                             it is needed.
                           enum:
                           - None
@@ -155,13 +160,14 @@ spec:
                       - message: Reload and Restart need a unit, and None takes none
                         rule: has(self.unit) == (self.action != 'None')
                     owner:
-                      description: owner is user or user:group, by name or number.
-                        The default is root:root.
+                      description: owner is the file's owner, as user or user:group,
+                        by name or number. The default is root:root.
                       maxLength: 65
                       pattern: ^[A-Za-z0-9_][-A-Za-z0-9_.]*(:[A-Za-z0-9_][-A-Za-z0-9_.]*)?$
                       type: string
                     path:
-                      description: path is absolute. Missing directories are created.
+                      description: path is the absolute path of the file on the node.
+                        Missing directories are created.
                       maxLength: 1024
                       pattern: ^/.*[^/]$
                       type: string
@@ -211,12 +217,13 @@ spec:
                     - static
                     type: string
                   evictionHard:
-                    description: evictionHard lists thresholds that evict at once,
-                      such as "memory.available<100Mi,nodefs.available<10%".
+                    description: |-
+                      evictionHard lists the thresholds at which pods are evicted immediately, such as
+                      "memory.available<100Mi,nodefs.available<10%".
                     type: string
                   evictionSoft:
-                    description: evictionSoft lists thresholds that evict after a
-                      grace period.
+                    description: evictionSoft lists the thresholds at which pods are
+                      evicted after a grace period.
                     type: string
                   evictionSoftGracePeriod:
                     description: evictionSoftGracePeriod gives each soft threshold's
@@ -236,7 +243,7 @@ spec:
                     type: integer
                   imageGCLowThresholdPercent:
                     description: imageGCLowThresholdPercent is the disk use at which
-                      their removal stops.
+                      the removal of unused images stops.
                     format: int32
                     maximum: 100
                     minimum: 0
@@ -248,8 +255,8 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
-                    description: kubeReserved is kept back for Kubernetes's daemons,
-                      by resource name.
+                    description: kubeReserved lists the resources that are reserved
+                      for Kubernetes system daemons, by resource name.
                     type: object
                   logLevel:
                     description: logLevel is the kubelet's verbosity.
@@ -257,27 +264,28 @@ spec:
                     minimum: 0
                     type: integer
                   maxPods:
-                    description: maxPods is the most pods that the node runs.
+                    description: maxPods is the maximum number of pods on the node.
                     format: int32
                     minimum: 1
                     type: integer
                   podPidsLimit:
-                    description: podPidsLimit is the most processes in one pod; -1
-                      is no limit.
+                    description: podPidsLimit is the maximum number of processes in
+                      one pod. -1 means no limit.
                     format: int64
                     minimum: -1
                     type: integer
                   serializeImagePulls:
-                    description: serializeImagePulls pulls one image at a time.
+                    description: serializeImagePulls makes the kubelet pull one image
+                      at a time.
                     type: boolean
                   shutdownGracePeriod:
-                    description: shutdownGracePeriod is how long a shutdown waits
-                      for pods.
+                    description: shutdownGracePeriod is how long the node delays its
+                      shutdown so that pods can terminate.
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
                   shutdownGracePeriodCriticalPods:
-                    description: shutdownGracePeriodCriticalPods is the part of that
-                      time kept for critical pods.
+                    description: shutdownGracePeriodCriticalPods is the part of shutdownGracePeriod
+                      that is reserved for critical pods.
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
                   systemReserved:
@@ -287,8 +295,8 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
-                    description: systemReserved is kept back for the operating system,
-                      by resource name.
+                    description: systemReserved lists the resources that are reserved
+                      for the operating system, by resource name.
                     type: object
                   topologyManagerPolicy:
                     description: topologyManagerPolicy says how a pod's resources
@@ -309,44 +317,43 @@ spec:
                 type: integer
               postNodeupCommands:
                 description: |-
-                  postNodeupCommands run in order, each in its own bash, once the kubelet has registered.
-                  The first to fail stops the bootstrap.
+                  postNodeupCommands run in order once the kubelet has registered the Node, each in its own bash shell. If one fails, the
+                  bootstrap stops.
                 items:
                   type: string
                 maxItems: 200
                 type: array
                 x-kubernetes-list-type: atomic
               preNodeupCommands:
-                description: |-
-                  preNodeupCommands run in order, each in its own bash, before nodeup.
-                  The first to fail stops the bootstrap.
+                description: preNodeupCommands run in order before nodeup, each in
+                  its own bash shell. If one fails, the bootstrap stops.
                 items:
                   type: string
                 maxItems: 200
                 type: array
                 x-kubernetes-list-type: atomic
               taints:
-                description: taints are registered with the Node, beside the group's
-                  own.
+                description: taints are registered with the Node, in addition to those
+                  of the instance group.
                 items:
                   description: Taint is a taint that the kubelet registers its Node
                     with.
                   properties:
                     effect:
-                      description: effect of the taint on pods that do not tolerate
-                        it.
+                      description: effect is the effect of the taint on pods that
+                        do not tolerate it.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
                       - NoExecute
                       type: string
                     key:
-                      description: key of the taint.
+                      description: key is the key of the taint.
                       maxLength: 317
                       pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
                     value:
-                      description: value of the taint.
+                      description: value is the value of the taint.
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
@@ -368,12 +375,13 @@ spec:
                 (!has(self.taints) && !has(self.kubelet))'
           status:
             default: {}
-            description: status is what the manager last saw.
+            description: status is the observed state of the KopsConfig and its node.
             properties:
               conditions:
                 description: |-
-                  conditions are Ready, UpToDate, AgentConfigured, CertificatesValid, InfrastructureValid, Maintaining and Paused.
-                  Reconciling and Stalled sum them up for kstatus.
+                  conditions describe the state of the KopsConfig and its node. Their types are Ready, UpToDate, AgentConfigured,
+                  CertificatesValid, InfrastructureValid, Maintaining, RebootRequired and Paused. Reconciling and Stalled summarize them
+                  for tools that use kstatus, such as Flux.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -442,7 +450,8 @@ spec:
                   exists.
                 properties:
                   dataSecretCreated:
-                    description: dataSecretCreated is true once the Secret exists.
+                    description: dataSecretCreated is true once the Secret with the
+                      bootstrap data exists.
                     type: boolean
                 type: object
               maintenanceResults:
@@ -456,8 +465,8 @@ spec:
                       description: outcome is Succeeded, or says how the request failed.
                       type: string
                     request:
-                      description: request is the source, the kind and the ID, such
-                        as Machine/Upgrade/june or MachineDeployment/Reboot/7.
+                      description: request identifies the request by its source, kind
+                        and ID, such as Machine/Upgrade/june or MachineDeployment/Reboot/7.
                       type: string
                   required:
                   - outcome
@@ -469,12 +478,12 @@ spec:
               observedGeneration:
                 default: -1
                 description: observedGeneration is the latest generation that was
-                  reconciled without error. It is -1 at first.
+                  reconciled without error. It is -1 until then.
                 format: int64
                 type: integer
               ready:
-                description: ready repeats initialization.dataSecretCreated for readers
-                  of kOps's own KopsConfig.
+                description: ready has the same value as initialization.dataSecretCreated,
+                  for clients that were written for kOps's own KopsConfig.
                 type: boolean
               targetConfiguration:
                 description: |-

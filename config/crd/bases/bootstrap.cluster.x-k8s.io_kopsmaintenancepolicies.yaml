@@ -56,8 +56,8 @@ spec:
     name: v1beta1
     schema:
       openAPIV3Schema:
-        description: KopsMaintenancePolicy says how many nodes are upgraded, rebooted
-          or patched at once, when, and with what care.
+        description: KopsMaintenancePolicy controls when and how nodes are upgraded,
+          rebooted or patched, and how many at once.
         properties:
           apiVersion:
             description: |-
@@ -77,12 +77,12 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec holds the rules.
+            description: spec selects nodes and says how they are maintained.
             properties:
               applyTimeout:
                 description: |-
-                  applyTimeout is how long the agent may take to change a host, and again to roll it back. Raise it where
-                  nodeup installs large packages, such as a GPU driver. A package manager that is at work is never killed.
+                  applyTimeout is how long the agent may take to change a host. It does not affect the time limits of a rollback. Raise it
+                  if nodeup installs large packages, such as a GPU driver. The agent never kills a running package manager.
                 maxLength: 18
                 pattern: ^([0-9]{1,5}[hms]){1,3}$
                 type: string
@@ -90,12 +90,12 @@ spec:
                 - message: must be from 30s to 24h
                   rule: duration(self) >= duration('30s') && duration(self) <= duration('24h')
               automatic:
-                description: automatic says what starts a run without a request. By
-                  default nothing does.
+                description: automatic says which maintenance starts without a request.
+                  By default none does.
                 properties:
                   certificatesExpiryDays:
                     description: certificatesExpiryDays upgrades a node whose certificates
-                      expire within so many days.
+                      expire within this number of days, which renews them.
                     format: int32
                     maximum: 365
                     minimum: 1
@@ -105,31 +105,35 @@ spec:
                       Machine would be created with.
                     type: boolean
                   patch:
-                    description: patch patches each node once in each window. One
-                      that has no windows is patched once a day.
+                    description: patch patches each node once in each maintenance
+                      window. A node that has no windows is patched once a day.
                     type: boolean
                   rebootRequired:
                     description: rebootRequired reboots a node whose operating system
-                      asks for that, once for each cause.
+                      reports that it needs a reboot. It does so once for each cause.
                     type: boolean
                 type: object
               canary:
-                description: canary has a few nodes of each MachineDeployment go first,
-                  and the rest wait for them.
+                description: |-
+                  canary makes a few nodes of each MachineDeployment, MachinePool or enrolled instance group get a change first, while the
+                  rest wait.
                 properties:
                   nodes:
-                    description: nodes is how many go first.
+                    description: nodes is how many nodes of each group get the change
+                      first.
                     format: int32
                     maximum: 20
                     minimum: 1
                     type: integer
                   requireApproval:
-                    description: requireApproval has the rest wait for capkops approve,
-                      or for its annotation.
+                    description: |-
+                      requireApproval makes the other nodes wait until you run capkops approve, or set the annotation
+                      kops.cluster.x-k8s.io/approve on their group.
                     type: boolean
                   soak:
-                    description: soak is how long they must all stay healthy afterward.
-                      The default is 10m.
+                    description: soak is how long the canary nodes must stay healthy
+                      after the change before the other nodes get it. The default
+                      is 10m.
                     maxLength: 18
                     pattern: ^([0-9]{1,5}[hms]){1,3}$
                     type: string
@@ -147,9 +151,9 @@ spec:
                     another Cluster'
                   rule: self == oldSelf
               disruption:
-                description: 'disruption is Full by default: every upgrade drains
-                  the node and runs nodeup. With Minimal an upgrade does only what
-                  the difference needs.'
+                description: |-
+                  disruption says how much an upgrade may disturb a node. With Full, the default, every upgrade drains the node and runs
+                  nodeup. With Minimal, a change that needs no drain is made while the node stays in service.
                 enum:
                 - Full
                 - Minimal
@@ -166,16 +170,16 @@ spec:
                     type: string
                   mode:
                     description: |-
-                      mode is Evict by default. Force deletes the pods that are left at the timeout,
-                      despite their PodDisruptionBudgets. Skip leaves the pods on the node.
+                      mode says how pods are removed. Evict, the default, honors PodDisruptionBudgets and fails at the timeout. Force deletes
+                      the pods that are left at the timeout, despite their PodDisruptionBudgets. Skip leaves the pods on the node.
                     enum:
                     - Evict
                     - Force
                     - Skip
                     type: string
                   timeout:
-                    description: timeout counts from the end of that delay, and is
-                      15m by default.
+                    description: timeout is how long the drain may take, counted from
+                      the end of loadBalancerDelay. The default is 15m.
                     maxLength: 18
                     pattern: ^([0-9]{1,5}[hms]){1,3}$
                     type: string
@@ -184,64 +188,70 @@ spec:
                       rule: duration(self) >= duration('1s')
                 type: object
               gates:
-                description: gates say what else must hold before a node has a run
-                  of any kind. One that cannot be evaluated blocks.
+                description: |-
+                  gates make a node's maintenance wait for pods, alerts or your own checks. A gate that cannot be evaluated blocks
+                  maintenance.
                 properties:
                   alerts:
-                    description: alerts must not be firing when a node is about to
-                      leave service.
+                    description: alerts selects Prometheus alerts that must not be
+                      firing when a node's maintenance starts or the node is cordoned.
                     items:
                       description: AlertGate picks the alerts of one Prometheus.
                       properties:
                         ignore:
-                          description: ignore is one for those that do not, such as
-                            Watchdog|InfoInhibitor.
+                          description: |-
+                            ignore is a regular expression for the names of the alerts that never block maintenance, such as Watchdog|InfoInhibitor.
+                            It must match the whole name.
                           maxLength: 1024
                           type: string
                         includePending:
-                          description: includePending has an alert block already while
-                            it is pending.
+                          description: includePending makes pending alerts block maintenance
+                            too. By default only firing alerts do.
                           type: boolean
                         match:
-                          description: match is a regular expression for the whole
-                            names of the alerts that block. The default is all.
+                          description: |-
+                            match is a regular expression for the names of the alerts that block maintenance. It must match the whole name. By
+                            default every alert matches.
                           maxLength: 1024
                           type: string
                         matchLabels:
                           additionalProperties:
                             type: string
                           description: 'matchLabels are labels that an alert must
-                            have to block, such as severity: critical.'
+                            have to block maintenance, such as severity: critical.'
                           maxProperties: 16
                           type: object
                         service:
-                          description: service is Prometheus's in the workload cluster.
-                            It is asked through the API server's proxy.
+                          description: service is the Service of Prometheus in the
+                            workload cluster. The manager queries it through the API
+                            server's proxy.
                           properties:
                             name:
-                              description: name is the Service's.
+                              description: name is the name of the Service.
                               maxLength: 63
                               pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                               type: string
                             namespace:
-                              description: namespace is the Service's.
+                              description: namespace is the namespace of the Service.
                               maxLength: 63
                               pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                               type: string
                             pathPrefix:
-                              description: pathPrefix comes before /api/v1, as in
-                                /prometheus.
+                              description: pathPrefix is the part of Prometheus's
+                                URL path that comes before /api/v1, such as /prometheus.
                               maxLength: 256
                               pattern: ^(/[A-Za-z0-9_-][A-Za-z0-9._-]*)+$
                               type: string
                             port:
-                              description: port is the number of one of its ports.
+                              description: port is the number of the Service's port
+                                on which Prometheus answers queries.
                               format: int32
                               maximum: 65535
                               minimum: 1
                               type: integer
                             scheme:
-                              description: scheme is http by default.
+                              description: scheme is the protocol that Prometheus
+                                serves on that port. The default is http.
                               enum:
                               - http
                               - https
@@ -258,12 +268,13 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   checks:
-                    description: checks are annotations that your own tooling sets
-                      on the Node.
+                    description: checks names annotations that your own tooling must
+                      set on the Node before and after its maintenance.
                     properties:
                       after:
-                        description: after must pass once the node is back in service,
-                          before its run counts as done.
+                        description: |-
+                          after lists the annotations that must pass once the node is back in service, before its run counts as done. An
+                          annotation passes when it has the same value as the Node's label kops.cluster.x-k8s.io/checks.
                         items:
                           maxLength: 317
                           type: string
@@ -271,8 +282,9 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       before:
-                        description: before must pass before the node leaves service
-                          or its host changes.
+                        description: |-
+                          before lists the annotations that must pass before the node leaves service or its host changes. An annotation passes
+                          when it has the same value as the Node's label kops.cluster.x-k8s.io/checks.
                         items:
                           maxLength: 317
                           type: string
@@ -280,8 +292,9 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       timeout:
-                        description: timeout is how long each of the two may take
-                          before the run fails. The default is 1h.
+                        description: timeout is how long the before checks, and then
+                          the after checks, may each take before the run fails. The
+                          default is 1h.
                         maxLength: 18
                         pattern: ^([0-9]{1,5}[hms]){1,3}$
                         type: string
@@ -290,19 +303,20 @@ spec:
                           rule: duration(self) >= duration('1s')
                     type: object
                   pods:
-                    description: pods must finish before their node is drained. Other
-                      nodes go first meanwhile.
+                    description: pods selects pods that must finish before their node
+                      is drained. While one node waits for them, other nodes go first.
                     items:
                       description: PodGate picks pods of the workload cluster.
                       properties:
                         namespace:
-                          description: namespace is theirs. The default is all.
+                          description: namespace is the namespace of the pods. The
+                            default is all namespaces.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         selector:
-                          description: selector picks them by label. It may be empty
-                            only if there is a namespace.
+                          description: selector selects the pods by label. It may
+                            be empty only if namespace is set.
                           properties:
                             matchExpressions:
                               description: matchExpressions is a list of label selector
@@ -353,15 +367,16 @@ spec:
                     x-kubernetes-list-type: atomic
                 type: object
               includeKopsNodes:
-                description: includeKopsNodes lets any selector pick KopsNodes too.
+                description: includeKopsNodes makes the selector apply to KopsNodes
+                  as well as Machines.
                 type: boolean
               maxUnavailable:
                 anyOf:
                 - type: integer
                 - type: string
                 description: |-
-                  maxUnavailable is how many of the Machines may be under maintenance or down for any reason: a number,
-                  or a percentage that is rounded down but not below 1. The default is 1.
+                  maxUnavailable is how many of the selected nodes may be under maintenance or down for any reason. It is a number, or a
+                  percentage that is rounded down but not below 1. The default is 1.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: 'must be at least 1, or from 1% to 100%: to stop maintenance
@@ -371,8 +386,9 @@ spec:
                 anyOf:
                 - type: integer
                 - type: string
-                description: maxUnavailablePerFailureDomain is a further limit of
-                  the same form for each failure domain.
+                description: |-
+                  maxUnavailablePerFailureDomain is an additional limit for each failure domain. Like maxUnavailable, it is a number or a
+                  percentage.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: 'must be at least 1, or from 1% to 100%: to stop maintenance
@@ -383,8 +399,8 @@ spec:
                   installs.
                 properties:
                   hold:
-                    description: hold names packages to leave as they are. A * stands
-                      for any text, as in nvidia-*.
+                    description: hold names packages of the operating system that
+                      a patch must not update. A * matches any text, as in nvidia-*.
                     items:
                       maxLength: 128
                       pattern: ^[A-Za-z0-9*][A-Za-z0-9*._+-]*$
@@ -393,20 +409,24 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                   updates:
-                    description: 'updates is Security by default: those that the distribution
-                      marks as such, and what they depend on.'
+                    description: |-
+                      updates says which updates to install. Security, the default, installs those that the distribution marks as security
+                      updates, and their dependencies. All installs every update.
                     enum:
                     - Security
                     - All
                     type: string
                 type: object
               paused:
-                description: paused starts no new node. Those under maintenance finish.
+                description: |-
+                  paused keeps maintenance from starting on any more of the selected nodes. Nodes that are already under maintenance
+                  finish.
                 type: boolean
               selector:
                 description: |-
-                  selector picks Machines by label. If it is empty it picks all of the Cluster's. It picks KopsNodes
-                  only if it requires a label that they alone have, or with includeKopsNodes.
+                  selector selects the Cluster's Machines by label. An empty selector selects all of them. It selects KopsNodes only if
+                  includeKopsNodes is true, or if it requires one of the labels node-type, instance-group or machine-pool, with the prefix
+                  kops.cluster.x-k8s.io/.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -452,29 +472,31 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               settle:
-                description: settle says what must hold before the next node starts,
-                  beside this one being Ready at the target.
+                description: |-
+                  settle says what must be healthy after a node's maintenance before the next node starts. The node itself must always be
+                  Ready.
                 properties:
                   daemonSets:
-                    description: daemonSets waits for the node's DaemonSet pods to
-                      be ready. The default is true.
+                    description: daemonSets makes the run wait until the node's DaemonSet
+                      pods are ready again. The default is true.
                     type: boolean
                   loadBalancerDelay:
                     description: |-
-                      loadBalancerDelay is the time that load balancers need to take the node back. It is the least soak after a drain,
-                      if the cluster has a Service of type LoadBalancer or NodePort. The default is 5m.
+                      loadBalancerDelay is the time that load balancers need to register the node again. If the cluster has a Service of type
+                      LoadBalancer or NodePort, a drained node soaks for at least this long. The default is 5m.
                     maxLength: 18
                     pattern: ^([0-9]{1,5}[hms]){1,3}$
                     type: string
                   soak:
-                    description: soak is how long all this must hold without a break.
-                      The default is 0s.
+                    description: |-
+                      soak is how long the node, and the pods that the run waits for, must stay healthy without interruption. The default is
+                      0s.
                     pattern: ^([0-9]{1,5}[hms]){1,3}$
                     type: string
                   timeout:
-                    description: timeout is how long it may take to become true, and
-                      how long renewed DaemonSet pods may take before that. The default
-                      is 10m.
+                    description: |-
+                      timeout is how long the node and the pods may take to become healthy, not counting the soak. It also limits the earlier
+                      step in which an upgrade replaces the node's DaemonSet pods. The default is 10m.
                     maxLength: 18
                     pattern: ^([0-9]{1,5}[hms]){1,3}$
                     type: string
@@ -482,20 +504,21 @@ spec:
                     - message: must be at least 1s
                       rule: duration(self) >= duration('1s')
                   workloads:
-                    description: workloads waits for the evicted workloads to be as
-                      ready as they were. The default is true.
+                    description: |-
+                      workloads makes the run wait until the workloads whose pods were evicted have as many ready pods as before. The default
+                      is true.
                     type: boolean
                 type: object
               windows:
-                description: windows are when a node may be drained and taken down.
-                  Without any it may be at any time.
+                description: windows are the times at which a node may be drained
+                  and taken down. If there are none, that may happen at any time.
                 items:
                   description: MaintenanceWindow is a span of time that comes round
                     again.
                   properties:
                     days:
-                      description: days on which the window opens. The default is
-                        every day.
+                      description: days are the days of the week on which the window
+                        opens. The default is every day.
                       items:
                         description: Weekday is a day of the week.
                         enum:
@@ -511,7 +534,9 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     duration:
-                      description: duration is elapsed time, as 4h30m.
+                      description: |-
+                        duration is how long the window stays open, such as 4h30m. It is elapsed time, so a change of the clocks does not affect
+                        it.
                       maxLength: 18
                       pattern: ^([0-9]{1,5}[hms]){1,3}$
                       type: string
@@ -520,12 +545,13 @@ spec:
                         rule: duration(self) >= duration('1m') && duration(self) <=
                           duration('168h')
                     start:
-                      description: start is the time on the clock, as 22:30.
+                      description: start is the time of day at which the window opens,
+                        in timeZone, such as 22:30.
                       pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
                       type: string
                     timeZone:
-                      description: timeZone is an IANA name, such as Europe/Berlin.
-                        The default is UTC.
+                      description: timeZone is the IANA name of the window's time
+                        zone, such as Europe/Berlin. The default is UTC.
                       maxLength: 64
                       type: string
                   required:
@@ -540,12 +566,12 @@ spec:
             type: object
           status:
             default: {}
-            description: status is where the selected Machines stand.
+            description: status is the state of maintenance on the selected nodes.
             properties:
               conditions:
                 description: |-
-                  conditions are Valid and Maintaining.
-                  Reconciling and Stalled sum them up for kstatus.
+                  conditions describe the state of the policy. Their types are Valid and Maintaining. Reconciling and Stalled summarize
+                  them for tools that use kstatus, such as Flux.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -606,40 +632,46 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               failed:
-                description: failed is how many are broken, or failed in a request
-                  that is still pending.
+                description: failed is how many of the selected nodes are broken,
+                  or have failed a request that is still set.
                 format: int32
                 type: integer
               inProgress:
-                description: inProgress is how many are under maintenance.
+                description: inProgress is how many of the selected nodes are under
+                  maintenance.
                 format: int32
                 type: integer
               machines:
-                description: machines is how many Machines the policy selects.
+                description: machines is how many Machines and KopsNodes the policy
+                  selects.
                 format: int32
                 type: integer
               maxUnavailable:
-                description: maxUnavailable is the limit as a number.
+                description: maxUnavailable is spec.maxUnavailable as a number of
+                  nodes.
                 format: int32
                 type: integer
               nodes:
-                description: nodes are those that count against the limit, those under
-                  maintenance first. At most 50 are listed.
+                description: nodes lists up to 50 of the nodes that count against
+                  maxUnavailable, starting with those under maintenance.
                 items:
                   description: MaintenanceNodeStatus is one node that counts against
                     a limit.
                   properties:
                     machine:
-                      description: machine is the Machine's name.
+                      description: machine is the name of the Machine, or kopsnode/NAME
+                        for a KopsNode.
                       type: string
                     message:
-                      description: message says what it waits for.
+                      description: message says what the node is waiting for, or why
+                        it is unavailable.
                       type: string
                     node:
                       description: node is the Node's name.
                       type: string
                     state:
-                      description: state is the phase of its run, Broken or Down.
+                      description: state is the phase of the node's run. For a node
+                        that has no run, it is Broken or Down.
                       type: string
                   required:
                   - machine
@@ -651,20 +683,22 @@ spec:
               observedGeneration:
                 default: -1
                 description: observedGeneration is the generation that this status
-                  is about. It is -1 at first.
+                  describes. It is -1 until the manager has reconciled the policy.
                 format: int64
                 type: integer
               pending:
-                description: pending is how many of them wait for their turn.
+                description: pending is how many of the selected nodes are waiting
+                  for their maintenance to start.
                 format: int32
                 type: integer
               unavailable:
-                description: unavailable is how many count against maxUnavailable.
+                description: unavailable is how many of the selected nodes count against
+                  maxUnavailable.
                 format: int32
                 type: integer
               waitingReason:
-                description: waitingReason is the code for what the first of them
-                  waits for.
+                description: waitingReason is the reason why the first of the pending
+                  nodes is waiting, such as WindowClosed.
                 maxLength: 256
                 minLength: 1
                 type: string

@@ -30,8 +30,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          KopsNodeGroup stands for an enrolled instance group. It takes the same annotations as a MachineDeployment,
-          which ask for a rollout over the group's KopsNodes. The manager creates it.
+          KopsNodeGroup represents an enrolled instance group. It takes the same annotations as a MachineDeployment, which request
+          a rollout over the group's KopsNodes. The manager creates it.
         properties:
           apiVersion:
             description: |-
@@ -54,8 +54,8 @@ spec:
             description: spec says which instance group this is.
             properties:
               clusterName:
-                description: clusterName is the Cluster, in this namespace, that has
-                  the group.
+                description: clusterName is the name of the Cluster, in this namespace,
+                  that the instance group belongs to.
                 maxLength: 63
                 minLength: 1
                 type: string

@@ -60,8 +60,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          KopsNode stands for a node that has no KopsConfig of its own: one that is enrolled, or one of a MachinePool.
-          It takes the same annotations as a Machine. The manager creates it, and deleting it never touches the Node.
+          KopsNode represents a node that has no KopsConfig of its own: an enrolled node, or a node of a MachinePool. It takes the
+          same annotations as a Machine. The manager creates it, and deleting it never touches the Node.
         properties:
           apiVersion:
             description: |-
@@ -84,8 +84,8 @@ spec:
             description: spec says which node this is.
             properties:
               clusterName:
-                description: clusterName is the Cluster, in this namespace, that has
-                  the node.
+                description: clusterName is the name of the Cluster, in this namespace,
+                  that the node belongs to.
                 maxLength: 63
                 minLength: 1
                 type: string
@@ -98,29 +98,31 @@ spec:
                 maxLength: 64
                 type: string
               enrollment:
-                description: enrollment says how far one of kOps's own nodes is in
-                  getting or losing the agent.
+                description: enrollment records the installation or removal of the
+                  agent on a node that kOps launched.
                 properties:
                   kopsVersion:
-                    description: kopsVersion is that of the host's nodeup, when the
-                      node was last enrolled.
+                    description: kopsVersion is the version of the host's nodeup when
+                      the node was last enrolled.
                     maxLength: 64
                     type: string
                   nodeupConfigHash:
-                    description: nodeupConfigHash is that of the configuration which
-                      its nodeup then accepted. A bare-metal host has none.
+                    description: |-
+                      nodeupConfigHash is the hash of the configuration that the host's nodeup accepted when the node was last enrolled. A
+                      bare-metal host has none.
                     maxLength: 64
                     type: string
                   pod:
-                    description: pod is the one that is installing or removing the
-                      agent. No other pod's report is trusted.
+                    description: pod identifies the pod that is installing or removing
+                      the agent. The manager trusts no other pod's report.
                     properties:
                       revision:
-                        description: revision is a digest of what the pod was given.
+                        description: revision is a digest of the settings that the
+                          pod was created with.
                         maxLength: 64
                         type: string
                       uid:
-                        description: uid is the pod's.
+                        description: uid is the UID of the pod.
                         maxLength: 64
                         type: string
                     required:
@@ -133,8 +135,8 @@ spec:
                     maxLength: 64
                     type: string
                   state:
-                    description: state says whether the node has the agent. Runs start
-                      only while it is Enrolled.
+                    description: state says whether the node has the agent. Maintenance
+                      starts only while the state is Enrolled.
                     enum:
                     - Enrolling
                     - Enrolled
@@ -153,7 +155,7 @@ spec:
                     x-kubernetes-list-type: atomic
                   trustedCAs:
                     description: trustedCAs are the SHA-256 fingerprints of the CAs
-                      in its boot configuration.
+                      in the host's boot configuration.
                     items:
                       maxLength: 64
                       type: string
@@ -169,12 +171,13 @@ spec:
                 maxLength: 253
                 type: string
               kopsConfigName:
-                description: kopsConfigName is the KopsConfig of that MachinePool.
+                description: kopsConfigName is the name of the KopsConfig of the node's
+                  MachinePool, if type is MachinePool.
                 maxLength: 253
                 type: string
               machinePoolName:
-                description: machinePoolName is the MachinePool of a node of that
-                  type.
+                description: machinePoolName is the name of the node's MachinePool,
+                  if type is MachinePool.
                 maxLength: 253
                 type: string
               nodeName:
@@ -186,15 +189,16 @@ spec:
                 - message: nodeName cannot be changed
                   rule: self == oldSelf
               nodeUID:
-                description: nodeUID tells the Node from a later one of the same name.
+                description: nodeUID is the UID of the Node, which distinguishes it
+                  from a later Node of the same name.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
                 - message: nodeUID cannot be changed
                   rule: self == oldSelf
               type:
-                description: type says who created the node, and so which runs it
-                  may have.
+                description: type says what created the node, which determines the
+                  kinds of maintenance that it can have.
                 enum:
                 - MachinePool
                 - Worker
@@ -208,15 +212,16 @@ spec:
             - type
             type: object
           status:
-            description: status is what the manager last saw.
+            description: status is the observed state of the node.
             properties:
               certificatesExpire:
-                description: certificatesExpire is when the first of the node's certificates
-                  does.
+                description: certificatesExpire is the time at which the first of
+                  the node's certificates expires.
                 format: date-time
                 type: string
               conditions:
-                description: conditions are Enrolled, UpToDate, Maintaining, RebootRequired,
+                description: |-
+                  conditions describe the state of the node. Their types are Enrolled, UpToDate, Maintaining, RebootRequired,
                   CertificatesValid and Paused.
                 items:
                   description: Condition contains details for one aspect of the current
@@ -278,12 +283,12 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               group:
-                description: group is ig/NAME or mp/NAME, as the capkops command takes
-                  it.
+                description: 'group names the node''s group as the capkops command
+                  does: ig/NAME for an instance group, or mp/NAME for a MachinePool.'
                 type: string
               maintenanceResults:
-                description: maintenanceResults say how the latest requests by annotation
-                  ended, oldest first.
+                description: maintenanceResults say how the latest requests that were
+                  made by annotation ended, oldest first.
                 items:
                   description: KopsConfigMaintenanceResult is how one request ended
                     on the Machine.
@@ -292,8 +297,8 @@ spec:
                       description: outcome is Succeeded, or says how the request failed.
                       type: string
                     request:
-                      description: request is the source, the kind and the ID, such
-                        as Machine/Upgrade/june or MachineDeployment/Reboot/7.
+                      description: request identifies the request by its source, kind
+                        and ID, such as Machine/Upgrade/june or MachineDeployment/Reboot/7.
                       type: string
                   required:
                   - outcome
@@ -304,8 +309,8 @@ spec:
                 x-kubernetes-list-type: atomic
               nodeupConfigOutdated:
                 description: |-
-                  nodeupConfigOutdated is true if an enrolled node's nodeup would fail at the next boot, or install another
-                  manifest for etcd, because kOps has since applied another configuration to its group. It is unset until that is known.
+                  nodeupConfigOutdated is true if kOps has applied a newer configuration to an enrolled node's instance group, so that at
+                  the next boot nodeup would fail or would install a different manifest for etcd. It is unset until that is known.
                 type: boolean
               observedGeneration:
                 description: observedGeneration is the latest generation that was
@@ -314,12 +319,12 @@ spec:
                 type: integer
               targetConfiguration:
                 description: |-
-                  targetConfiguration is the digest of the configuration that an upgrade would install now.
-                  It is empty while that is not known, and on the control plane.
+                  targetConfiguration is the digest of the configuration that an upgrade would install now. It is empty while that is not
+                  known, and for a control-plane node.
                 maxLength: 64
                 type: string
               version:
-                description: version is the kubelet's.
+                description: version is the version of the node's kubelet.
                 type: string
             type: object
         required:

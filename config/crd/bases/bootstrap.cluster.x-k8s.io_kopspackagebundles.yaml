@@ -34,8 +34,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          KopsPackageBundle is a catalog of node software that never changes. A KopsManagedControlPlane
-          in its namespace makes it the active one.
+          KopsPackageBundle is an immutable catalog of node software. To activate it for a cluster, name it in the
+          spec.packageBundleName of a KopsManagedControlPlane in the same namespace.
         properties:
           apiVersion:
             description: |-
@@ -58,12 +58,14 @@ spec:
             description: spec is the catalog.
             properties:
               packages:
-                description: packages are what a KopsPackage may ask for.
+                description: packages lists the packages that a KopsPackage can install
+                  from this bundle.
                 items:
                   description: BundlePackage is a piece of software in all its versions.
                   properties:
                     name:
-                      description: name is what a KopsPackage asks for.
+                      description: name is the name of the package, which a KopsPackage
+                        gives as its packageName.
                       maxLength: 53
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -73,45 +75,50 @@ spec:
                         rule: '!(self in [''agent'', ''containerd'', ''kubelet'',
                           ''nodeup'', ''runc''])'
                     versions:
-                      description: versions may be in any order.
+                      description: versions lists the versions of the package, in
+                        any order.
                       items:
                         description: PackageVersion is one version of a package.
                         properties:
                           artifacts:
-                            description: artifacts are downloads. If any names an
-                              architecture, the version suits only those named.
+                            description: |-
+                              artifacts are files and archives to download. If any of them names an architecture, this version supports only the
+                              architectures that are named.
                             items:
                               description: PackageArtifact is a file or an archive
                                 to download.
                               properties:
                                 architecture:
-                                  description: architecture, if set, is the only one
-                                    that gets this.
+                                  description: architecture limits the artifact to
+                                    nodes of one architecture. By default all nodes
+                                    get it.
                                   enum:
                                   - amd64
                                   - arm64
                                   type: string
                                 archive:
-                                  description: archive says that the download is to
-                                    be unpacked.
+                                  description: archive says how to unpack the download.
+                                    Without it, the download is installed as a single
+                                    file.
                                   properties:
                                     format:
-                                      description: format is the archive's.
+                                      description: format is the format of the archive.
                                       enum:
                                       - tar
                                       - tar.gz
                                       - zip
                                       type: string
                                     maxBytes:
-                                      description: maxBytes bounds the unpacked files
-                                        together.
+                                      description: maxBytes is the limit on the total
+                                        size of the unpacked files.
                                       format: int64
                                       maximum: 17179869184
                                       minimum: 1
                                       type: integer
                                     stripComponents:
-                                      description: stripComponents drops so many leading
-                                        directories from each name.
+                                      description: stripComponents is how many leading
+                                        directories to remove from each path in the
+                                        archive.
                                       format: int32
                                       maximum: 16
                                       minimum: 0
@@ -121,13 +128,14 @@ spec:
                                   - maxBytes
                                   type: object
                                 mode:
-                                  description: mode is the file's, in octal. The default
-                                    is "0755".
+                                  description: mode is the permissions of the downloaded
+                                    file, in octal. The default is "0755".
                                   pattern: ^[0-7]{3,4}$
                                   type: string
                                 path:
-                                  description: path is the file's, or the directory
-                                    into which the archive is unpacked.
+                                  description: path is where the file is written on
+                                    the node, or the directory into which the archive
+                                    is unpacked.
                                   maxLength: 512
                                   pattern: ^(/\.?[-A-Za-z0-9_@+:][-A-Za-z0-9_@+:.]*)+$
                                   type: string
@@ -167,35 +175,40 @@ spec:
                             - Reboot
                             type: string
                           files:
-                            description: files are written as root.
+                            description: files are text files to write on the node.
+                              They are owned by root.
                             items:
                               description: PackageFile is a file whose text is in
                                 the bundle.
                               properties:
                                 architecture:
-                                  description: architecture, if set, is the only one
-                                    that gets this.
+                                  description: architecture limits the file to nodes
+                                    of one architecture. By default all nodes get
+                                    it.
                                   enum:
                                   - amd64
                                   - arm64
                                   type: string
                                 content:
-                                  description: content is written as it is.
+                                  description: content is the content of the file,
+                                    which is written exactly as given.
                                   maxLength: 65536
                                   type: string
                                 mode:
-                                  description: mode is in octal. The default is "0644".
+                                  description: mode is the file's permissions, in
+                                    octal. The default is "0644".
                                   pattern: ^[0-7]{3,4}$
                                   type: string
                                 path:
-                                  description: path is the file's.
+                                  description: path is the absolute path of the file
+                                    on the node.
                                   maxLength: 512
                                   pattern: ^(/\.?[-A-Za-z0-9_@+:][-A-Za-z0-9_@+:.]*)+$
                                   type: string
                                 template:
                                   description: |-
-                                    template is written with each {{ values.NAME }}, {{ values.NAME | json }} and
-                                    {{ values.NAME | shell }} replaced. It may not be among systemd's files.
+                                    template is the content of the file, with placeholders that are replaced by values: {{ values.NAME }}, {{ values.NAME |
+                                    json }} and {{ values.NAME | shell }}. A file in one of systemd's directories cannot be a template.
                                   maxLength: 65536
                                   type: string
                               required:
@@ -208,18 +221,21 @@ spec:
                             type: array
                             x-kubernetes-list-type: atomic
                           health:
-                            description: health runs after the units start, until
-                              it succeeds or its timeout passes.
+                            description: health is a command that checks the package
+                              after the units start. It is repeated until it succeeds
+                              or times out.
                             properties:
                               run:
-                                description: run is given to bash, with errexit, nounset
-                                  and pipefail. It is never a template.
+                                description: run is a script that bash runs as root,
+                                  with errexit, nounset and pipefail. It is never
+                                  a template.
                                 maxLength: 16384
                                 minLength: 1
                                 pattern: ^[^\x00]*$
                                 type: string
                               timeoutSeconds:
-                                description: timeoutSeconds is 60 by default.
+                                description: timeoutSeconds is how long the command
+                                  may take. The default is 60.
                                 format: int32
                                 maximum: 600
                                 minimum: 1
@@ -229,18 +245,20 @@ spec:
                             type: object
                           install:
                             description: |-
-                              install runs once the files are in place, before the units start. It runs again at each
-                              change, and when a rollback returns to this version.
+                              install is a command that runs after the files are written and before the units start. It runs again at each change, and
+                              when a rollback returns to this version.
                             properties:
                               run:
-                                description: run is given to bash, with errexit, nounset
-                                  and pipefail. It is never a template.
+                                description: run is a script that bash runs as root,
+                                  with errexit, nounset and pipefail. It is never
+                                  a template.
                                 maxLength: 16384
                                 minLength: 1
                                 pattern: ^[^\x00]*$
                                 type: string
                               timeoutSeconds:
-                                description: timeoutSeconds is 60 by default.
+                                description: timeoutSeconds is how long the command
+                                  may take. The default is 60.
                                 format: int32
                                 maximum: 600
                                 minimum: 1
@@ -249,16 +267,17 @@ spec:
                             - run
                             type: object
                           kubernetes:
-                            description: kubernetes bounds the kubelets that the version
-                              suits.
+                            description: kubernetes is the range of kubelet versions
+                              that this version of the package supports.
                             properties:
                               max:
-                                description: max is the newest, with all its patch
-                                  releases.
+                                description: max is the newest supported minor version
+                                  of Kubernetes, including all of its patch releases.
                                 pattern: ^1\.(0|[1-9][0-9]{0,2})$
                                 type: string
                               min:
-                                description: min is the oldest, such as "1.33".
+                                description: min is the oldest supported minor version
+                                  of Kubernetes, such as "1.33".
                                 pattern: ^1\.(0|[1-9][0-9]{0,2})$
                                 type: string
                             type: object
@@ -270,13 +289,13 @@ spec:
                                 needs.
                               properties:
                                 minVersion:
-                                  description: minVersion is the oldest that will
-                                    do.
+                                  description: minVersion is the oldest acceptable
+                                    version of the required package.
                                   maxLength: 63
                                   pattern: ^(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}(-(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*)(\.(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*))*)?$
                                   type: string
                                 name:
-                                  description: name is the package's.
+                                  description: name is the name of the required package.
                                   maxLength: 53
                                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                                   type: string
@@ -289,18 +308,21 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           uninstall:
-                            description: uninstall runs when the package leaves the
-                              node, after the units stop and before the files go.
+                            description: |-
+                              uninstall is a command that runs when the package is removed from the node, after the units stop and before the files
+                              are deleted.
                             properties:
                               run:
-                                description: run is given to bash, with errexit, nounset
-                                  and pipefail. It is never a template.
+                                description: run is a script that bash runs as root,
+                                  with errexit, nounset and pipefail. It is never
+                                  a template.
                                 maxLength: 16384
                                 minLength: 1
                                 pattern: ^[^\x00]*$
                                 type: string
                               timeoutSeconds:
-                                description: timeoutSeconds is 60 by default.
+                                description: timeoutSeconds is how long the command
+                                  may take. The default is 60.
                                 format: int32
                                 maximum: 600
                                 minimum: 1
@@ -309,14 +331,16 @@ spec:
                             - run
                             type: object
                           units:
-                            description: units are written to /etc/systemd/system,
-                              started in this order and stopped in reverse.
+                            description: units are systemd units. They are written
+                              to /etc/systemd/system, started in this order and stopped
+                              in reverse order.
                             items:
                               description: PackageUnit is a systemd unit.
                               properties:
                                 architecture:
-                                  description: architecture, if set, is the only one
-                                    that gets this.
+                                  description: architecture limits the unit to nodes
+                                    of one architecture. By default all nodes get
+                                    it.
                                   enum:
                                   - amd64
                                   - arm64
@@ -328,13 +352,15 @@ spec:
                                   minLength: 1
                                   type: string
                                 name:
-                                  description: name is the unit's, such as exporter.service.
+                                  description: name is the name of the unit, such
+                                    as exporter.service.
                                   maxLength: 128
                                   pattern: ^[A-Za-z0-9][-A-Za-z0-9_.@]*\.(service|socket|timer|path|mount|slice|target)$
                                   type: string
                                 start:
-                                  description: start, which is true by default, enables
-                                    and starts the unit. It must then stay active.
+                                  description: start says whether the unit is enabled
+                                    and started, after which it must stay active.
+                                    The default is true.
                                   type: boolean
                               required:
                               - content
@@ -344,14 +370,15 @@ spec:
                             type: array
                             x-kubernetes-list-type: atomic
                           values:
-                            description: values are those that a KopsPackage may give
-                              to the templates.
+                            description: values declares the values that a KopsPackage
+                              may set for this version's templates.
                             items:
                               description: PackageValue declares a value for the templates.
                               properties:
                                 default:
-                                  description: default is used if the KopsPackage
-                                    gives none. Without a default it must give one.
+                                  description: default is the value to use if the
+                                    KopsPackage sets none. Without a default, the
+                                    KopsPackage must set the value.
                                   maxLength: 1024
                                   pattern: ^[^\p{Cc}\p{Zl}\p{Zp}]*$
                                   type: string
@@ -361,9 +388,9 @@ spec:
                                   pattern: ^[A-Za-z][A-Za-z0-9_]{0,62}$
                                   type: string
                                 pattern:
-                                  description: pattern is an RE2 expression for the
-                                    whole value. The default allows letters, digits
-                                    and _.,:/@=+-
+                                  description: pattern is an RE2 regular expression
+                                    that the whole value must match. The default allows
+                                    letters, digits and _.,:/@=+-
                                   maxLength: 256
                                   type: string
                               required:
@@ -375,8 +402,8 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           version:
-                            description: version with a pre-release part is never
-                              the latest.
+                            description: version is the semantic version of the package.
+                              A pre-release is never chosen as the latest version.
                             maxLength: 63
                             pattern: ^(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}(-(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*)(\.(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*))*)?$
                             type: string
@@ -399,12 +426,14 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               series:
-                description: series groups the bundles that succeed one another. Those
-                  without one form a series too.
+                description: |-
+                  series groups bundles that are releases of the same catalog, so that the manager can report a newer one. All bundles
+                  without a series count as one series.
                 maxLength: 63
                 type: string
               version:
-                description: version orders the bundles of a series.
+                description: version is the semantic version of the bundle, which
+                  orders the bundles of a series.
                 maxLength: 63
                 pattern: ^(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}(-(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*)(\.(0|[1-9][0-9]{0,17}|[0-9]*[-A-Za-z][-0-9A-Za-z]*))*)?$
                 type: string

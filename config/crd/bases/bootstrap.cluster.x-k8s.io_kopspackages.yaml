@@ -70,7 +70,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec says which package, and where.
+            description: spec says which package to install, and on which nodes.
             properties:
               clusterName:
                 description: clusterName is the Cluster, in this namespace, whose
@@ -83,8 +83,8 @@ spec:
                     for another Cluster'
                   rule: self == oldSelf
               includeKopsNodes:
-                description: includeKopsNodes lets any selector pick KopsNodes too,
-                  but for the control plane's.
+                description: includeKopsNodes makes the selector apply to KopsNodes
+                  as well as Machines, except for control-plane nodes.
                 type: boolean
               packageName:
                 description: packageName is the package's name in the bundle.
@@ -97,8 +97,9 @@ spec:
                   rule: self == oldSelf
               selector:
                 description: |-
-                  selector picks Machines by label. If it is empty it picks all of the Cluster's. It picks KopsNodes
-                  only if it requires a label that they alone have, or with includeKopsNodes.
+                  selector selects the Cluster's Machines by label. An empty selector selects all of them. It selects KopsNodes only if
+                  includeKopsNodes is true, or if it requires one of the labels node-type, instance-group or machine-pool, with the prefix
+                  kops.cluster.x-k8s.io/.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -149,13 +150,14 @@ spec:
                   maxLength: 1024
                   pattern: ^[^\p{Cc}\p{Zl}\p{Zp}]*$
                   type: string
-                description: values fill the package's templates. They are not secret.
+                description: values fill the placeholders in the package's templates.
+                  Do not put secrets in them.
                 maxProperties: 64
                 type: object
               version:
                 description: |-
-                  version is one in the bundle. Empty or latest is the highest stable one that suits each
-                  node, and never downgrades.
+                  version is the version to install, which must be in the active bundle. If it is empty or latest, each node gets the
+                  highest stable version that supports it, and is never downgraded.
                 maxLength: 63
                 type: string
                 x-kubernetes-validations:
@@ -168,12 +170,12 @@ spec:
             type: object
           status:
             default: {}
-            description: status is what the manager last saw.
+            description: status is the observed state of the package on the nodes.
             properties:
               conditions:
                 description: |-
-                  conditions are Ready.
-                  Reconciling and Stalled sum them up for kstatus.
+                  conditions describe the state of the package. Ready is true if the state is Installed. Reconciling and Stalled summarize
+                  it for tools that use kstatus, such as Flux.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -234,24 +236,28 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               currentVersion:
-                description: currentVersion is what they have. Where they differ,
-                  it lists each.
+                description: currentVersion is the version that the nodes have. If
+                  that differs between nodes, it lists each version.
                 type: string
               detail:
                 description: detail names the cause of the state, and the fix.
                 type: string
               doneNodes:
-                description: doneNodes is how many of them are as asked.
+                description: |-
+                  doneNodes is how many of the selected nodes already have the package as requested, or no longer have it if the
+                  KopsPackage is being deleted.
                 format: int32
                 type: integer
               observedGeneration:
                 default: -1
-                description: observedGeneration is the generation that this status
-                  is about. It is -1 at first.
+                description: |-
+                  observedGeneration is the generation that this status describes. It is -1 until the manager has reconciled the
+                  KopsPackage.
                 format: int64
                 type: integer
               selectedNodes:
-                description: selectedNodes is how many Machines are selected.
+                description: selectedNodes is how many Machines and KopsNodes are
+                  selected.
                 format: int32
                 type: integer
               state:
@@ -259,8 +265,9 @@ spec:
                   or Failed.
                 type: string
               targetVersion:
-                description: targetVersion is what the nodes should have, as "1.10.0
-                  (latest)". Where they differ, it lists each.
+                description: |-
+                  targetVersion is the version that the nodes should have, such as "1.10.0 (latest)". If that differs between nodes, it
+                  lists each version.
                 type: string
             type: object
         required:

@@ -67,13 +67,14 @@ spec:
             description: spec says which kOps cluster this is.
             properties:
               agent:
-                description: agent says where nodes get capkops-agent. By default
-                  it is the manager's own release.
+                description: agent says where nodes download capkops-agent. By default
+                  they get the agent of the manager's own release.
                 items:
                   description: Binary is an executable for one processor architecture.
                   properties:
                     architecture:
-                      description: architecture that the binary runs on.
+                      description: architecture is the processor architecture that
+                        the binary runs on.
                       enum:
                       - amd64
                       - arm64
@@ -84,8 +85,9 @@ spec:
                       pattern: ^[0-9a-fA-F]{64}$
                       type: string
                     urls:
-                      description: urls are mirrors, tried in order. For nodeup they
-                        may be left out to give the digest alone.
+                      description: |-
+                        urls are mirrors of the binary, which are tried in order. For nodeup you may leave them out, to set only the digest and
+                        keep the default URLs.
                       items:
                         maxLength: 1024
                         pattern: ^[a-z0-9]+://[^\s]+$
@@ -108,8 +110,8 @@ spec:
                   rule: self.all(b, has(b.urls))
               apiAddresses:
                 description: |-
-                  apiAddresses are the IP addresses at which nodes reach the API server and kops-controller.
-                  They replace those in the store, and matter only where nodes do not use DNS for this.
+                  apiAddresses are the IP addresses at which nodes reach the API server and kops-controller. They override the addresses
+                  in the state store, and are used only if nodes do not find the control plane through DNS.
                 items:
                   maxLength: 45
                   type: string
@@ -149,8 +151,9 @@ spec:
                     type: integer
                 type: object
               enroll:
-                description: enroll puts the agent on kOps's own nodes, so that they
-                  can be maintained. By default none has it.
+                description: |-
+                  enroll installs the agent on nodes that kOps launched, so that they can be maintained in place. By default no node is
+                  enrolled.
                 properties:
                   allowControlPlaneDowntime:
                     description: |-
@@ -163,9 +166,9 @@ spec:
                       such a node as NeedsUpdate, and its next rolling update replaces it.
                     type: boolean
                   image:
-                    description: image holds the agent, and runs once on each node
-                      with full privileges. By default it is that of the manager's
-                      own release.
+                    description: |-
+                      image is the container image that installs the agent. It runs once on each node, with full privileges. The default is
+                      the agent image of the manager's own release.
                     maxLength: 1024
                     pattern: ^[^\s]+$
                     type: string
@@ -183,20 +186,21 @@ spec:
                 type: object
               kubernetesReleaseURL:
                 description: |-
-                  kubernetesReleaseURL holds Kubernetes releases, as <url>/v1.34.3/bin/linux/amd64/kubelet.
-                  It is used for Machines whose version is not the store's.
+                  kubernetesReleaseURL is the base URL from which Kubernetes binaries are downloaded, as in
+                  <url>/v1.34.3/bin/linux/amd64/kubelet. It is used for Machines whose Kubernetes version differs from the state store's.
                 maxLength: 1024
                 pattern: ^https?://[^\s]+$
                 type: string
               nodeup:
                 description: |-
-                  nodeup says where nodes get nodeup. By default it is the release in the store's
-                  kops-version.txt, from the cluster's file repository if it has one.
+                  nodeup says where nodes download nodeup. By default they get the kOps release that the state store's kops-version.txt
+                  names, from the cluster's file repository if it has one.
                 items:
                   description: Binary is an executable for one processor architecture.
                   properties:
                     architecture:
-                      description: architecture that the binary runs on.
+                      description: architecture is the processor architecture that
+                        the binary runs on.
                       enum:
                       - amd64
                       - arm64
@@ -207,8 +211,9 @@ spec:
                       pattern: ^[0-9a-fA-F]{64}$
                       type: string
                     urls:
-                      description: urls are mirrors, tried in order. For nodeup they
-                        may be left out to give the digest alone.
+                      description: |-
+                        urls are mirrors of the binary, which are tried in order. For nodeup you may leave them out, to set only the digest and
+                        keep the default URLs.
                       items:
                         maxLength: 1024
                         pattern: ^[a-z0-9]+://[^\s]+$
@@ -227,13 +232,14 @@ spec:
                 x-kubernetes-list-type: map
               nodeupVersion:
                 description: |-
-                  nodeupVersion is the kOps version that the binaries in nodeup are of, such as 1.37.0.
-                  No node is made while the store's is another.
+                  nodeupVersion is the kOps version of the binaries in nodeup, such as 1.37.0. No bootstrap data is written for an
+                  instance group that was applied with a different version of kOps.
                 maxLength: 64
                 type: string
               packageBundleName:
-                description: packageBundleName is the active KopsPackageBundle, in
-                  this namespace. The manager never changes it.
+                description: |-
+                  packageBundleName names the KopsPackageBundle, in this namespace, from which the cluster's packages are installed. The
+                  manager never changes it.
                 maxLength: 253
                 type: string
               repeatableHooks:
@@ -249,8 +255,9 @@ spec:
                 x-kubernetes-list-type: set
               startupTaints:
                 description: |-
-                  startupTaints are the keys of taints that nodes register with and that something removes once the node is ready.
-                  Their absence is not drift, and no upgrade sets them. Keys that end in not-ready, as Cilium's does, need not be listed.
+                  startupTaints are the keys of taints that a node registers with and that a controller removes once the node is ready. A
+                  node that lacks such a taint has not drifted, and an upgrade does not add it again. You need not list keys that end in
+                  not-ready, such as Cilium's.
                 items:
                   maxLength: 317
                   minLength: 1
@@ -263,14 +270,14 @@ spec:
                 properties:
                   credentialsSecretName:
                     description: |-
-                      credentialsSecretName names a Secret in this namespace with the keys accessKeyID and
-                      secretAccessKey, and optionally sessionToken, region and endpoint. It suits s3:// stores only.
-                      Without it the manager uses its own credentials, for the stores that it is allowed to open.
+                      credentialsSecretName names a Secret in this namespace with the keys accessKeyID and secretAccessKey, and optionally
+                      sessionToken, region and endpoint. It works only with s3:// stores. Without it the manager uses its own credentials, for
+                      the stores that it is allowed to open.
                     maxLength: 253
                     type: string
                   url:
-                    description: url is what kOps calls KOPS_STATE_STORE, such as
-                      s3://bucket/prefix.
+                    description: url is the location of the state store, as in KOPS_STATE_STORE,
+                      such as s3://bucket/prefix.
                     maxLength: 1024
                     minLength: 1
                     type: string
@@ -294,7 +301,7 @@ spec:
               rule: has(self.nodeup) == has(self.nodeupVersion)
           status:
             default: {}
-            description: status is what the manager last saw.
+            description: status is the observed state of the kOps cluster.
             properties:
               cloudProvider:
                 description: cloudProvider is kOps's name for the cluster's cloud,
@@ -302,9 +309,9 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  conditions are Available, StoreReadable, KubeconfigReady, SigningKeyReady, CARotationSafe, Maintaining, NodesEnrolled,
-                  PackageBundleUpToDate, VersionReached and Paused.
-                  Reconciling and Stalled sum them up for kstatus.
+                  conditions describe the state of the kOps cluster. Their types are Available, StoreReadable, KubeconfigReady,
+                  SigningKeyReady, CARotationSafe, Maintaining, NodesEnrolled, PackageBundleUpToDate, VersionReached and Paused.
+                  Reconciling and Stalled summarize them for tools that use kstatus, such as Flux.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -365,18 +372,20 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               etcdClusters:
-                description: etcdClusters are the control plane's, as kOps last applied
-                  them.
+                description: etcdClusters lists the control plane's etcd clusters,
+                  as kOps last applied them.
                 items:
                   description: EtcdCluster is one of the control plane's etcd clusters,
                     as kOps last applied it.
                   properties:
                     members:
-                      description: members is how many it should have.
+                      description: members is how many members the etcd cluster should
+                        have.
                       format: int32
                       type: integer
                     name:
-                      description: name is such as main or events.
+                      description: name is the name of the etcd cluster, such as main
+                        or events.
                       maxLength: 253
                       type: string
                   required:
@@ -389,8 +398,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               externalManagedControlPlane:
-                description: externalManagedControlPlane is always true. Without it
-                  Cluster API deletes workers undrained.
+                description: |-
+                  externalManagedControlPlane is always true, because the control plane has no Machines. Without it, Cluster API would
+                  delete workers without draining them.
                 type: boolean
               initialization:
                 description: initialization tells Cluster API that the cluster has
@@ -414,30 +424,33 @@ spec:
                 description: managerVersion is the version of capkops's manager.
                 type: string
               newerPackageBundleName:
-                description: newerPackageBundleName is the newest bundle of the active
-                  one's series, if that is another.
+                description: |-
+                  newerPackageBundleName names the newest KopsPackageBundle in the active bundle's series. It is empty if there is no
+                  newer bundle than the active one.
                 type: string
               observedGeneration:
                 default: -1
                 description: observedGeneration is the latest generation that was
-                  reconciled without error. It is -1 at first.
+                  reconciled without error. It is -1 until then.
                 format: int64
                 type: integer
               servingKeypairID:
                 description: |-
-                  servingKeypairID is the CA keypair that issued the API server's certificate, and so the one
-                  that kops-controller signs with. It is empty if that certificate is not from a trusted one.
+                  servingKeypairID is the ID of the CA keypair that issued the API server's certificate, which is also the one that
+                  kops-controller signs with. It is empty if no trusted keypair issued that certificate.
                 type: string
               storeVersion:
                 description: storeVersion is the Kubernetes version that kOps last
                   applied.
                 type: string
               version:
-                description: version is the lowest that the API server and the control-plane
-                  Nodes had when it last answered.
+                description: |-
+                  version is the lowest Kubernetes version among the API server and the control-plane Nodes, as of the last time that the
+                  API server answered.
                 type: string
               versions:
-                description: versions lists all of theirs, lowest first.
+                description: versions lists the Kubernetes versions of the API server
+                  and the control-plane Nodes, lowest first.
                 items:
                   description: StatusVersion groups version-related status information.
                   properties:

@@ -81,13 +81,14 @@ spec:
                     description: spec holds the settings that the Clusters share.
                     properties:
                       agent:
-                        description: agent says where nodes get capkops-agent. By
-                          default it is the manager's own release.
+                        description: agent says where nodes download capkops-agent.
+                          By default they get the agent of the manager's own release.
                         items:
                           description: Binary is an executable for one processor architecture.
                           properties:
                             architecture:
-                              description: architecture that the binary runs on.
+                              description: architecture is the processor architecture
+                                that the binary runs on.
                               enum:
                               - amd64
                               - arm64
@@ -98,8 +99,9 @@ spec:
                               pattern: ^[0-9a-fA-F]{64}$
                               type: string
                             urls:
-                              description: urls are mirrors, tried in order. For nodeup
-                                they may be left out to give the digest alone.
+                              description: |-
+                                urls are mirrors of the binary, which are tried in order. For nodeup you may leave them out, to set only the digest and
+                                keep the default URLs.
                               items:
                                 maxLength: 1024
                                 pattern: ^[a-z0-9]+://[^\s]+$
@@ -121,8 +123,9 @@ spec:
                         - message: each agent binary needs urls
                           rule: self.all(b, has(b.urls))
                       enroll:
-                        description: enroll puts the agent on kOps's own nodes, so
-                          that they can be maintained. By default none has it.
+                        description: |-
+                          enroll installs the agent on nodes that kOps launched, so that they can be maintained in place. By default no node is
+                          enrolled.
                         properties:
                           allowControlPlaneDowntime:
                             description: |-
@@ -135,9 +138,9 @@ spec:
                               such a node as NeedsUpdate, and its next rolling update replaces it.
                             type: boolean
                           image:
-                            description: image holds the agent, and runs once on each
-                              node with full privileges. By default it is that of
-                              the manager's own release.
+                            description: |-
+                              image is the container image that installs the agent. It runs once on each node, with full privileges. The default is
+                              the agent image of the manager's own release.
                             maxLength: 1024
                             pattern: ^[^\s]+$
                             type: string
@@ -155,20 +158,21 @@ spec:
                         type: object
                       kubernetesReleaseURL:
                         description: |-
-                          kubernetesReleaseURL holds Kubernetes releases, as <url>/v1.34.3/bin/linux/amd64/kubelet.
-                          It is used for Machines whose version is not the store's.
+                          kubernetesReleaseURL is the base URL from which Kubernetes binaries are downloaded, as in
+                          <url>/v1.34.3/bin/linux/amd64/kubelet. It is used for Machines whose Kubernetes version differs from the state store's.
                         maxLength: 1024
                         pattern: ^https?://[^\s]+$
                         type: string
                       nodeup:
                         description: |-
-                          nodeup says where nodes get nodeup. By default it is the release in the store's
-                          kops-version.txt, from the cluster's file repository if it has one.
+                          nodeup says where nodes download nodeup. By default they get the kOps release that the state store's kops-version.txt
+                          names, from the cluster's file repository if it has one.
                         items:
                           description: Binary is an executable for one processor architecture.
                           properties:
                             architecture:
-                              description: architecture that the binary runs on.
+                              description: architecture is the processor architecture
+                                that the binary runs on.
                               enum:
                               - amd64
                               - arm64
@@ -179,8 +183,9 @@ spec:
                               pattern: ^[0-9a-fA-F]{64}$
                               type: string
                             urls:
-                              description: urls are mirrors, tried in order. For nodeup
-                                they may be left out to give the digest alone.
+                              description: |-
+                                urls are mirrors of the binary, which are tried in order. For nodeup you may leave them out, to set only the digest and
+                                keep the default URLs.
                               items:
                                 maxLength: 1024
                                 pattern: ^[a-z0-9]+://[^\s]+$
@@ -199,13 +204,14 @@ spec:
                         x-kubernetes-list-type: map
                       nodeupVersion:
                         description: |-
-                          nodeupVersion is the kOps version that the binaries in nodeup are of, such as 1.37.0.
-                          No node is made while the store's is another.
+                          nodeupVersion is the kOps version of the binaries in nodeup, such as 1.37.0. No bootstrap data is written for an
+                          instance group that was applied with a different version of kOps.
                         maxLength: 64
                         type: string
                       packageBundleName:
-                        description: packageBundleName is the active KopsPackageBundle,
-                          in this namespace. The manager never changes it.
+                        description: |-
+                          packageBundleName names the KopsPackageBundle, in this namespace, from which the cluster's packages are installed. The
+                          manager never changes it.
                         maxLength: 253
                         type: string
                       repeatableHooks:
@@ -221,8 +227,9 @@ spec:
                         x-kubernetes-list-type: set
                       startupTaints:
                         description: |-
-                          startupTaints are the keys of taints that nodes register with and that something removes once the node is ready.
-                          Their absence is not drift, and no upgrade sets them. Keys that end in not-ready, as Cilium's does, need not be listed.
+                          startupTaints are the keys of taints that a node registers with and that a controller removes once the node is ready. A
+                          node that lacks such a taint has not drifted, and an upgrade does not add it again. You need not list keys that end in
+                          not-ready, such as Cilium's.
                         items:
                           maxLength: 317
                           minLength: 1
@@ -237,14 +244,14 @@ spec:
                         properties:
                           credentialsSecretName:
                             description: |-
-                              credentialsSecretName names a Secret in this namespace with the keys accessKeyID and
-                              secretAccessKey, and optionally sessionToken, region and endpoint. It suits s3:// stores only.
-                              Without it the manager uses its own credentials, for the stores that it is allowed to open.
+                              credentialsSecretName names a Secret in this namespace with the keys accessKeyID and secretAccessKey, and optionally
+                              sessionToken, region and endpoint. It works only with s3:// stores. Without it the manager uses its own credentials, for
+                              the stores that it is allowed to open.
                             maxLength: 253
                             type: string
                           url:
-                            description: url is what kOps calls KOPS_STATE_STORE,
-                              such as s3://bucket/prefix.
+                            description: url is the location of the state store, as
+                              in KOPS_STATE_STORE, such as s3://bucket/prefix.
                             maxLength: 1024
                             minLength: 1
                             type: string
