@@ -16,6 +16,8 @@ import (
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
+	"github.com/capkops/capkops/controllers/internal/secrets"
+	"github.com/capkops/capkops/internal/maintenance/record"
 )
 
 // backUp returns the objects that hold the state of maintenance.
@@ -264,4 +266,45 @@ func TestOnlyTheManagersOwnCopyOfARecordIsBelieved(t *testing.T) {
 		f.Expect(done.node().Annotations).To(HaveKeyWithValue(annotation, latest))
 		f.Expect(f.applied()).To(Equal([]int{2, 1}))
 	}
+}
+
+func TestARunThatTheFirstReleaseFinishedIsNotRevived(t *testing.T) {
+	f, w := rebootHeldAt(t, node.StateApplying)
+	midRun := w.node().Annotations[bootstrapv1.MaintenanceCopyAnnotation]
+	w.HoldAt = ""
+	f.settle()
+	finished := w.record()
+	finished.CopyNumber = 0
+	text, err := record.Encode(finished)
+	f.Expect(err).NotTo(HaveOccurred())
+	f.annotate(w.node(), bootstrapv1.MaintenanceCopyAnnotation, midRun)
+	f.annotate(w.machine(), bootstrapv1.MaintenanceAnnotation, text)
+
+	f.neverCordonMoreThan(0)
+	f.restart()
+	f.settle()
+	f.Expect(w.record().Results).To(Equal(finished.Results))
+
+	t.Log("The outdated copy has been replaced")
+	f.unannotate(w.machine(), bootstrapv1.MaintenanceAnnotation)
+	f.settle()
+	f.Expect(w.record().Results).To(Equal(finished.Results))
+	f.expectIdle()
+}
+
+func TestCopiesAreSignedAgainWithANewKey(t *testing.T) {
+	f := newFixture(t)
+	w := f.worker()
+	serverSideApply(f, w.machine(), reboot("a"))
+	f.settle()
+	results := w.record().Results
+
+	key, err := secrets.GenerateSigningKey()
+	f.Expect(err).NotTo(HaveOccurred())
+	f.delete(get[corev1.Secret](f, f.namespace, secrets.SigningKeyName(f.controlPlane).Name))
+	f.useSigningKey(key)
+	f.settle()
+	replace(f, w.machine(), nil)
+	f.settle()
+	f.Expect(w.record().Results).To(And(HaveLen(1), Equal(results)))
 }

@@ -18,19 +18,34 @@ import (
 	"github.com/capkops/capkops/internal/problem"
 )
 
+// CopySigner is the record.SignerOf the signing key. It is empty if that is lost or invalid, which the control plane reports.
+func (s *Scope) CopySigner(ctx context.Context) (string, error) {
+	key, err := s.copyKey(ctx)
+	if key == nil {
+		return "", err
+	}
+	return record.SignerOf(key), nil
+}
+
+func (s *Scope) copyKey(ctx context.Context) (ed25519.PrivateKey, error) {
+	key, err := s.SigningKey(ctx)
+	if problem.From(err) != nil {
+		return nil, nil //nolint:nilerr // A run must be able to end without the key.
+	}
+	return key, err
+}
+
 // CopyRecord puts a copy of the Holder's record on its Node, unless that has it. The caller stores the Node.
 func (s *Scope) CopyRecord(ctx context.Context, holder capi.Holder, n *corev1.Node) error {
 	stored, err := s.Record(holder)
-	if err != nil || !run.LacksCopy(n, capi.Key(holder), &stored) {
+	if err != nil {
 		return err
 	}
-	if later, err := s.laterCopy(ctx, holder, n); later != nil || err != nil {
+	key, err := s.copyKey(ctx)
+	if key == nil || !run.LacksCopy(n, capi.Key(holder), record.SignerOf(key), &stored) {
 		return err
 	}
-	key, err := s.SigningKey(ctx)
-	if problem.From(err) != nil {
-		return nil //nolint:nilerr // A run must be able to end without the key, and the control plane reports its loss.
-	} else if err != nil {
+	if higher, err := s.higherCopy(ctx, holder, n); higher != nil || err != nil {
 		return err
 	}
 	sealed, err := record.Copy{Holder: capi.Key(holder), NodeUID: n.UID, Configuration: holder.GetAnnotations()[node.ConfigurationAnnotation], Record: stored}.Seal(key)
@@ -65,11 +80,14 @@ func (s *Scope) RecoverRecords(ctx context.Context) error {
 // RecoverRecord replaces the Holder's record by the copy on its Node if that is later, as it is after
 // a restore from backup or kubectl replace. It returns the Holder as it then is.
 func (s *Scope) RecoverRecord(ctx context.Context, holder capi.Holder, n *corev1.Node) (capi.Holder, error) {
-	later, err := s.laterCopy(ctx, holder, n)
+	later, err := s.higherCopy(ctx, holder, n)
 	if later == nil {
 		return holder, err
 	}
 	old, _ := s.Record(holder)
+	if !later.Supersedes(&old) {
+		return s.renumber(ctx, holder, old, later.Record.CopyNumber+1)
+	}
 	updated, err := withRecord(holder, &old, &later.Record)
 	if err != nil {
 		return holder, err
@@ -81,6 +99,21 @@ func (s *Scope) RecoverRecord(ctx context.Context, holder capi.Holder, n *corev1
 		return holder, fmt.Errorf("recovering the record of %s: %w", record.NameNode(capi.Key(holder)), err)
 	}
 	s.Announce(ctx, updated, nil, record.Event{Reason: "RecordRecovered", Message: "the maintenance record was out of date, and was recovered from its copy on Node " + n.Name})
+	return updated, nil
+}
+
+// renumber has an outdated copy replaced, which would otherwise come back if the record were lost.
+func (s *Scope) renumber(ctx context.Context, holder capi.Holder, stored record.Record, number uint64) (capi.Holder, error) {
+	stored.CopyNumber = number
+	text, err := record.Encode(stored)
+	if err != nil {
+		return holder, err
+	}
+	updated := holder.DeepCopyObject().(capi.Holder)
+	SetAnnotation(updated, bootstrapv1.MaintenanceAnnotation, text)
+	if err := s.Patch(ctx, updated, holder); err != nil {
+		return holder, fmt.Errorf("numbering the record of %s: %w", record.NameNode(capi.Key(holder)), err)
+	}
 	return updated, nil
 }
 
@@ -103,8 +136,8 @@ func (s *Scope) isNodeOf(holder capi.Holder, n *corev1.Node) bool {
 	return machine.Spec.ProviderID != "" && machine.Spec.ProviderID == n.Spec.ProviderID
 }
 
-// laterCopy fails if there may be one and no key is known to check it with.
-func (s *Scope) laterCopy(ctx context.Context, holder capi.Holder, n *corev1.Node) (*record.Copy, error) {
+// higherCopy returns the Node's copy if its number is above the record's. It fails if there may be one and no key is known to check it with.
+func (s *Scope) higherCopy(ctx context.Context, holder capi.Holder, n *corev1.Node) (*record.Copy, error) {
 	if !s.claimsLaterCopy(holder, n) {
 		return nil, nil
 	}
@@ -114,9 +147,5 @@ func (s *Scope) laterCopy(ctx context.Context, holder capi.Holder, n *corev1.Nod
 	} else if len(trusted) == 0 {
 		return nil, err
 	}
-	found, err := record.OpenCopy(n, trusted)
-	if stored, _ := s.Record(holder); found == nil || !found.Supersedes(&stored) {
-		return nil, err
-	}
-	return found, nil
+	return record.OpenCopy(n, trusted)
 }

@@ -42,12 +42,13 @@ func (ro *round) update(ctx context.Context, update schedule.Update) error {
 // markNodes leaves what is over maxMarks to the next round, so that a large rollout does not hold this one up.
 func (ro *round) markNodes(ctx context.Context) []error {
 	const maxMarks = 100
-	changes := ro.decision.NodeMarks()
+	signer, keyErr := ro.scope.CopySigner(ctx)
+	changes := ro.decision.NodeMarks(signer)
 	if len(changes) > maxMarks {
 		changes = changes[:maxMarks]
 		ro.wakeIn(time.Second)
 	}
-	return forEach(ctx, changes, func(ctx context.Context, change schedule.NodeMarks) error {
+	errs := forEach(ctx, changes, func(ctx context.Context, change schedule.NodeMarks) error {
 		updated := change.Node.DeepCopy()
 		change.Marks.Apply(updated)
 		if err := ro.scope.CopyRecord(ctx, ro.scope.Holders[change.Name], updated); err != nil || equality.Semantic.DeepEqual(updated, change.Node) {
@@ -55,6 +56,7 @@ func (ro *round) markNodes(ctx context.Context) []error {
 		}
 		return ro.scope.PatchNode(ctx, updated, change.Node)
 	})
+	return append(errs, keyErr)
 }
 
 // admit lets workloads onto a new node. The Machine's mark goes first: a Node whose taint is gone

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -113,12 +114,20 @@ func controlPlaneChanged(old, controlPlane client.Object) (client.ObjectKey, boo
 	if !slices.Equal(old.(*controlplanev1.KopsManagedControlPlane).Status.EtcdClusters, controlPlane.(*controlplanev1.KopsManagedControlPlane).Status.EtcdClusters) {
 		return key, true
 	}
+	// The copies of the records are signed again when the key has changed or is back.
+	if nodestate.AnnotationsDiffer(old, controlPlane, controlplanev1.TrustedKeysAnnotation) || hasSigningKey(old) != hasSigningKey(controlPlane) {
+		return key, true
+	}
 	if !nodestate.AnnotationsDiffer(old, controlPlane, schedule.TableAnnotation) {
 		return key, false
 	}
 	table, err := schedule.ReadTable(controlPlane.GetAnnotations())
 	_, errBefore := schedule.ReadTable(old.GetAnnotations())
 	return key, err != nil || errBefore != nil || table.IsEmpty()
+}
+
+func hasSigningKey(controlPlane client.Object) bool {
+	return meta.IsStatusConditionTrue(controlPlane.(*controlplanev1.KopsManagedControlPlane).Status.Conditions, controlplanev1.SigningKeyReadyCondition)
 }
 
 func groupChanged(old, d client.Object) (client.ObjectKey, urgency) {

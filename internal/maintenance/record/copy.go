@@ -2,11 +2,13 @@ package record
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"crypto/ed25519"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,7 +35,12 @@ type Copy struct {
 type CopyHeader struct {
 	Number uint64
 	Holder string
+	// Signer is the SignerOf the key that signed the Copy.
+	Signer string
 }
+
+// SignerOf tells one key from the next by the start of its public half.
+func SignerOf(key ed25519.PrivateKey) string { return fmt.Sprintf("%.4x", key.Public()) }
 
 // CopyHeaderOf is zero for a Node that has no Copy.
 func CopyHeaderOf(n *corev1.Node) CopyHeader {
@@ -42,11 +49,12 @@ func CopyHeaderOf(n *corev1.Node) CopyHeader {
 }
 
 func splitCopy(n *corev1.Node) (header CopyHeader, sealed string) {
-	number, rest, _ := strings.Cut(n.Annotations[bootstrapv1.MaintenanceCopyAnnotation], " ")
-	if header.Holder, sealed, _ = strings.Cut(rest, " "); sealed != "" {
-		header.Number, _ = strconv.ParseUint(number, 10, 64) // OpenCopy refuses one that is wrong.
+	fields := strings.SplitN(n.Annotations[bootstrapv1.MaintenanceCopyAnnotation], " ", 4)
+	if len(fields) < 4 {
+		return CopyHeader{}, ""
 	}
-	return header, sealed
+	number, _ := strconv.ParseUint(fields[0], 10, 64) // OpenCopy refuses one that is wrong.
+	return CopyHeader{Number: number, Holder: fields[1], Signer: fields[2]}, fields[3]
 }
 
 // Seal returns the value of the annotation. It is compressed, since every watcher of Nodes gets it.
@@ -57,7 +65,7 @@ func (c Copy) Seal(key ed25519.PrivateKey) (string, error) {
 	if err := errors.Join(json.NewEncoder(compressor).Encode(c), compressor.Close()); err != nil {
 		return "", fmt.Errorf("encoding the copy of the record: %w", err)
 	}
-	return fmt.Sprintf("%d %s %s", c.Record.CopyNumber, c.Holder, protocol.SignRecord(payload.Bytes(), key)), nil
+	return fmt.Sprintf("%d %s %s %s", c.Record.CopyNumber, c.Holder, SignerOf(key), protocol.SignRecord(payload.Bytes(), key)), nil
 }
 
 // OpenCopy returns the Node's Copy, or nil unless one of the keys has signed it for that Node.
@@ -75,7 +83,7 @@ func OpenCopy(n *corev1.Node, trusted []ed25519.PublicKey) (*Copy, error) {
 	if err == nil {
 		err = errors.Join(CheckFormat(c.Record.Format), validate(&c.Record))
 	}
-	if c.NodeUID != n.UID || header != (CopyHeader{Number: c.Record.CopyNumber, Holder: c.Holder}) {
+	if c.NodeUID != n.UID || header.Number != c.Record.CopyNumber || header.Holder != c.Holder {
 		return nil, nil
 	}
 	if err != nil {
@@ -85,9 +93,33 @@ func OpenCopy(n *corev1.Node, trusted []ed25519.PublicKey) (*Copy, error) {
 	return c, nil
 }
 
-// Supersedes reports whether the Copy is later than a record. A release that keeps no copies drops the record's number, and goes on numbering its plans.
+// Supersedes reports whether the Copy is later than a record. A release that keeps no copies drops the record's number.
+// Its record may be earlier, in a backup, or later, after a rollback, so the one that has come further wins.
 func (c *Copy) Supersedes(r *Record) bool {
-	return c.Record.CopyNumber > r.CopyNumber && (r.CopyNumber != 0 || c.Record.Sequence >= r.Sequence)
+	if r.CopyNumber != 0 || Equal(r, &Record{}) {
+		return c.Record.CopyNumber > r.CopyNumber
+	}
+	return cmp.Or(
+		cmp.Compare(c.Record.Sequence, r.Sequence),
+		cmp.Compare(stageOfPlan(&c.Record), stageOfPlan(r)),
+		latestResultTime(&c.Record).Compare(latestResultTime(r)),
+		cmp.Compare(len(c.Record.Results), len(r.Results)),
+	) > 0
+}
+
+// stageOfPlan rises as the run of the latest plan goes on, and is highest once that has ended.
+func stageOfPlan(r *Record) int {
+	if r.Run == nil {
+		return len(phases)
+	}
+	return slices.Index(phases, r.Run.Phase)
+}
+
+func latestResultTime(r *Record) time.Time {
+	if len(r.Results) == 0 {
+		return time.Time{}
+	}
+	return r.Results[len(r.Results)-1].Time.Time
 }
 
 // Renumbered returns the next record with a new CopyNumber, if it differs from the old one by more than

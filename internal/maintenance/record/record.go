@@ -37,6 +37,7 @@ var (
 	sources = []bootstrapv1.MaintenanceSource{
 		bootstrapv1.SourceMachine, bootstrapv1.SourceMachineDeployment, bootstrapv1.SourceInPlaceUpdate, bootstrapv1.SourcePolicy, bootstrapv1.SourcePackage,
 	}
+	// phases are in the order in which a run may pass them under one plan.
 	phases = []bootstrapv1.MaintenancePhase{
 		bootstrapv1.PhasePreparing, bootstrapv1.PhaseDraining, bootstrapv1.PhaseApplying, bootstrapv1.PhaseUnresponsive,
 		bootstrapv1.PhaseVerifying, bootstrapv1.PhaseRenewing, bootstrapv1.PhaseSettling, bootstrapv1.PhaseCancelling, bootstrapv1.PhaseEnding,

@@ -111,6 +111,7 @@ func HasPlan(run *record.Run) bool {
 }
 
 // LacksCopy reports whether the Node is to be given a copy of the record. One whose agent was removed keeps nothing of capkops's.
-func LacksCopy(n *corev1.Node, holder string, r *record.Record) bool {
-	return r.CopyNumber != 0 && HasAgent(n) && record.CopyHeaderOf(n) != record.CopyHeader{Number: r.CopyNumber, Holder: holder}
+// signer is the record.SignerOf the signing key, or empty while there is none and so no copy can be made.
+func LacksCopy(n *corev1.Node, holder, signer string, r *record.Record) bool {
+	return signer != "" && r.CopyNumber != 0 && HasAgent(n) && record.CopyHeaderOf(n) != record.CopyHeader{Number: r.CopyNumber, Holder: holder, Signer: signer}
 }

@@ -94,7 +94,7 @@ func TestOnlyANodeThatWillBeDrainedIsMarkedAsScheduled(t *testing.T) {
 	c := cluster(nodes, spec{Disruption: bootstrapv1.UpgradeMinimal})
 	d := round(c, round(c, nil, check, anyID).Verdicts, check, anyID)
 	g := NewWithT(t)
-	g.Expect(d.NodeMarks()).To(ConsistOf(HaveField("Node.Name", "c")))
+	g.Expect(d.NodeMarks("")).To(ConsistOf(HaveField("Node.Name", "c")))
 	g.Expect(d.Updates()).To(ContainElement(And(HaveField("Name", "d"), HaveField("Record.Results", ConsistOf(HaveField("Outcome", bootstrapv1.OutcomeSucceeded))))))
 }
 

@@ -15,7 +15,8 @@ type NodeMarks struct {
 }
 
 // NodeMarks returns the Nodes whose marks, or whose copy of the record, must change. Those that are next in line come first.
-func (d *Decision) NodeMarks() []NodeMarks {
+// signer is as for run.LacksCopy.
+func (d *Decision) NodeMarks(signer string) []NodeMarks {
 	var changes []NodeMarks
 	consider := func(m *member) {
 		if m.Object == nil || m.duplicateOf != nil || m.Record.Run != nil || m.Damage != nil || m.lostRun || m.Deleting || d.usage.taken[m] || d.cluster.snapshot.Paused {
@@ -23,7 +24,7 @@ func (d *Decision) NodeMarks() []NodeMarks {
 		}
 		has := run.MarksAtRestOf(m.Object)
 		wants := run.MarksAtRest{Scheduled: d.drainsSoon(m, has.Scheduled), Excluded: has.Excluded && d.recordAtRest(m).Broken != ""}
-		if wants != has || run.LacksCopy(m.Object, m.Name, &m.Record) {
+		if wants != has || run.LacksCopy(m.Object, m.Name, signer, &m.Record) {
 			changes = append(changes, NodeMarks{Name: m.Name, Node: m.Object, Marks: wants})
 		}
 	}
