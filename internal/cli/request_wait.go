@@ -68,7 +68,8 @@ func rolloutProgress(group capi.Group, work bootstrapv1.MaintenanceKind, id stri
 		return progress{}
 	}
 	p := progress{line: reportRollout(capi.Key(group), work, rollout).line(), ended: rollout.State != bootstrapv1.RolloutRunning}
-	if rollout.State == bootstrapv1.RolloutHalted {
+	// One that has completed has a message only if it has left nodes out.
+	if p.ended {
 		p.failure = rollout.Message
 	}
 	return p

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -163,6 +164,7 @@ func (d *Decision) recordAtRest(m *member) record.Record {
 	c, r := d.cluster, m.Record
 	if why := d.refusals[m]; why != "" {
 		refused := record.Result{Request: *m.pending, Outcome: bootstrapv1.OutcomeRefused, Message: why, Time: record.Timestamp(c.snapshot.Now)}
+		refused.Dismissed = c.refusesEcho(m, refused)
 		return record.WithResult(r, refused, m.requested)
 	}
 	if verdict, done := d.done[m]; done {
@@ -188,7 +190,7 @@ func (d *Decision) recordAtRest(m *member) record.Record {
 	case wait != PreflightPending:
 		r.Waiting = &bootstrapv1.MaintenanceWait{Request: *m.pending, Reason: wait.Reason, Message: record.Truncate(wait.Message)}
 	}
-	r.Packages.Failures, r.Results = c.currentFailures(m), m.withDismissals()
+	r.Packages.Failures, r.Results = c.currentFailures(m), c.withDismissals(m)
 	if at := m.rebootForgottenAt(); !at.IsZero() && !c.snapshot.Now.Before(at) && m.os().Reboot == node.RebootNotRequired {
 		r.Rebooted = bootstrapv1.RequiredReboot{}
 	}
@@ -199,19 +201,30 @@ func (d *Decision) recordAtRest(m *member) record.Record {
 	return r
 }
 
-// withDismissals returns the results, with each failure marked if its request is gone.
-func (m *member) withDismissals() []record.Result {
+// withDismissals returns the results, with each failure marked if its request is gone or only echoes the group's.
+func (c *Cluster) withDismissals(m *member) []record.Result {
 	results := m.Record.Results
 	for i, result := range m.Record.Results {
 		if !record.IsFailure(result.Outcome) || isPackages(result.Request) || m.leaving() {
 			continue
 		}
-		if gone := !slices.Contains(m.requested, result.Request); gone != result.Dismissed {
+		if gone := !slices.Contains(m.requested, result.Request) || c.refusesEcho(m, result); gone != result.Dismissed {
 			results = slices.Clone(results)
 			results[i].Dismissed = gone
 		}
 	}
 	return results
+}
+
+// refusesEcho reports whether the result refuses a Machine's inherited copy of its group's request, as Cluster API makes
+// of one in a Cluster's topology. The copy stays on the Machine for a while after the group's has changed or gone.
+func (c *Cluster) refusesEcho(m *member, result record.Result) bool {
+	g, request := c.groups[m.Group], result.Request
+	if g == nil || result.Outcome != bootstrapv1.OutcomeRefused || !strings.HasPrefix(result.Message, inheritedCause) {
+		return false
+	}
+	request.Source = bootstrapv1.SourceMachineDeployment
+	return slices.Contains(g.Requests, request) || (result.Dismissed && g.Rollouts[request.Kind].ID != "")
 }
 
 // NextWake returns when the passing of time alone may give something to do, or zero.

@@ -25,8 +25,12 @@ const (
 )
 
 // InheritedRefusal answers a request that was made in a Machine template.
-const InheritedRefusal = "the request comes from spec.template.metadata.annotations, which would give it to every future Machine " +
-	"and halt at no failure: move it to the MachineDeployment's own metadata.annotations"
+const InheritedRefusal = inheritedCause + ", which would give it to every future Machine and halt at no failure: " +
+	"if the MachineDeployment's own metadata.annotations have it too, as they do when it is set in a Cluster's topology, " +
+	"its rollout carries it out and you need do nothing; otherwise move it there"
+
+// inheritedCause marks such a refusal in stored records, so its wording must not change.
+const inheritedCause = "the request comes from spec.template.metadata.annotations"
 
 // PreflightPending is the wait of a request whose checks have not ended. It passes in a moment, so it is not stored.
 var PreflightPending = record.Wait{Reason: bootstrapv1.WaitForPreflightReason, Message: "its preflight checks are in progress"}

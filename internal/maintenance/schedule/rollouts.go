@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -133,21 +134,42 @@ func (d *Decision) resumeRollout(g *Group, request record.Request, last bootstra
 }
 
 // nextRollout is for an ID other than that of the last rollout, if there is any. It may be no new request: a revert brings an earlier
-// ID back, and a restore an earlier rollout. If nodes have carried it out, it began no later than their first result, and is over if no older node is left.
+// ID back, and a restore an earlier rollout. If nodes have carried it out, it began no later than their first result, and is over if no node is left.
 func (d *Decision) nextRollout(g *Group, request record.Request, last bootstrapv1.MaintenanceRollout) bootstrapv1.MaintenanceRollout {
 	rollout, members, seen := d.newRollout(request, last), d.cluster.membersOf(g), false
-	var done int32
 	for _, m := range members {
-		if done += count(!record.LeftUndone(&m.Record, request)); record.CarriedOut(&m.Record, request) {
+		if record.CarriedOut(&m.Record, request) {
 			seen, rollout.Started.Time = true, earliest(rollout.Started.Time, m.Record.Result(request).Time.Time)
 		}
 	}
-	// A restored Machine is new and has no Node yet, however old its node is.
-	left := func(m *member) bool {
-		return !record.Satisfied(&m.Record, request) && (m.Object == nil || record.LeftUndone(&m.Record, request) || !m.createdAfter(rollout.Started))
+	if record.CompletedEarlier(last, request.ID) {
+		return completedAgain(rollout, request, members)
 	}
-	if record.CompletedEarlier(last, request.ID) || (seen && g.MissingNode == "" && !slices.ContainsFunc(members, left)) {
-		rollout.State, rollout.Done, rollout.Total = bootstrapv1.RolloutCompleted, done, int32(len(members))
+	// If every trace of the group's rollouts is lost, newer nodes are taken to have come after the end, unless they would then stay unpatched.
+	sparesNewer := last.ID == "" && !run.KindOf(request.Kind).UpdatesOS
+	left := func(m *member) bool {
+		// A restored Machine is new and has no Node yet, however old its node is.
+		spared := sparesNewer && m.Object != nil && m.createdAfter(rollout.Started) && !record.LeftUndone(&m.Record, request)
+		return !spared && !record.Satisfied(&m.Record, request)
+	}
+	if seen && g.MissingNode == "" && !slices.ContainsFunc(members, left) {
+		rollout.State, rollout.Done, rollout.Total = bootstrapv1.RolloutCompleted, int32(len(members)), int32(len(members))
+	}
+	return rollout
+}
+
+// completedAgain gives no node a run, so it counts only those that have had the request or a later one of its kind.
+func completedAgain(rollout bootstrapv1.MaintenanceRollout, request record.Request, members []*member) bootstrapv1.MaintenanceRollout {
+	rollout.State, rollout.Total = bootstrapv1.RolloutCompleted, int32(len(members))
+	for _, m := range members {
+		// A node that has no result for it joined since, or has forgotten it for later ones.
+		rollout.Done += count(!record.LeftUndone(&m.Record, request) && slices.ContainsFunc(m.Record.Results, func(r record.Result) bool {
+			return r.Request.Kind == request.Kind && r.Outcome == bootstrapv1.OutcomeSucceeded
+		}))
+	}
+	if rollout.Done < rollout.Total {
+		rollout.Message = fmt.Sprintf("this ID had completed earlier and is not carried out again, which leaves out %d of the %d nodes: ask with a new ID to reach them",
+			rollout.Total-rollout.Done, rollout.Total)
 	}
 	return rollout
 }
@@ -235,7 +257,10 @@ func (c *Cluster) runsOnLeavingNode(g *Group, request record.Request) bool {
 func Backup(rollouts bootstrapv1.MaintenanceRollouts) bootstrapv1.MaintenanceRollouts {
 	backup := bootstrapv1.MaintenanceRollouts{}
 	for kind, rollout := range rollouts {
-		if rollout.Reason, rollout.Message = "", ""; rollout.State == bootstrapv1.RolloutRunning {
+		if rollout.State != bootstrapv1.RolloutCompleted {
+			rollout.Reason, rollout.Message = "", ""
+		}
+		if rollout.State == bootstrapv1.RolloutRunning {
 			rollout.Done, rollout.Total = 0, 0
 		}
 		backup[kind] = rollout
