@@ -59,7 +59,7 @@ type scenario struct {
 }
 
 func (s scenario) newMachine(t *testing.T) *machine {
-	m := newMachine(t)
+	m := newMachineInMemory(t)
 	m.put(journal.ReservePath, "") // Writing the real one hundreds of times is slow.
 	if s.arrange != nil {
 		s.arrange(m)

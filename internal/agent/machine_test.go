@@ -81,10 +81,19 @@ type machine struct {
 }
 
 // newMachine returns a node as user data and nodeup leave it, with the agent not yet running.
-func newMachine(t *testing.T) *machine {
+func newMachine(t *testing.T) *machine { return newMachineIn(t, t.TempDir()) }
+
+// newMachineInMemory is for tests with hundreds of hosts, which would spend half of their time on a real disk.
+func newMachineInMemory(t *testing.T) *machine {
+	root := must(os.MkdirTemp("/dev/shm", "capkops-host-"))
+	t.Cleanup(func() { NewWithT(t).Expect(os.RemoveAll(root)).To(Succeed()) })
+	return newMachineIn(t, root)
+}
+
+func newMachineIn(t *testing.T, root string) *machine {
 	m := &machine{
 		t: t, g: NewWithT(t), name: fmt.Sprintf("node-%d", machines.Add(1)),
-		disk: host.Disk{Root: t.TempDir()}, cable: newCable(t), mirror: newMirror(t),
+		disk: host.Disk{Root: root}, cable: newCable(t), mirror: newMirror(t),
 		unsynced: map[string]string{},
 		units:    map[string]*unit{host.KubeletUnit: {}, host.ContainerdUnit: {}},
 		timing: job.Timing{

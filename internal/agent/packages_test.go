@@ -261,7 +261,7 @@ func TestPackageFaultAtEveryStep(t *testing.T) {
 }
 
 func strikePackages(t *testing.T, at int, f fault, result map[string]string) (changes []string, files map[string]string) {
-	m := newMachine(t)
+	m := newMachineInMemory(t)
 	m.put(journal.ReservePath, "")
 	m.powerOn().change(installing(m.daemon("kept", "1.0.0"), m.daemon("leaving", "1.0.0")), node.StateSucceeded)
 	old, to := m.files(), installing(m.daemon("kept", "2.0.0"))

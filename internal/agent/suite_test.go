@@ -41,7 +41,7 @@ var (
 func TestMain(m *testing.M) {
 	klog.SetLogger(logr.Discard())
 	SetDefaultEventuallyTimeout(time.Minute)
-	SetDefaultEventuallyPollingInterval(20 * time.Millisecond)
+	SetDefaultEventuallyPollingInterval(50 * time.Millisecond)
 	var err error
 	server, err = testenv.StartAPIServer(testenv.Options{Configure: func(env *envtest.Environment) {
 		env.CRDDirectoryPaths, env.CRDs = nil, nil

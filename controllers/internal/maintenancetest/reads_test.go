@@ -8,6 +8,7 @@ import (
 	"net/http/httputil"
 	"sync"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/rest"
@@ -25,8 +26,8 @@ type readCache struct {
 }
 
 type read struct {
-	by                    *cachingTransport
-	resource, url, accept string
+	by                          *cachingTransport
+	resource, name, url, accept string
 }
 
 // newReadCache replaces the server's administrator with one whose writes it sees.
@@ -66,14 +67,16 @@ func (t *cachingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	switch r.Method {
-	case http.MethodGet:
-		return t.answer(read{by: t, resource: info.Resource, url: r.URL.String(), accept: r.Header.Get("Accept")}, r)
-	case http.MethodPatch, http.MethodPut:
-		maps.DeleteFunc(t.answers, func(key read, _ []byte) bool { return key.resource == info.Resource })
-	default:
-		// An eviction, for one, changes more than the resource that it names.
+	switch {
+	case r.Method == http.MethodGet:
+		return t.answer(read{by: t, resource: info.Resource, name: info.Name, url: r.URL.String(), accept: r.Header.Get("Accept")}, r)
+	case info.APIGroup == rbacv1.GroupName || (r.Method == http.MethodPost && info.Subresource != ""):
+		// Permissions, and an eviction, change more than the resource that the request names.
 		clear(t.answers)
+	default:
+		maps.DeleteFunc(t.answers, func(key read, _ []byte) bool {
+			return key.resource == info.Resource && (key.name == info.Name || key.name == "" || info.Name == "")
+		})
 	}
 	return t.next.RoundTrip(r)
 }

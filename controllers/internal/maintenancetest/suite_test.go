@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/capkops/capkops/internal/test/testenv"
 	"github.com/capkops/capkops/internal/test/teststore"
@@ -52,11 +53,15 @@ func runSuite(m *testing.M) (code int, err error) {
 	if err := originalStore.SetFileRepository(releases.URL); err != nil {
 		return 0, err
 	}
-	if api, err = testenv.StartAPIServer(testenv.Options{}); err != nil {
+	// Few of these tests watch anything, and the cache would decode every write once more.
+	options := testenv.Options{Configure: func(env *envtest.Environment) {
+		env.ControlPlane.GetAPIServer().Configure().Set("watch-cache", "false")
+	}}
+	if api, err = testenv.StartAPIServer(options); err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, api.Stop()) }()
-	if workloadAPI, err = testenv.StartAPIServer(testenv.Options{}); err != nil {
+	if workloadAPI, err = testenv.StartAPIServer(options); err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, workloadAPI.Stop()) }()

@@ -60,8 +60,8 @@ func Start(dir string, configure func(*envtest.Environment)) (*Servers, error) {
 	}
 	api, err := testenv.StartAPIServer(testenv.Options{
 		StandIns: []testenv.StandIn{{ClusterName: store.ClusterName, CACert: cert, CAKey: key}},
+		Untuned:  true,
 		Configure: func(env *envtest.Environment) {
-			env.ControlPlane.Etcd = &envtest.Etcd{}
 			env.ControlPlane.Etcd.Configure().Set("quota-backend-bytes", fmt.Sprint(8<<30))
 			configure(env)
 		},

@@ -32,6 +32,8 @@ type Options struct {
 	CoreFlags []string
 	// StandIns are the kOps clusters whose API server this one also poses as.
 	StandIns []StandIn
+	// Untuned leaves the servers as costly as they are in production, for benchmarks.
+	Untuned bool
 	// Configure may change the environment before it starts, such as the API server's flags.
 	Configure func(*envtest.Environment)
 }
@@ -81,7 +83,17 @@ func StartAPIServer(opts Options) (_ *APIServer, err error) {
 	if err := s.serveAs(opts.StandIns); err != nil {
 		return nil, err
 	}
-	if s.Config, err = s.Env.Start(); err != nil {
+	start := func() (err error) {
+		s.Config, err = s.Env.Start()
+		return err
+	}
+	if opts.Untuned {
+		err = start()
+	} else {
+		tune(s.Env)
+		err = withOneThread(start)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("starting etcd and kube-apiserver: %w", err)
 	}
 	if err := s.Trust(opts.StandIns...); err != nil {
@@ -111,6 +123,7 @@ func newEnvironment(opts Options) (*envtest.Environment, error) {
 	env := &envtest.Environment{
 		// Not left to USE_EXISTING_CLUSTER, which would aim the tests at someone's real cluster.
 		UseExistingCluster:    new(false),
+		ControlPlane:          envtest.ControlPlane{Etcd: &envtest.Etcd{}},
 		ErrorIfCRDPathMissing: true,
 		CRDDirectoryPaths: []string{
 			filepath.Join(capkops, "config/crd/bases"),
