@@ -4,11 +4,13 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
@@ -77,4 +79,22 @@ func writeLeast(ctx context.Context, c client.Client, config *bootstrapv1.KopsCo
 	}
 	return c.Status().Patch(ctx, config, client.RawPatch(client.Merge.Type(),
 		fmt.Appendf(nil, `{"status":{"dataSecretName":%q,"initialization":{"dataSecretCreated":true}}}`, config.Name)))
+}
+
+// follow shows each object of a kind to see, and each change, until that returns true. If the
+// API server ends the watch, as it does when a CRD changes, it shows them all again.
+func follow(ctx context.Context, c client.WithWatch, list client.ObjectList, see func(runtime.Object) bool) error {
+	return wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		watch, err := c.Watch(ctx, list, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
+		if err != nil {
+			return false, err
+		}
+		defer watch.Stop()
+		for event := range watch.ResultChan() {
+			if see(event.Object) {
+				return true, nil
+			}
+		}
+		return false, nil
+	})
 }

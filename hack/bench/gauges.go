@@ -2,20 +2,21 @@ package main
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capkops/capkops/hack/bench/harness"
 )
@@ -27,45 +28,48 @@ type progress struct {
 	ended       chan error
 }
 
-// follow shows each object of a kind to see, and each change, until that returns true. If the
-// API server ends the watch, as it does when a CRD changes, it shows them all again.
-func follow(ctx context.Context, c client.WithWatch, list client.ObjectList, see func(runtime.Object) bool) error {
-	return wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		watch, err := c.Watch(ctx, list, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
-		if err != nil {
-			return false, err
+// configEvent is all that is decoded of an event, so that watching takes little from those who are measured.
+type configEvent struct {
+	Object struct {
+		Metadata struct{ Name string }
+		Status   struct {
+			Conditions     []struct{}
+			Initialization struct{ DataSecretCreated bool }
 		}
-		defer watch.Stop()
-		for event := range watch.ResultChan() {
-			if see(event.Object) {
-				return true, nil
-			}
-		}
-		return false, nil
-	})
+	}
 }
 
-func watchProgress(ctx context.Context, c client.WithWatch, kind schema.GroupVersionKind) *progress {
-	list := &unstructured.UnstructuredList{}
-	list.SetGroupVersionKind(kind)
+func watchProgress(ctx context.Context, config *rest.Config, kind schema.GroupVersionKind) *progress {
 	p := &progress{ended: make(chan error, 1)}
+	resource, _ := meta.UnsafeGuessKindToResource(kind)
+	api := kubernetes.NewForConfigOrDie(config).RESTClient()
 	seen, ready := map[string]bool{}, map[string]bool{}
 	go func() {
-		p.ended <- follow(ctx, c, list, func(object runtime.Object) bool {
-			config, ok := object.(*unstructured.Unstructured)
-			if !ok || config.GetKind() != kind.Kind {
-				return false
+		// If the API server ends a watch, as it does when a CRD changes, the next shows every config again.
+		p.ended <- wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+			stream, err := api.Get().AbsPath("apis", kind.Group, kind.Version, resource.Resource).Param("watch", "true").Param("resourceVersion", "0").Stream(ctx)
+			if err != nil {
+				return false, err
 			}
-			if _, found, _ := unstructured.NestedFieldNoCopy(config.Object, "status", "conditions"); found {
-				seen[config.GetName()] = true
+			defer func() { _ = stream.Close() }()
+			for events := json.NewDecoder(stream); ; {
+				var event configEvent
+				if err := events.Decode(&event); errors.Is(err, io.EOF) {
+					return false, nil
+				} else if err != nil {
+					return false, err
+				}
+				name, status := event.Object.Metadata.Name, event.Object.Status
+				if len(status.Conditions) > 0 {
+					seen[name] = true
+				}
+				if status.Initialization.DataSecretCreated && !ready[name] {
+					ready[name] = true
+					p.lastReady.Store(new(time.Now()))
+				}
+				p.seen.Store(int64(len(seen)))
+				p.ready.Store(int64(len(ready)))
 			}
-			if created, _, _ := unstructured.NestedBool(config.Object, "status", "initialization", "dataSecretCreated"); created && !ready[config.GetName()] {
-				ready[config.GetName()] = true
-				p.lastReady.Store(new(time.Now()))
-			}
-			p.seen.Store(int64(len(seen)))
-			p.ready.Store(int64(len(ready)))
-			return false
 		})
 	}()
 	return p

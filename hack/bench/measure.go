@@ -89,7 +89,7 @@ func (t *trial) run(ctx context.Context) (sample, error) {
 		return sample{}, err
 	}
 	defer t.process.Kill()
-	t.configs = watchProgress(ctx, t.API.Client, t.configKind)
+	t.configs = watchProgress(ctx, t.API.Config, t.configKind)
 	if err := t.await(ctx, t.hasSettled); err != nil {
 		return sample{}, err
 	}

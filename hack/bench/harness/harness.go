@@ -25,7 +25,7 @@ const (
 	// StoreVersion is the Kubernetes version of the store's cluster.
 	StoreVersion = "v1.34.0"
 	// UserDataBytes is about the size of capkops's user data for the store.
-	UserDataBytes = 12 << 10
+	UserDataBytes = 14 << 10
 )
 
 // Main runs a benchmark until it ends or is interrupted, and exits if it fails.
