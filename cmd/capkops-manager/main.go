@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
@@ -27,8 +26,7 @@ func main() {
 		return
 	}
 	if os.Getenv("GOGC") == "" {
-		// The heap is mostly caches that stay, and Go would let it grow to twice their size.
-		debug.SetGCPercent(60)
+		go paceCollector()
 	}
 	ctrl.SetLogger(klog.Background())
 	err := run(s)
