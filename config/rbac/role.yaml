@@ -54,17 +54,11 @@ rules:
   - bootstrap.cluster.x-k8s.io
   resources:
   - kopsconfigs/finalizers
+  - kopsconfigs/status
   - kopsmaintenancepolicies/status
   - kopspackages/status
   verbs:
   - update
-- apiGroups:
-  - bootstrap.cluster.x-k8s.io
-  resources:
-  - kopsconfigs/status
-  - kopsnodes/status
-  verbs:
-  - patch
 - apiGroups:
   - bootstrap.cluster.x-k8s.io
   resources:
@@ -97,6 +91,12 @@ rules:
   - list
   - patch
   - watch
+- apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  resources:
+  - kopsnodes/status
+  verbs:
+  - patch
 - apiGroups:
   - cluster.x-k8s.io
   resources:

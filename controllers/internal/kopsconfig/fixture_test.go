@@ -140,10 +140,10 @@ func (f *fixture) cache() client.Client {
 			}
 			return c.Get(ctx, key, object, opts...)
 		},
-		SubResourcePatch: func(ctx context.Context, c client.Client, _ string, object client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
+		SubResourceUpdate: func(ctx context.Context, c client.Client, _ string, object client.Object, opts ...client.SubResourceUpdateOption) error {
 			f.writes++
 			f.enqueue(0)
-			return c.Status().Patch(ctx, object, patch, opts...)
+			return c.Status().Update(ctx, object, opts...)
 		},
 	})
 }

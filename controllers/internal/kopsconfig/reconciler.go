@@ -21,6 +21,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/controllers/internal/daemonpods"
@@ -34,7 +35,7 @@ import (
 )
 
 // +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopsconfigs,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopsconfigs/status,verbs=patch
+// +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopsconfigs/status,verbs=update
 // +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopsconfigs/finalizers,verbs=update
 // +kubebuilder:rbac:groups=bootstrap.cluster.x-k8s.io,resources=kopsnodes,verbs=get;list;watch
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters;machinedeployments;machinesets;machinepools,verbs=get;list;watch
@@ -121,7 +122,12 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if compared.requeueAfter == 0 {
 		return ctrl.Result{}, nil
 	}
-	return ctrl.Result{RequeueAfter: compared.requeueAfter - now.Sub(compared.at)}, nil
+	result := ctrl.Result{RequeueAfter: compared.requeueAfter - now.Sub(compared.at)}
+	if config.Status.DataSecretName != "" {
+		// In a burst, looking again at Machines that have their Secrets must not delay those that have none.
+		result.Priority = new(handler.LowPriority)
+	}
+	return result, nil
 }
 
 // retry is quiet only if each of the errors is a lost race.
@@ -187,16 +193,8 @@ func (r *Reconciler) writeStatus(ctx context.Context, s *scope, before *bootstra
 	if equality.Semantic.DeepEqual(*before, s.config.Status) {
 		return nil
 	}
-	base := &bootstrapv1.KopsConfig{Status: *before}
-	base.ResourceVersion = s.config.ResourceVersion
-	patch, err := client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}).
-		Data(&bootstrapv1.KopsConfig{ObjectMeta: base.ObjectMeta, Status: s.config.Status})
-	if err != nil {
-		return fmt.Errorf("encoding status: %w", err)
-	}
-	if err := s.write(s.config, func() error {
-		return r.Client.Status().Patch(ctx, s.config, client.RawPatch(client.Merge.Type(), patch))
-	}); err != nil {
+	// An update costs the API server less than a patch, and either would carry all the conditions.
+	if err := s.write(s.config, func() error { return r.Client.Status().Update(ctx, s.config) }); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	nodestatus.WarnOfChanges(r.Recorder, s.config, "Render", before.Conditions)

@@ -29,6 +29,7 @@ type Resolver struct {
 	fileSecrets  *cache.Expiring
 	// fileEpoch is part of each key in fileSecrets.
 	fileEpoch atomic.Uint64
+	renders   renders
 
 	// Judge is shared by all controllers, so that each comparison is made once.
 	Judge *preflight.Judge
@@ -39,7 +40,7 @@ type Resolver struct {
 func NewResolver(cached, live client.Reader, stores *statestore.Cache, defaultAgent []node.Artifact) *Resolver {
 	return &Resolver{
 		client: cached, liveSecrets: live, stores: stores, defaultAgent: defaultAgent,
-		fileSecrets: cache.NewExpiring(), Judge: preflight.NewJudge(cached, live),
+		fileSecrets: cache.NewExpiring(), renders: renders{cache.NewExpiring()}, Judge: preflight.NewJudge(cached, live),
 	}
 }
 
@@ -68,6 +69,7 @@ type Blueprint struct {
 
 	group   *bootstrap.Group
 	request bootstrap.Request
+	renders renders
 }
 
 // Blueprint gathers what a node of this config and version is made from.
@@ -89,7 +91,7 @@ func (r *Resolver) Blueprint(ctx context.Context, controlPlane *controlplanev1.K
 	if err := bootstrap.CheckVersionSkew(version, ceiling); err != nil {
 		return nil, statestore.AsProblem(err, bootstrapv1.VersionSkewReason)
 	}
-	blueprint := &Blueprint{BareMetal: view.Cluster.BareMetal, request: bootstrap.Request{Spec: config.Spec}}
+	blueprint := &Blueprint{BareMetal: view.Cluster.BareMetal, request: bootstrap.Request{Spec: config.Spec}, renders: r.renders}
 	if blueprint.group, err = view.Group(ctx, config.Spec.InstanceGroup, version); err != nil {
 		return nil, err
 	}
@@ -106,7 +108,11 @@ func (r *Resolver) Blueprint(ctx context.Context, controlPlane *controlplanev1.K
 func (b *Blueprint) AwaitPackages() { b.request.AwaitPackages = true }
 
 // Render makes a new node's user data. host is nil except on bare metal.
+// The result may be shared with other Machines, and must not be changed.
 func (b *Blueprint) Render(host *bootstrap.Host) (*bootstrap.Node, error) {
+	if host == nil {
+		return usable(b.renders.render(b.group, b.request))
+	}
 	request := b.request
 	request.Host = host
 	return usable(b.group.Render(request))
