@@ -3,11 +3,13 @@ SHELL := bash
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 
-# One set of build flags for the product, its tests and its tools, so that kOps is compiled once.
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
-export GOFLAGS := -buildvcs=false -trimpath
+export GOFLAGS := $(shell hack/goflags.sh)
 export AWS_EC2_METADATA_DISABLED := true
+
+# The compiler and the tests' servers get done sooner when they collect garbage less often.
+build demo test verify: export GOGC ?= 300
 
 TOOLS := bin/tools
 PYTHON := bin/conda/python
@@ -21,6 +23,9 @@ TEST_MODULES := k8s.io/kops@v1.35.0 k8s.io/kops@v1.36.0
 TEST_MODULES += sigs.k8s.io/cluster-api-provider-aws/v2@v2.13.0 sigs.k8s.io/cluster-api-provider-gcp@v1.13.1
 TEST_MODULES += github.com/prometheus-operator/prometheus-operator@v0.92.1
 
+# These start first, so that the others run beside them and no core is idle at the end.
+SLOWEST_TESTS := ./controllers/internal/maintenancetest ./internal/agent ./controllers/internal/infracluster ./controllers ./cmd/capkops-manager ./controllers/internal/inplace
+
 .PHONY: help build test test-race bench bench-rollout demo generate verify lint presubmit image release test-e2e clean
 
 help: ## List the targets.
@@ -32,7 +37,7 @@ build: ## Build the CLI, the manager and the agent into bin/.
 test: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/clusterctl $(TOOLS)/gcp-webhooks $(TOOLS)/fake-gcs-server $(TOOLS)/shellcheck $(TOOLS)/promtool ## Run the unit and integration tests. RUN=regexp picks some.
 	@cd / && "$(CURDIR)/hack/progress.sh" "Fetching the sources that tests compare with" go mod download $(TEST_MODULES)
 	@hack/progress.sh "Compiling" go build ./...
-	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" go test -ldflags '-s -w' -timeout 30m -run '$(value RUN)' ./...
+	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" go test -ldflags '-s -w' -p 4 -timeout 30m -run '$(value RUN)' $(SLOWEST_TESTS) ./...
 
 test-race: $(TOOLS)/kops $(TOOLS)/cluster-api-core $(TOOLS)/clusterctl $(TOOLS)/gcp-webhooks $(TOOLS)/promtool ## Run the controllers' tests under the race detector, which needs a C compiler.
 	KUBEBUILDER_ASSETS="$$(hack/api-server-assets.sh)" CGO_ENABLED=1 hack/progress.sh "Testing for races" \

@@ -4,7 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=e2e/scripts/common.sh
 . e2e/scripts/common.sh
-export GOTOOLCHAIN=go1.27.3 CGO_ENABLED=0 GOFLAGS='-buildvcs=false -trimpath'
+GOFLAGS=$(hack/goflags.sh)
+export GOTOOLCHAIN=go1.27.3 CGO_ENABLED=0 GOFLAGS
 
 for program in mmdebstrap dpkg-deb unshare nsenter flock xz micromamba; do
   command -v $program >/dev/null || fail "The lab needs $program: docs/development/lab.md lists the packages to install"

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # What image.sh and release.sh share. They run in the root of the checkout.
 
-export GOTOOLCHAIN=go1.27.3 CGO_ENABLED=0 GOFLAGS='-buildvcs=false -trimpath'
+GOFLAGS=$(hack/goflags.sh)
+export GOTOOLCHAIN=go1.27.3 CGO_ENABLED=0 GOFLAGS
 export IMAGE=${IMAGE:-ghcr.io/capkops/capkops-manager}
 
 # shellcheck disable=SC2034 # The scripts that source this one use it.

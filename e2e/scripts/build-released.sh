@@ -12,6 +12,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cp -r "$source/." "$work"
 cd "$work"
+# With that commit's own compiler flags, kOps would be compiled a second time.
+sed -i "s/ GOFLAGS='[^']*'//" hack/build.sh
 # shellcheck source=hack/build.sh
 . hack/build.sh
 
