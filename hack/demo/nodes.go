@@ -72,7 +72,7 @@ func runAgents(ctx context.Context, agents []*scripted.Agent) error {
 		return false, nil
 	})
 	if ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // The step was cut short by the end of the demo.
 	}
 	return err
 }
