@@ -11,7 +11,7 @@ echo "==> $label" >&2
   # A read that times out is a sleep which leaves no child behind when this shell is killed.
   exec 3<> <(:)
   while ! read -r -t 20 -u 3; do
-    echo "    $label: ${SECONDS}s so far (the first build of kOps can take 15 minutes)" >&2
+    echo "    $label: ${SECONDS}s so far (the first build of kOps takes 5 minutes or more)" >&2
   done
 ) >/dev/null &
 ticker=$!
