@@ -1,16 +1,14 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
-	"io"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/yaml"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/external"
 	"sigs.k8s.io/cluster-api/util/conditions"
@@ -20,6 +18,7 @@ import (
 	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/internal/generate"
 	"github.com/capkops/capkops/internal/test/teststore"
+	"github.com/capkops/capkops/internal/yamlinput"
 )
 
 // awsObjects are the AWS provider's objects that capkops generate prints for a store.
@@ -42,15 +41,14 @@ func generateAWSObjects(ctx context.Context, store *teststore.Store) (awsObjects
 		return awsObjects{}, err
 	}
 	byKind := map[string]*unstructured.Unstructured{}
-	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(result.YAML)); ; {
+	for document, err := range yamlinput.Documents(result.YAML) {
 		object := &unstructured.Unstructured{}
-		if err := decoder.Decode(&object.Object); errors.Is(err, io.EOF) {
-			return awsObjects{cluster: byKind["AWSCluster"], machineTemplate: byKind["AWSMachineTemplate"]}, nil
-		} else if err != nil {
+		if err := cmp.Or(err, json.Unmarshal(document, &object.Object)); err != nil {
 			return awsObjects{}, err
 		}
 		byKind[object.GetKind()] = object
 	}
+	return awsObjects{cluster: byKind["AWSCluster"], machineTemplate: byKind["AWSMachineTemplate"]}, nil
 }
 
 func (a awsObjects) newMachine(cluster *clusterv1.Cluster, name string) (*unstructured.Unstructured, error) {

@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/ed25519"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,7 +12,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/test/scripted"
 	"github.com/capkops/capkops/internal/test/testenv"
@@ -32,10 +29,7 @@ func (t *tour) joinScriptedNodes(ctx context.Context) (agents []*scripted.Agent,
 	if _, err := testenv.PublishCAs(ctx, t.api.Client, ca); err != nil {
 		return nil, err
 	}
-	if err := t.api.Client.Get(ctx, client.ObjectKeyFromObject(t.controlPlane), t.controlPlane); err != nil {
-		return nil, err
-	}
-	key, err := base64.StdEncoding.DecodeString(t.controlPlane.Annotations[controlplanev1.TrustedKeysAnnotation])
+	trusted, err := scripted.TrustedKeys(ctx, t.api.Client, client.ObjectKeyFromObject(t.controlPlane))
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +47,7 @@ func (t *tour) joinScriptedNodes(ctx context.Context) (agents []*scripted.Agent,
 		if err := errors.Join(t.api.Create(ctx, n), t.api.Provision(ctx, machine, n.Spec.ProviderID)); err != nil {
 			return nil, err
 		}
-		agents = append(agents, &scripted.Agent{Client: t.api.Client, Node: n.Name, Trusted: []ed25519.PublicKey{key}, Now: time.Now})
+		agents = append(agents, &scripted.Agent{Client: t.api.Client, Node: n.Name, Trusted: trusted, Now: time.Now})
 	}
 	return agents, await(ctx, "the Machines to have their Nodes", func(ctx context.Context) (bool, error) {
 		err := t.api.Client.List(ctx, machines)

@@ -2,10 +2,7 @@ package main
 
 import (
 	"context"
-	"crypto/ed25519"
-	"encoding/base64"
 	"fmt"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +10,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/internal/test/scripted"
 )
@@ -35,7 +31,7 @@ func follow[T client.Object](ctx context.Context, b *bench, watches cache.Cache,
 
 // startAgents gives each node an agent. They all read their Nodes from one watch, which also wakes them.
 func (r *rollout) startAgents(ctx context.Context, watches cache.Cache) error {
-	trusted, err := r.trustedKeys(ctx)
+	trusted, err := scripted.TrustedKeys(ctx, r.API.Client, client.ObjectKeyFromObject(r.cluster))
 	if err != nil {
 		return err
 	}
@@ -90,19 +86,4 @@ func (r *rollout) runAgent(ctx context.Context, agent *scripted.Agent, changed <
 			}
 		}
 	}
-}
-
-func (b *bench) trustedKeys(ctx context.Context) (keys []ed25519.PublicKey, err error) {
-	controlPlane := &controlplanev1.KopsManagedControlPlane{}
-	if err := b.API.Client.Get(ctx, client.ObjectKeyFromObject(b.cluster), controlPlane); err != nil {
-		return nil, err
-	}
-	for encoded := range strings.SplitSeq(controlPlane.Annotations[controlplanev1.TrustedKeysAnnotation], ",") {
-		key, err := base64.StdEncoding.DecodeString(encoded)
-		if err != nil || len(key) != ed25519.PublicKeySize {
-			return nil, fmt.Errorf("the control plane's trusted key %q is not a key", encoded)
-		}
-		keys = append(keys, key)
-	}
-	return keys, nil
 }
