@@ -240,7 +240,8 @@ func (m *wholeManager) suppliedKubeconfig() []byte {
 	proxy.EnableHTTP2 = true
 	proxy.StartTLS()
 	m.t.Cleanup(func() {
-		proxy.CloseClientConnections()
+		// Cluster API's watches outlive the manager, and Close would wait for ever for one that had time to connect again.
+		m.Expect(proxy.Config.Close()).To(Succeed())
 		proxy.Close()
 	})
 	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
