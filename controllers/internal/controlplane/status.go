@@ -33,12 +33,12 @@ func markTrue(s *scope, conditionType, reason, message string) {
 }
 
 // markProblem keeps what a condition last said while an answer is on its way, so that a restart
-// of the manager does not make it flap.
+// of the manager does not make it flap. What it said of an earlier spec is not kept.
 func (r *Reconciler) markProblem(s *scope, conditionType string, p *problem.Problem) {
 	condition := metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: p.Reason, Message: p.Message}
 	old := conditions.Get(s.controlPlane, conditionType)
 	switch {
-	case p.Waiting && old != nil && old.Status == metav1.ConditionTrue:
+	case p.Waiting && old != nil && old.Status == metav1.ConditionTrue && old.ObservedGeneration == s.controlPlane.Generation:
 		return
 	case p.Waiting:
 		condition.Status = metav1.ConditionUnknown

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/cli-utils/pkg/kstatus/status"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,6 +19,7 @@ import (
 	"github.com/capkops/capkops/api/node"
 	"github.com/capkops/capkops/controllers/internal/secrets"
 	"github.com/capkops/capkops/internal/test/testenv"
+	"github.com/capkops/capkops/internal/test/teststore"
 )
 
 // unstructured returns the object as the API server has it.
@@ -110,16 +112,19 @@ func TestKstatusOfAPackage(t *testing.T) {
 }
 
 func TestKstatusOfAControlPlaneAndAConfig(t *testing.T) {
-	m := startWholeManager(t)
+	tracked := func(objects ...client.Object) {
+		for _, object := range objects {
+			object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{"kustomize.toolkit.fluxcd.io/name": "prod", "app.kubernetes.io/instance": "prod"}))
+			object.SetAnnotations(map[string]string{"argocd.argoproj.io/tracking-id": "prod"})
+		}
+	}
+	f := newNamespace(t)
+	tracked(f.cluster, f.controlPlane)
+	m := startWholeManager(f)
 	await := func(object client.Object, matcher types.GomegaMatcher) {
 		t.Helper()
 		m.Eventually(func() any { return m.kstatus(object) }, 2*time.Minute, 50*time.Millisecond).Should(matcher)
 	}
-	tracked := func(object client.Object) {
-		m.patch(object, `{"metadata":{"labels":{"kustomize.toolkit.fluxcd.io/name":"prod","app.kubernetes.io/instance":"prod"},"annotations":{"argocd.argoproj.io/tracking-id":"prod"}}}`)
-	}
-	tracked(m.cluster)
-	tracked(m.controlPlane)
 	await(m.controlPlane, isCurrent)
 	_, unowned := testenv.NewCluster(m.namespace, "unowned", controlplanev1.KopsManagedControlPlaneSpec{StateStore: m.controlPlane.Spec.StateStore, ClusterName: "other.example.com"})
 	m.create(unowned)
@@ -127,12 +132,12 @@ func TestKstatusOfAControlPlaneAndAConfig(t *testing.T) {
 
 	t.Log("A KopsConfig waits for its instance group, fails for a role that it cannot have, and gets its data")
 	machine := &clusterv1.Machine{ObjectMeta: m.inCluster("m"), Spec: testenv.MachineSpec(m.cluster, "KopsConfig", testenv.PlaceholderMachine, "m")}
+	tracked(machine)
 	m.create(machine)
 	config := &bootstrapv1.KopsConfig{ObjectMeta: m.inCluster("m"), Spec: bootstrapv1.KopsConfigSpec{InstanceGroup: "later"}}
 	config.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(machine, clusterv1.GroupVersion.WithKind("Machine"))}
-	m.create(config)
-	tracked(machine)
 	tracked(config)
+	m.create(config)
 	await(config, judged(status.InProgressStatus, `"later"`))
 	for _, group := range []string{controlPlaneGroup, "nodes", controlPlaneGroup} {
 		if m.patch(config, `{"spec":{"instanceGroup":%q}}`, group); group == "nodes" {
@@ -147,6 +152,15 @@ func TestKstatusOfAControlPlaneAndAConfig(t *testing.T) {
 	m.Expect(api.Client.List(m.ctx, created, client.InNamespace(m.namespace))).To(Succeed())
 	m.Expect(created.Items).To(ContainElement(HaveField("Name", config.Name)))
 	m.Expect(created.Items).NotTo(ContainElement(Or(HaveField("Labels", ContainElement("prod")), HaveField("Annotations", ContainElement("prod")))))
+
+	t.Log("What was read with the old credentials says nothing of the new")
+	m.create(m.s3.Credentials(m.namespace, "new"))
+	m.s3.SetFault(teststore.Hang)
+	m.patch(m.controlPlane, `{"spec":{"stateStore":{"credentialsSecretName":"new"}}}`)
+	await(m.controlPlane, Not(isNotObserved))
+	m.Expect(m.kstatus(m.controlPlane)).NotTo(isCurrent)
+	m.s3.SetFault(teststore.NoFault)
+	await(m.controlPlane, isCurrent)
 
 	m.patch(m.controlPlane, `{"spec":{"version":"v1.99.0"}}`)
 	await(m.controlPlane, judged(status.InProgressStatus, "waiting for kOps"))

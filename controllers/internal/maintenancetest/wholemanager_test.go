@@ -42,7 +42,7 @@ const poolLabel = "pool"
 
 // The steps share one manager, so each runs beside ten nodes that soak and one whose drain is blocked.
 func TestTheWholeManagerWithTheListedPermissions(t *testing.T) {
-	m := startWholeManager(t)
+	m := startWholeManager(newNamespace(t))
 	m.poolPolicy("soak", bootstrapv1.KopsMaintenancePolicySpec{Settle: bootstrapv1.MaintenanceSettle{Soak: &metav1.Duration{Duration: time.Hour}}})
 	m.poolPolicy("quick", bootstrapv1.KopsMaintenancePolicySpec{})
 	m.poolPolicy("force", bootstrapv1.KopsMaintenancePolicySpec{Drain: bootstrapv1.MaintenanceDrain{Mode: bootstrapv1.DrainForce, Timeout: &metav1.Duration{Duration: time.Second}}})
@@ -197,8 +197,8 @@ type wholeManager struct {
 	forbidden, logged lines
 }
 
-func startWholeManager(t *testing.T) *wholeManager {
-	m := &wholeManager{fixture: newNamespace(t)}
+func startWholeManager(f *fixture) *wholeManager {
+	m, t := &wholeManager{fixture: f}, f.t
 	m.create(&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: m.namespace, Name: m.cluster.Name + "-kubeconfig", Labels: map[string]string{clusterv1.ClusterNameLabel: m.cluster.Name}},
 		Data:       map[string][]byte{"value": m.suppliedKubeconfig()},
