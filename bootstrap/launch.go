@@ -2,6 +2,8 @@ package bootstrap
 
 import (
 	"context"
+	"reflect"
+	"slices"
 
 	"github.com/capkops/capkops/bootstrap/internal/instances"
 	"github.com/capkops/capkops/bootstrap/internal/state"
@@ -21,6 +23,11 @@ func (s *Snapshot) Launch(group string, sshKeys [][]byte) (*launch.Group, error)
 		return nil, err
 	}
 	return instances.Describe(s.state, worker, sshKeys)
+}
+
+// SameLaunches reports whether [Snapshot.Launch] says the same of another Snapshot that has the same Digest.
+func (s *Snapshot) SameLaunches(other *Snapshot) bool {
+	return slices.EqualFunc(s.state.Groups, other.state.Groups, func(a, b *state.Group) bool { return reflect.DeepEqual(a.Declared, b.Declared) })
 }
 
 // ReadSSHKeys returns the public keys that kOps puts on a cluster's instances.

@@ -39,12 +39,16 @@ func NewCache(secrets client.Reader, allowed Allowed, interval time.Duration) *C
 	c := &Cache{secrets: secrets, allowed: allowed}
 	c.poller = poll.Poller[request, *View]{
 		Fetch:    c.read,
-		Same:     func(a, b *View) bool { return a.Snapshot.Digest() == b.Snapshot.Digest() },
+		Same:     sameView,
 		Changed:  c.Changes.Announce,
 		Interval: interval,
 		Timeout:  readTimeout,
 	}
 	return c
+}
+
+func sameView(a, b *View) bool {
+	return a.Snapshot.Digest() == b.Snapshot.Digest() && a.Snapshot.SameLaunches(b.Snapshot)
 }
 
 // Track reads the control plane's store from now on.

@@ -49,3 +49,28 @@ func TestARefreshIsCheapAndARequestedReadIsFull(t *testing.T) {
 	cost(refresh)
 	g.Expect(cache.View(controlPlane)).To(HaveField("Cluster.InstanceGroups", ContainElement("late")))
 }
+
+func TestAViewIsKeptUntilItsInstancesDiffer(t *testing.T) {
+	g := NewWithT(t)
+	store, err := teststore.Cloud(t.TempDir(), "minimal-1.34")
+	g.Expect(err).NotTo(HaveOccurred())
+	allowed, err := ParseAllowed([]string{store.URL()})
+	g.Expect(err).NotTo(HaveOccurred())
+	controlPlane := &controlplanev1.KopsManagedControlPlane{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "prod"}}
+	controlPlane.Spec.ClusterName, controlPlane.Spec.StateStore.URL = store.ClusterName, store.URL()
+	cache := NewCache(nil, allowed, time.Hour)
+	cache.Track(t.Context(), controlPlane)
+	read := func() *View {
+		g.Eventually(cache.AwaitRead, time.Minute, 5*time.Millisecond).WithArguments(controlPlane, cache.RequestRead(controlPlane)).Should(Succeed())
+		view, err := cache.View(controlPlane)
+		g.Expect(err).NotTo(HaveOccurred())
+		return view
+	}
+	first := read()
+	g.Expect(read()).To(BeIdenticalTo(first))
+
+	g.Expect(store.Set("instancegroup/nodes", "ami-new", "spec", "image")).To(Succeed())
+	edited := read()
+	g.Expect(edited.Snapshot.Digest()).To(Equal(first.Snapshot.Digest()))
+	g.Expect(edited.Launch("nodes")).To(HaveField("Image", "ami-new"))
+}
