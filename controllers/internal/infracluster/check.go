@@ -9,9 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -24,13 +22,6 @@ import (
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=awsmachines;awsmachinepools;gcpmachines,verbs=get
 // +kubebuilder:rbac:groups="",resources=events,verbs=list
-
-// Readers read a provider's objects.
-type Readers struct {
-	Live client.Reader
-	// Clusters reads AWSClusters and GCPClusters. It may be the manager's cache, in which Reconciler watches them anyway.
-	Clusters client.Reader
-}
 
 // Subject is a Machine or MachinePool to check.
 type Subject struct {
@@ -63,7 +54,7 @@ type Report struct {
 // on what its provider says of it. It makes one live read, and a second for a subject that is launching.
 func Check(ctx context.Context, readers Readers, subject Subject, cloudName string, group *launch.Group) (Report, error) {
 	provider, kind, _ := supported.OfMachine(subject.Machine.InfrastructureRef.GroupKind())
-	machine, err := getRecent(ctx, readers.Live, kind, subject.Cluster.Namespace, subject.Machine.InfrastructureRef.Name)
+	machine, err := readers.getRecent(ctx, kind, subject.Cluster.Namespace, subject.Machine.InfrastructureRef.Name)
 	if err != nil {
 		return Report{}, absent(machine, err)
 	}
@@ -74,7 +65,7 @@ func Check(ctx context.Context, readers Readers, subject Subject, cloudName stri
 	case ref.GroupKind() != clusterKind.GroupKind():
 		findings.Fatal("the provider launches nothing without its own kind of cluster", "point the Cluster's infrastructureRef at an object of kind "+clusterKind.Kind)
 	default:
-		cluster, err := get(ctx, readers.Clusters, clusterKind, subject.Cluster.Namespace, ref.Name, client.UnsafeDisableDeepCopy)
+		cluster, err := readers.getCluster(ctx, clusterKind, subject.Cluster.Namespace, ref.Name)
 		if err != nil {
 			return Report{}, absent(cluster, err)
 		}
@@ -122,27 +113,6 @@ func PoolRevision(ctx context.Context, reader client.Reader, pool *clusterv1.Mac
 		return "", client.IgnoreNotFound(err)
 	}
 	return provider.PoolRevision(object), nil
-}
-
-// getRecent lets the API server answer from its cache, which spares etcd, unless that lacks the object.
-// The answer may be a moment old, as any is by the time that the provider launches the instance.
-func getRecent(ctx context.Context, reader client.Reader, kind schema.GroupVersionKind, namespace, name string) (*unstructured.Unstructured, error) {
-	object, err := get(ctx, reader, kind, namespace, name, &client.GetOptions{Raw: &metav1.GetOptions{ResourceVersion: "0"}})
-	if apierrors.IsNotFound(err) {
-		return get(ctx, reader, kind, namespace, name)
-	}
-	return object, err
-}
-
-// get returns an object with its kind and name even if it fails.
-func get(ctx context.Context, reader client.Reader, kind schema.GroupVersionKind, namespace, name string, options ...client.GetOption) (*unstructured.Unstructured, error) {
-	object := &unstructured.Unstructured{}
-	object.SetGroupVersionKind(kind)
-	object.SetName(name)
-	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object, options...); err != nil {
-		return object, fmt.Errorf("reading %s %s: %w", kind.Kind, name, err)
-	}
-	return object, nil
 }
 
 func absent(object *unstructured.Unstructured, err error) error {

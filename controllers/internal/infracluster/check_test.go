@@ -7,7 +7,9 @@ import (
 
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/capkops/capkops/bootstrap"
 	"github.com/capkops/capkops/controllers/internal/infracluster"
@@ -150,6 +152,7 @@ func (f *fixture) mistakes(store *teststore.Store, prefix string, mistakes []mis
 		return clusterv1.ContractVersionedObjectReference{APIGroup: object.GroupVersionKind().Group, Kind: kind, Name: object.GetName()}
 	}
 
+	readers := infracluster.Readers{Live: api.Client, Cache: f.cacheThatCannotList()}
 	for i, m := range mistakes {
 		subject := infracluster.Subject{Cluster: &clusterv1.Cluster{}}
 		subject.Cluster.Namespace, subject.Cluster.Name = f.namespace, f.object("Cluster").GetName()
@@ -160,7 +163,7 @@ func (f *fixture) mistakes(store *teststore.Store, prefix string, mistakes []mis
 		if m.change != nil {
 			m.change(&subject, group)
 		}
-		report, err := infracluster.Check(f.ctx, infracluster.Readers{Live: api.Client, Clusters: api.Client}, subject, cmp.Or(m.onCloud, snapshot.Cluster().CloudProvider), group)
+		report, err := infracluster.Check(f.ctx, readers, subject, cmp.Or(m.onCloud, snapshot.Cluster().CloudProvider), group)
 		f.Expect(err).NotTo(HaveOccurred())
 		if m.says == "" {
 			f.Expect(report).To(BeZero(), "mistake %d", i)
@@ -169,4 +172,16 @@ func (f *fixture) mistakes(store *teststore.Store, prefix string, mistakes []mis
 		f.Expect(report).To(And(HaveField("CannotJoin", m.fatal), HaveField("Message", ContainSubstring(m.says))), "mistake %d", i)
 		f.Expect(strings.Count(report.Message, "\n* ")).To(Equal(1+m.others), report.Message)
 	}
+}
+
+// cacheThatCannotList never fills, so a check that waited for it would not end.
+func (f *fixture) cacheThatCannotList() cache.Cache {
+	config := rest.CopyConfig(api.Config)
+	config.Impersonate.UserName = "nobody"
+	stuck, err := cache.New(config, cache.Options{Mapper: api.Client.RESTMapper()})
+	f.Expect(err).NotTo(HaveOccurred())
+	stopped := make(chan error)
+	go func() { stopped <- stuck.Start(f.ctx) }()
+	f.t.Cleanup(func() { f.Expect(<-stopped).To(Succeed()) })
+	return stuck
 }

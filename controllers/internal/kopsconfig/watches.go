@@ -31,7 +31,7 @@ import (
 // SetupWithManager starts the controller.
 func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Options) (err error) {
 	r.creationEvents = flowcontrol.NewTokenBucketPassiveRateLimiter(2, 50)
-	r.infrastructure = infracluster.Readers{Live: r.Live, Clusters: mgr.GetCache()}
+	r.infrastructure = infracluster.Readers{Live: r.Live, Cache: mgr.GetCache()}
 	r.unpaused = cache.NewExpiring()
 	full := func(toRequests handler.MapFunc) handler.EventHandler {
 		return handler.EnqueueRequestsFromMapFunc(inFull(r, toRequests))
