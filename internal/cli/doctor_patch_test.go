@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
@@ -166,4 +167,14 @@ func TestDoctorOnPoliciesThatCancelEachOther(t *testing.T) {
 	f.Expect(f.run("doctor")).NotTo(exits(0, "Policies"))
 	f.maintenancePolicy("other", bootstrapv1.KopsMaintenancePolicySpec{})
 	f.Expect(f.run("doctor")).To(exits(0, "warning +Policies +automatic.rebootRequired of KopsMaintenancePolicy nightly has no effect on Machine a, because other"))
+}
+
+func TestDoctorOnAPolicyOfNoCluster(t *testing.T) {
+	t.Parallel()
+	f := staged(t)
+	f.joined("a")
+	f.create(&bootstrapv1.KopsMaintenancePolicy{ObjectMeta: f.meta("nightly"), Spec: bootstrapv1.KopsMaintenancePolicySpec{ClusterName: "other"}})
+	f.Expect(f.run("doctor")).To(exits(0, "warning +Policies +KopsMaintenancePolicy nightly has no effect, because there is no Cluster other", "spec.clusterName: prod"))
+	f.create(&clusterv1.Cluster{ObjectMeta: f.meta("other"), Spec: clusterv1.ClusterSpec{Paused: new(true)}})
+	f.Expect(f.run("doctor", "prod")).To(And(exits(0), Not(exits(0, "Policies"))))
 }

@@ -279,3 +279,11 @@ func TestDoctorFailsForAHaltedRollout(t *testing.T) {
 	f.annotate(f.controlPlane, schedule.TableAnnotation, "{")
 	f.Expect(f.run("doctor")).To(exits(2, "BROKEN +Rollouts .*is damaged"))
 }
+
+func TestDoctorOnAJoinedMachineThatCanNoLongerBeRendered(t *testing.T) {
+	t.Parallel()
+	f := staged(t)
+	w := f.joined("a")
+	f.setCondition(w.config, bootstrapv1.UpToDateCondition, metav1.ConditionUnknown, bootstrapv1.FileSecretInvalidReason, "Secret token does not exist")
+	f.Expect(f.run("doctor")).To(exits(0, `warning +Bootstrap data +Machine a: its drift is unknown \(FileSecretInvalid\): Secret token does not exist`, "ok +Node"))
+}

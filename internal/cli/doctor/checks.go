@@ -177,8 +177,10 @@ func (d *doctor) checkData(_ context.Context, w machine) finding {
 	switch ready := snapshot.Condition(w.Config, bootstrapv1.ReadyCondition); {
 	case !w.DeletionTimestamp.IsZero():
 		return found(waiting, "it is being deleted: %s", snapshot.Condition(w.Machine, clusterv1.MachineDeletingCondition).Message)
-	case capi.KopsConfigName(w.Machine) == "" || w.Status.NodeRef.IsDefined():
+	case capi.KopsConfigName(w.Machine) == "":
 		return finding{}
+	case w.Status.NodeRef.IsDefined():
+		return checkRendering(w)
 	case w.Config == nil:
 		return found(d.overdue(w.CreationTimestamp, controllerTimeout), "KopsConfig %s does not exist", capi.KopsConfigName(w.Machine)).fix("create it, or delete the Machine")
 	case snapshot.Condition(w.Config, clusterv1.PausedCondition).Status == metav1.ConditionTrue:
@@ -189,4 +191,13 @@ func (d *doctor) checkData(_ context.Context, w machine) finding {
 	default:
 		return checkConfig(w.Config)
 	}
+}
+
+// checkRendering finds, on a Machine that has joined, what would stop its upgrade and the next Machine like it.
+func checkRendering(w machine) finding {
+	state, reason, message := w.Drift()
+	if state != snapshot.Unknown || reason == "" || strings.HasPrefix(reason, "WaitingFor") {
+		return finding{}
+	}
+	return found(warning, "its drift is unknown (%s): %s", reason, message)
 }

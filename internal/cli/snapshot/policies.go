@@ -15,19 +15,21 @@ import (
 	"github.com/capkops/capkops/internal/maintenance/schedule"
 )
 
-// Policy is a KopsMaintenancePolicy of the cluster.
+// Policy is a KopsMaintenancePolicy with its selector.
 type Policy struct {
 	*bootstrapv1.KopsMaintenancePolicy
 	selector labels.Selector
 }
 
-func policiesOf(cluster string, objects []bootstrapv1.KopsMaintenancePolicy) (policies []Policy) {
+func policiesOf(cluster string, objects []bootstrapv1.KopsMaintenancePolicy) (own, others []Policy) {
 	for i := range objects {
-		if p := &objects[i]; p.Spec.ClusterName == cluster {
-			policies = append(policies, Policy{p, schedule.SelectorOf(p)})
+		if p := (Policy{&objects[i], schedule.SelectorOf(&objects[i])}); p.Spec.ClusterName == cluster {
+			own = append(own, p)
+		} else {
+			others = append(others, p)
 		}
 	}
-	return policies
+	return own, others
 }
 
 func (p Policy) selects(w Worker) bool { return p.selector.Matches(w.Labels()) }

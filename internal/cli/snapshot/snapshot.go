@@ -34,6 +34,8 @@ type Snapshot struct {
 	// PoliciesErr says that the user may not read the policies.
 	PoliciesErr error
 	Policies    []Policy
+	// OtherPolicies are those of the namespace that name another Cluster.
+	OtherPolicies []Policy
 
 	unseenNodes, unseenGroups, unseenPools error
 
@@ -91,7 +93,7 @@ func ReadManagement(ctx context.Context, reader client.Reader, cluster *clusterv
 	if s.PoliciesErr = reader.List(ctx, policies, client.InNamespace(cluster.Namespace)); s.PoliciesErr != nil && !apierrors.IsForbidden(s.PoliciesErr) {
 		return nil, s.PoliciesErr
 	}
-	s.Policies = policiesOf(cluster.Name, policies.Items)
+	s.Policies, s.OtherPolicies = policiesOf(cluster.Name, policies.Items)
 	configByName := byName(s.Configs)
 	for _, holder := range holders.Items {
 		if capi.ClusterName(holder) == cluster.Name {
