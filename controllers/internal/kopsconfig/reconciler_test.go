@@ -167,3 +167,10 @@ func TestNoUpgradeIsAdvisedOnOpenStack(t *testing.T) {
 	f.Expect(f.start().config.Status.Conditions).To(ContainElement(And(
 		HaveField("Reason", bootstrapv1.DriftedReason), HaveField("Message", And(ContainSubstring("OpenStack"), Not(ContainSubstring(node.UpgradeAnnotation)))))))
 }
+
+func TestATimerYieldsToMachinesThatHaveNoSecret(t *testing.T) {
+	f := newFixture(t).start()
+	f.annotateNode(node.CertificatesExpireAnnotation, f.clock.Now().AddDate(1, 0, 0).Format(time.RFC3339))
+	f.elapse(time.Minute)
+	f.Expect(f.r.Reconcile(f.ctx, f.request())).To(And(HaveField("RequeueAfter", BeNumerically(">", 0)), HaveField("Priority", HaveValue(BeNumerically("<", 0)))))
+}
