@@ -30,6 +30,7 @@ import (
 	"github.com/capkops/capkops/controllers/internal/kopsconfig"
 	"github.com/capkops/capkops/controllers/internal/kopsnode"
 	"github.com/capkops/capkops/controllers/internal/kopspackage"
+	"github.com/capkops/capkops/controllers/internal/lean"
 	"github.com/capkops/capkops/controllers/internal/metrics"
 	"github.com/capkops/capkops/controllers/internal/noderun"
 	"github.com/capkops/capkops/controllers/internal/nodestate"
@@ -134,8 +135,10 @@ func addControllers(ctx context.Context, mgr ctrl.Manager, allowed statestore.Al
 		Workload: &workload.Gate{Clusters: clusters, Limit: 1}, DaemonPods: daemonPods,
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval, KubeconfigLifetime: options.KubeconfigLifetime,
 	}
+	burst := lean.New(mgr)
 	configs := &kopsconfig.Reconciler{
-		Client: cached, Live: live, Secrets: secretClient, Stores: stores, Targets: targets, Recorder: recorder, Clock: clock.RealClock{},
+		Client: burst.Client(cached), Live: live, Secrets: secrets.Client{Client: burst.Client(cached), Live: live},
+		Infrastructure: infracluster.Readers{Live: burst.Reader(), Cache: mgr.GetCache()}, Stores: stores, Targets: targets, Recorder: recorder, Clock: clock.RealClock{},
 		Workload: &workload.Gate{Clusters: clusters, Limit: max(1, options.ConfigConcurrency/4)}, DaemonPods: daemonPods,
 		WatchFilter: options.WatchFilter, RefreshInterval: options.RefreshInterval,
 	}

@@ -42,7 +42,7 @@ func (r *Reconciler) checkInfrastructure(ctx context.Context, s *scope, group st
 	} else if err != nil {
 		return err
 	}
-	report, err := infracluster.Check(ctx, r.infrastructure, subject, view.Cluster.CloudProvider, expected)
+	report, err := infracluster.Check(ctx, r.Infrastructure, subject, view.Cluster.CloudProvider, expected)
 	if err != nil && first {
 		return err
 	} else if err != nil {

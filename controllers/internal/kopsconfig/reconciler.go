@@ -53,21 +53,21 @@ var kind = bootstrapv1.GroupVersion.WithKind("KopsConfig")
 
 // Reconciler reconciles KopsConfigs.
 type Reconciler struct {
-	Client     client.Client
-	Live       client.Reader
-	Secrets    secrets.Client
-	Stores     *statestore.Cache
-	Targets    *target.Resolver
-	Workload   *workload.Gate
-	DaemonPods *daemonpods.Tracker
-	Recorder   events.EventRecorder
-	Clock      clock.PassiveClock
+	Client         client.Client
+	Live           client.Reader
+	Secrets        secrets.Client
+	Infrastructure infracluster.Readers
+	Stores         *statestore.Cache
+	Targets        *target.Resolver
+	Workload       *workload.Gate
+	DaemonPods     *daemonpods.Tracker
+	Recorder       events.EventRecorder
+	Clock          clock.PassiveClock
 
 	WatchFilter     string
 	RefreshInterval time.Duration
 
-	controller     controller.Controller
-	infrastructure infracluster.Readers
+	controller controller.Controller
 	// creationEvents limits the events for new Secrets, which in a burst would be
 	// a third of all writes.
 	creationEvents flowcontrol.PassiveRateLimiter

@@ -22,7 +22,6 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	controlplanev1 "github.com/capkops/capkops/api/controlplane/v1beta1"
-	"github.com/capkops/capkops/controllers/internal/infracluster"
 	"github.com/capkops/capkops/controllers/internal/nodestatus"
 	"github.com/capkops/capkops/controllers/internal/target"
 	"github.com/capkops/capkops/internal/capi"
@@ -31,7 +30,6 @@ import (
 // SetupWithManager starts the controller.
 func (r *Reconciler) SetupWithManager(mgr ctrl.Manager, options controller.Options) (err error) {
 	r.creationEvents = flowcontrol.NewTokenBucketPassiveRateLimiter(2, 50)
-	r.infrastructure = infracluster.Readers{Live: r.Live, Cache: mgr.GetCache()}
 	r.unpaused = cache.NewExpiring()
 	full := func(toRequests handler.MapFunc) handler.EventHandler {
 		return handler.EnqueueRequestsFromMapFunc(inFull(r, toRequests))
