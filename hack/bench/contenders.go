@@ -37,10 +37,13 @@ func contenders() []contender {
 			return t.manager(harness.Manager, "--profiler-address="+profilerAddress), nil
 		}},
 		{"kubeadm", schema.GroupVersionKind{Group: kopsConfig.Group, Version: "v1beta2", Kind: "KubeadmConfig"}, true, kubeadmCommand},
-		{"floor", kopsConfig, false, func(t *trial, _ string) (*exec.Cmd, error) {
-			return exec.Command(os.Args[0], "--be-floor", "--kubeconfig="+t.API.KubeconfigPath()), nil
-		}},
+		{"floor", kopsConfig, false, bareCommand},
+		{"replay", kopsConfig, false, bareCommand},
 	}
+}
+
+func bareCommand(t *trial, _ string) (*exec.Cmd, error) {
+	return exec.Command(os.Args[0], "--be="+t.name, "--kubeconfig="+t.API.KubeconfigPath()), nil
 }
 
 func (t *trial) manager(program string, flags ...string) *exec.Cmd {

@@ -1,5 +1,5 @@
-// The benchmark times a burst of Machines under capkops, under the kubeadm provider, and under a
-// bare client that makes only the writes which the contract needs. It reads /proc, so it needs Linux.
+// The benchmark times a burst of Machines under capkops, under the kubeadm provider, and under two bare clients: the
+// floor makes only the writes that the contract needs, and the replay makes capkops's requests. It reads /proc, so it needs Linux.
 package main
 
 import (
@@ -27,15 +27,15 @@ func main() {
 	flag.IntVar(&o.clusters, "clusters", 1, "clusters to spread them over")
 	flag.IntVar(&o.runs, "runs", 3, "runs to take the median of")
 	flag.IntVar(&o.noise, "noise", 0, "unrelated Secrets of 100 KB beside them")
-	flag.StringVar(&o.only, "only", "capkops,kubeadm,floor", "who runs")
+	flag.StringVar(&o.only, "only", "capkops,kubeadm,floor,replay", "who runs")
 	flag.StringVar(&o.profile, "profile", "", "file for a CPU profile of capkops; the API server's are saved beside it")
 	flag.IntVar(&o.profileSeconds, "profile-seconds", 10, "how long a profile lasts, from the start of the burst")
-	floor := flag.Bool("be-floor", false, "be the bare client")
+	bare := flag.String("be", "", "be this bare client")
 	flag.Parse()
 
 	harness.Main(func(ctx context.Context) error {
-		if *floor {
-			return runFloor(ctx)
+		if *bare != "" {
+			return runBareClient(ctx, *bare)
 		}
 		return run(ctx, o)
 	})
@@ -44,7 +44,7 @@ func main() {
 func run(ctx context.Context, o options) error {
 	chosen := slices.DeleteFunc(contenders(), func(c contender) bool { return !slices.Contains(strings.Split(o.only, ","), c.name) })
 	if len(chosen) == 0 || o.runs < 1 || o.clusters < 1 || o.machines < o.clusters {
-		return errors.New("give at least one run, one cluster, a Machine for each cluster, and one of capkops, kubeadm and floor")
+		return errors.New("give at least one run, one cluster, a Machine for each cluster, and one of capkops, kubeadm, floor and replay")
 	}
 	samples := map[string][]sample{}
 	// Taking turns spreads changes in the machine's speed over all of them.
@@ -75,7 +75,7 @@ func report(o options, chosen []contender, samples map[string][]sample) error {
 		return err
 	}
 	ours, ran := medians["capkops"]
-	for _, name := range []string{"floor", "kubeadm"} {
+	for _, name := range []string{"floor", "replay", "kubeadm"} {
 		if other, ok := medians[name]; ok && ran {
 			fmt.Printf("ratio to %s: wall=%.2f cpu=%.2f\n", name, ours.wall/other.wall, ours.cpu/other.cpu)
 		}

@@ -111,7 +111,7 @@ func (t *trial) hasSettled() bool {
 	if t.reportsPause {
 		return t.configs.seen.Load() == int64(t.machines)
 	}
-	return strings.Contains(t.process.Log(), floorReady)
+	return strings.Contains(t.process.Log(), bareReady)
 }
 
 func (t *trial) await(ctx context.Context, done func() bool) error {

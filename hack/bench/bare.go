@@ -3,29 +3,37 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/hack/bench/harness"
+	"github.com/capkops/capkops/internal/cloud/aws"
 )
 
 const (
-	floorWorkers = 20
-	floorReady   = "floor: waiting for the Clusters"
+	bareWorkers = 20
+	bareReady   = "waiting for the Clusters"
 )
 
-// runFloor waits for a Cluster to be unpaused, then gives every KopsConfig one Secret and one status patch.
-func runFloor(ctx context.Context) error {
+// bareClients are what each of the contenders without a controller does for a KopsConfig.
+var bareClients = map[string]func(context.Context, client.Client, *bootstrapv1.KopsConfig, []byte) error{"floor": writeLeast, "replay": replay}
+
+// runBareClient waits for a Cluster to be unpaused, then serves every KopsConfig once.
+func runBareClient(ctx context.Context, name string) error {
 	restConfig, err := config.GetConfig()
 	if err != nil {
 		return err
@@ -44,7 +52,7 @@ func runFloor(ctx context.Context) error {
 	if err := c.List(ctx, configs); err != nil {
 		return err
 	}
-	fmt.Println(floorReady)
+	fmt.Println(bareReady)
 	if err := follow(ctx, c, &clusterv1.ClusterList{}, func(object runtime.Object) bool {
 		cluster, ok := object.(*clusterv1.Cluster)
 		return ok && !*cluster.Spec.Paused
@@ -55,9 +63,9 @@ func runFloor(ctx context.Context) error {
 	data := make([]byte, harness.UserDataBytes)
 	_, _ = rand.Read(data) // It never fails.
 	writers, writing := errgroup.WithContext(ctx)
-	writers.SetLimit(floorWorkers)
+	writers.SetLimit(bareWorkers)
 	for i := range configs.Items {
-		writers.Go(func() error { return writeLeast(writing, c, &configs.Items[i], data) })
+		writers.Go(func() error { return bareClients[name](writing, c, &configs.Items[i], data) })
 	}
 	if err := writers.Wait(); err != nil {
 		return err
@@ -66,19 +74,46 @@ func runFloor(ctx context.Context) error {
 	return nil
 }
 
-func writeLeast(ctx context.Context, c client.Client, config *bootstrapv1.KopsConfig, data []byte) error {
-	if err := c.Create(ctx, &corev1.Secret{
+func createSecret(ctx context.Context, c client.Client, config *bootstrapv1.KopsConfig, data []byte) error {
+	return c.Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: config.Namespace, Name: config.Name, Labels: config.Labels,
 			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(config, bootstrapv1.GroupVersion.WithKind("KopsConfig"))},
 		},
 		Type: clusterv1.ClusterSecretType,
 		Data: map[string][]byte{"value": data},
-	}); err != nil {
+	})
+}
+
+func writeLeast(ctx context.Context, c client.Client, config *bootstrapv1.KopsConfig, data []byte) error {
+	if err := createSecret(ctx, c, config, data); err != nil {
 		return err
 	}
 	return c.Status().Patch(ctx, config, client.RawPatch(client.Merge.Type(),
 		fmt.Appendf(nil, `{"status":{"dataSecretName":%q,"initialization":{"dataSecretCreated":true}}}`, config.Name)))
+}
+
+// replay makes the three requests that capkops does for a Machine, with a status of the same shape.
+func replay(ctx context.Context, c client.Client, config *bootstrapv1.KopsConfig, data []byte) error {
+	machine := &unstructured.Unstructured{}
+	machine.SetGroupVersionKind(aws.Cloud{}.Kinds().Machine)
+	if err := c.Get(ctx, client.ObjectKeyFromObject(config), machine, &client.GetOptions{Raw: &metav1.GetOptions{ResourceVersion: "0"}}); err != nil {
+		return err
+	}
+	if err := createSecret(ctx, c, config, data); err != nil {
+		return err
+	}
+	config.ManagedFields, config.Status = nil, bootstrapv1.KopsConfigStatus{
+		DataSecretName: config.Name, Ready: true, ObservedGeneration: config.Generation, TargetConfiguration: strings.Repeat("0", 2*sha256.Size),
+	}
+	config.Status.Initialization.DataSecretCreated = new(true)
+	for _, name := range []string{
+		bootstrapv1.ReadyCondition, bootstrapv1.UpToDateCondition, bootstrapv1.AgentConfiguredCondition,
+		bootstrapv1.InfrastructureValidCondition, bootstrapv1.MaintainingCondition, clusterv1.PausedCondition,
+	} {
+		conditions.Set(config, metav1.Condition{Type: name, Status: metav1.ConditionTrue, Reason: name})
+	}
+	return c.Status().Update(ctx, config)
 }
 
 // follow shows each object of a kind to see, and each change, until that returns true. If the
