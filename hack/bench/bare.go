@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
@@ -21,7 +22,8 @@ import (
 
 	bootstrapv1 "github.com/capkops/capkops/api/bootstrap/v1beta1"
 	"github.com/capkops/capkops/hack/bench/harness"
-	"github.com/capkops/capkops/internal/cloud/aws"
+	"github.com/capkops/capkops/internal/cloud"
+	"github.com/capkops/capkops/internal/cloud/supported"
 )
 
 const (
@@ -95,8 +97,9 @@ func writeLeast(ctx context.Context, c client.Client, config *bootstrapv1.KopsCo
 
 // replay makes the three requests that capkops does for a Machine, with a status of the same shape.
 func replay(ctx context.Context, c client.Client, config *bootstrapv1.KopsConfig, data []byte) error {
+	_, kind, _ := supported.OfMachine(schema.GroupKind{Group: cloud.InfrastructureGroup, Kind: "AWSMachine"})
 	machine := &unstructured.Unstructured{}
-	machine.SetGroupVersionKind(aws.Cloud{}.Kinds().Machine)
+	machine.SetGroupVersionKind(kind)
 	if err := c.Get(ctx, client.ObjectKeyFromObject(config), machine, &client.GetOptions{Raw: &metav1.GetOptions{ResourceVersion: "0"}}); err != nil {
 		return err
 	}
