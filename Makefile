@@ -25,6 +25,7 @@ TEST_MODULES += github.com/prometheus-operator/prometheus-operator@v0.92.1
 
 # These start first, so that the others run beside them and no core is idle at the end.
 SLOWEST_TESTS := ./controllers/internal/maintenancetest ./internal/agent ./controllers/internal/infracluster ./controllers ./cmd/capkops-manager ./controllers/internal/inplace
+SLOWEST_TESTS += ./internal/cli ./bootstrap ./controllers/internal/enrollment
 
 .PHONY: help build test test-race bench bench-rollout demo generate verify lint presubmit image release test-e2e clean
 
