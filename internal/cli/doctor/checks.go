@@ -199,5 +199,5 @@ func checkRendering(w machine) finding {
 	if state != snapshot.Unknown || reason == "" || strings.HasPrefix(reason, "WaitingFor") {
 		return finding{}
 	}
-	return found(warning, "its drift is unknown (%s): %s", reason, message)
+	return unknownDrift(reason, message)
 }

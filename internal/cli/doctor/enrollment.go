@@ -76,7 +76,7 @@ func (d *doctor) checkDrift(_ context.Context, w snapshot.Worker) finding {
 	case state == snapshot.Unknown && reason == "":
 		return found(unchecked, "the manager has not compared it with the state store yet")
 	case state == snapshot.Unknown:
-		return found(warning, "its drift is unknown (%s): %s", reason, message)
+		return unknownDrift(reason, message)
 	}
 	return finding{}
 }

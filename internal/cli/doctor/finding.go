@@ -99,3 +99,7 @@ func (d *doctor) overdue(since metav1.Time, limit time.Duration) verdict {
 	}
 	return waiting
 }
+
+func unknownDrift(reason, message string) finding {
+	return found(warning, "its drift is unknown (%s): %s", reason, message)
+}
